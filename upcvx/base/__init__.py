@@ -1,0 +1,1 @@
+"""Errors, input checks, the convexity table and power means."""

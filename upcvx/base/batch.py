@@ -1,0 +1,85 @@
+"""Run a kernel over any batch of problems, and hand the result back in the caller's kind.
+
+Kernels take float64 arrays with the items along the first axis: shape ``(n,)`` for one problem
+and ``(n, problems)`` for several. A number per problem then broadcasts as it is.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from upcvx.base.inputs import Array, check_shape, floats, is_instance
+
+CHUNK_ENTRIES = 32_768  # a kernel's temporaries then stay in the processor's cache
+
+
+def chunks(problems: int, width: int, entries: int = CHUNK_ENTRIES) -> Iterator[slice]:
+    """Slices that cut ``problems`` rows of ``width`` into pieces of about ``entries``."""
+    step = max(1, entries // width)
+    return (slice(start, start + step) for start in range(0, problems, step))
+
+
+def items_first(rows: Array) -> Array:
+    """``rows.T`` in float64, with its longer axis contiguous, where NumPy's loops are quickest."""
+    return np.asarray(rows.T, dtype=float, order="C" if len(rows) > rows.shape[1] else "F")
+
+
+def apply(
+    kernel: Callable[..., Any],
+    values: Any,
+    axis: int,
+    *alongside: Array,
+    reduces: bool = False,
+    name: str = "losses",
+) -> Any:
+    """Apply ``kernel`` along ``axis``. It gives a number per item, or per problem if it ``reduces``.
+
+    Arrays ``alongside`` have the shape of ``values`` and are cut up with it.
+    """
+    if is_instance(values, "dask.array", "Array") and not alongside:
+        return _lazily(partial(apply, kernel, axis=axis, reduces=reduces, name=name), values, axis, reduces)
+    array = floats(values, name)
+    check_shape(array.shape, axis, name)
+    with np.errstate(all="ignore"):  # kernels rely on IEEE rules for 0 and inf
+        if array.ndim == 1:
+            result = kernel(array.astype(float, copy=False), *alongside)
+            result = np.asarray(result, dtype=array.dtype)[()]
+        else:
+            result = _in_chunks(kernel, [array, *alongside], axis, reduces)
+    return _labelled_like(values, result, axis, reduces)
+
+
+def _in_chunks(kernel: Callable[..., Any], arrays: list[Array], axis: int, reduces: bool) -> Array:
+    shape = np.moveaxis(arrays[0], axis, -1).shape
+    tables = [np.moveaxis(array, axis, -1).reshape(-1, shape[-1]) for array in arrays]
+    result = np.empty(len(tables[0]) if reduces else tables[0].shape, dtype=arrays[0].dtype)
+    for rows in chunks(*tables[0].shape):
+        result[rows] = kernel(*(items_first(table[rows]) for table in tables)).T
+    return result.reshape(shape[:-1]) if reduces else np.moveaxis(result.reshape(shape), -1, axis)
+
+
+def _lazily(function: Callable[[Array], Any], values: Any, axis: int, reduces: bool) -> Any:
+    check_shape(values.shape, axis)
+    axis %= values.ndim
+    dtype = np.float32 if values.dtype == np.float32 else np.float64
+    meta = np.empty((0,) * (values.ndim - reduces), dtype)
+    dropped = [axis] if reduces else []
+    return values.rechunk({axis: -1}).map_blocks(function, drop_axis=dropped, meta=meta)
+
+
+def _labelled_like(values: Any, result: Any, axis: int, reduces: bool) -> Any:
+    if isinstance(values, np.ndarray | list) or result.ndim == 0:
+        return result
+    if isinstance(values, Mapping) and not reduces:
+        entries = result.tolist() if result.ndim == 1 else np.moveaxis(result, -1, 0)
+        return dict(zip(values, entries, strict=True))
+    if is_instance(values, "pandas", "Series"):
+        return type(values)(result, values.index, name=values.name)
+    if is_instance(values, "pandas", "DataFrame"):
+        if reduces:
+            return sys.modules["pandas"].Series(result, values.axes[1 - axis % 2])
+        return type(values)(result, values.index, values.columns)
+    return result

@@ -1,0 +1,54 @@
+"""The errors and warnings of upcvx."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+class UpcvxError(Exception):
+    """Base of every error that upcvx raises on purpose."""
+
+
+class InputError(UpcvxError, ValueError):
+    """An argument or a file is malformed, or outside what the call allows."""
+
+
+class NonConvexError(InputError):
+    """A paradigm, constraint, penalty or loss is not convex."""
+
+
+class InfeasibleError(UpcvxError):
+    """No weights satisfy the constraints. ``parts`` names a minimal conflicting set."""
+
+    def __init__(self, message: str, parts: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.parts = tuple(parts)
+
+
+class UnboundedError(UpcvxError):
+    """The objective keeps falling, so there is no minimiser."""
+
+
+class SolveError(UpcvxError):
+    """No route gave a certified answer. ``attempts`` records what each one did."""
+
+    def __init__(self, message: str, attempts: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.attempts = tuple(attempts)
+
+
+class MissingExtraError(UpcvxError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iteration stopped before it converged."""
+
+
+def unknown(kind: str, given: object, known: Iterable[object]) -> InputError:
+    """The error for a name that is not among ``known``, with the nearest spelling."""
+    names = {str(name).casefold(): name for name in known}
+    close = difflib.get_close_matches(str(given).casefold(), names, n=1)
+    listed = ", ".join(map(repr, list(names.values())[:20])) or "none"
+    hint = f"Did you mean {names[close[0]]!r}?" if close else f"Known: {listed}."
+    return InputError(f"Unknown {kind} {given!r}. {hint}")

@@ -1,0 +1,70 @@
+"""Power means (Lemma 1), and the continuous powers that they and the solvers rest on."""
+
+import math
+import numbers
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from upcvx.base.batch import apply
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array
+
+
+def power_of_log(log_x: Any, order: float) -> Any:
+    """``(x**order - 1) / order`` from ``log(x)``; ``log(x)`` itself at order 0."""
+    return np.expm1(order * log_x) / order if order else log_x
+
+
+def log_of_power(power: Any, order: float) -> Any:
+    """The inverse of `power_of_log`, with x = 0 or inf beyond its range."""
+    return np.log1p(np.maximum(order * power, -1.0)) / order if order else power
+
+
+def log_ratio(values: Any, reference: Any) -> Array:
+    """``log(values / reference)``, accurate for near ties, with no overflow, and 0 where equal."""
+    excess = (values - reference) / reference
+    logs = np.log1p(excess)
+    far = ~((excess > -0.5) & (excess < np.inf))
+    if far.any():
+        logs = np.where(far, np.log(values) - np.log(reference), logs)
+        logs = np.where(values == reference, 0.0, logs)
+    return logs
+
+
+def log_sum_exp(logs: Array) -> Array:
+    """``log(sum(exp(logs)))`` over the first axis. SciPy's would slow ``import upcvx``."""
+    top = logs.max(axis=0)
+    return top + np.log(np.exp(logs - top).sum(axis=0))
+
+
+def power_mean(values: Any, order: float, axis: int = -1) -> Any:
+    """The mean ``mean(values**order) ** (1/order)`` of values >= 0, without overflow.
+
+    It rises continuously with ``order``: the minimum at -inf, the geometric mean at 0 and the
+    maximum at +inf (Lemma 1).
+
+    >>> [round(float(power_mean([1, 4], order)), 12) for order in (-1, 0, 1)]
+    [1.6, 2.0, 2.5]
+    """
+    if not isinstance(order, numbers.Real) or math.isnan(order):
+        raise InputError(f"order must be a number or +-inf, got {order!r}.")
+    return apply(partial(_power_mean, order=float(order)), values, axis, reduces=True, name="values")
+
+
+def _power_mean(values: Array, order: float) -> Array:
+    if not values.min() >= 0:
+        raise InputError(f"A power mean needs values >= 0 and no NaN, got {values.min()}.")
+    extreme = values.max(axis=0) if order > 0 else values.min(axis=0)
+    if math.isinf(order):
+        return extreme
+    logs = log_ratio(values, extreme)
+    if abs(order) < 1e-100:  # the geometric mean to every digit, and no denormal products
+        log_mean = logs.mean(axis=0)
+    else:
+        mean = np.exp(order * logs).mean(axis=0)
+        near_one = log_of_power(power_of_log(logs, order).mean(axis=0), order)
+        log_mean = np.where(mean > 0.5, near_one, np.log(mean) / order)
+    third = np.exp(log_mean / 3)  # the whole factor can overflow where the product does not
+    return np.where((extreme == 0) | (extreme == np.inf), extreme, extreme * third * third * third)

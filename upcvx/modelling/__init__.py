@@ -1,0 +1,1 @@
+"""The problem builder with its fallback chain, and learning a model with its weights."""

@@ -1,0 +1,107 @@
+"""The weights as lam varies."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from upcvx.base.batch import chunks, items_first
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array, Names, check_losses, item_names, number, vector
+from upcvx.base.results import Result, Table
+from upcvx.paradigms.sparsity import entry_point
+from upcvx.paradigms.unified import Unified
+from upcvx.solvers.simplex import simplex_weights
+
+MAX_PATH_ITEMS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class WeightPath(Result):
+    """``weights[j]`` are the weights at ``lams[j]``.
+
+    ``breakpoints`` are the exact lam at which further items gain weight; only q > 1 has any.
+    """
+
+    q: float
+    lams: Array
+    weights: Array
+    breakpoints: Array
+    names: Names | None
+
+    def table(self) -> Table:
+        header = ["lam", *(self.names or range(self.weights.shape[1]))]
+        rows = np.column_stack([self.lams, self.weights]).tolist()
+        return Table(f"Weight path at q={self.q:g}", header, rows)
+
+
+def _checked(losses: Any, q: float) -> tuple[Array, float, float]:
+    """The losses, q, and the sign of lam in the convex cell of q."""
+    values, q = vector(losses), number(q, "q")
+    check_losses(values)
+    if q in (0, 1):
+        raise InputError(f"At q={q:g} the weights do not depend on lam. Use Entropy or LogBarrier for the limit.")
+    return values, q, -1.0 if 0 < q < 1 else 1.0
+
+
+def lam_for_effective_size(losses: Any, size: float, q: float = 2.0) -> float:
+    """The lam at which the weights count as ``size`` items: ``1 / sum(a**2) == size``.
+
+    ``size`` runs from the number of items that tie for the smallest loss (at lam = 0) up to, but
+    not including, the number present.
+
+    >>> round(lam_for_effective_size([1, 2, 4], size=1.6, q=2), 9)
+    1.0
+    """
+    from scipy.optimize import brentq
+
+    values, q, sign = _checked(losses, q)
+    values, size = values[values < np.inf], number(size, "size")
+    fewest = int((values == values.min()).sum())
+    if size == fewest:
+        return 0.0
+    if not fewest < size < len(values):
+        raise InputError(f"size must lie in [{fewest}, {len(values)}) for these losses, got {size:g}.")
+
+    def surplus(log_lam: float) -> float:
+        return float(1 / (Unified(sign * math.exp(log_lam), q).weights(values) ** 2).sum() - size)
+
+    limit = 700 - abs(math.log(abs(q * (q - 1))))
+    if surplus(-limit) > 0 or surplus(limit) < 0:
+        raise InputError(f"The lam for size={size:g} at q={q:g} is beyond the range of floats.")
+    return sign * math.exp(brentq(surplus, -limit, limit, xtol=1e-14, maxiter=500))
+
+
+def weight_path(losses: Any, q: float, lams: Any = None) -> WeightPath:
+    """The weights of `Unified` at each of ``lams``.
+
+    The default runs from nearly all weight on the best item to nearly equal weights, and passes
+    through every breakpoint.
+
+    >>> weight_path([1, 2, 4], q=2).breakpoints
+    array([0.5, 2.5])
+    """
+    values, q, sign = _checked(losses, q)
+    if len(values) > MAX_PATH_ITEMS:
+        raise InputError(f"A weight path takes up to {MAX_PATH_ITEMS:,} items, got {len(values):,}.")
+    ranked = np.sort(values)
+    entries = np.unique([entry_point(ranked, k + 1, q) for k in range(len(ranked) if q > 1 else 0)])
+    breakpoints = entries[(entries > 0) & (entries < np.inf)]
+    lams = sign * _default_sizes(values, q, breakpoints) if lams is None else vector(lams, "lams")
+    curvatures = np.array([Unified(lam, q)._shape[0] for lam in lams])
+    weights = np.empty((len(lams), len(values)))
+    with np.errstate(all="ignore"):
+        for rows in chunks(*weights.shape):
+            costs = items_first(np.broadcast_to(values, weights[rows].shape))
+            weights[rows] = simplex_weights(costs, curvatures[rows], q).T
+    return WeightPath(q, lams, weights, breakpoints, item_names(losses))
+
+
+def _default_sizes(losses: Array, q: float, breakpoints: Array) -> Array:
+    fewest, most = (losses == losses.min()).sum(), (losses < np.inf).sum()
+    if fewest == most:
+        return np.geomspace(0.1, 10, 100)
+    ends = [abs(lam_for_effective_size(losses, size, q)) for size in (fewest + 0.02, most - 0.002 * (most - fewest))]
+    ends += [*breakpoints[:1] / 2, *breakpoints[-1:] * 2]
+    return np.union1d(np.geomspace(min(ends), max(ends), 100), breakpoints)

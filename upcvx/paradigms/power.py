@@ -1,0 +1,194 @@
+"""The paradigms that minimise a power mean of the losses. Their weights are powers of the losses."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from upcvx.base.errors import InputError, NonConvexError
+from upcvx.base.exponents import exponents
+from upcvx.base.inputs import Array, number
+from upcvx.base.means import log_ratio, log_sum_exp
+from upcvx.paradigms.base import Explanation, Paradigm, rebalanced
+from upcvx.paradigms.unified import LogBarrier, Unified, unified_at
+from upcvx.solvers.canonical import Objective
+
+
+def inverse_powers(losses: Array, decay: float) -> Array:
+    """``losses**-decay``, scaled to sum to 1. Zero losses share it all."""
+    best = losses.min(axis=0)
+    if decay == 0 or decay == math.inf:
+        shares = (losses == best if decay else losses < np.inf).astype(float)
+    elif 1 / 16 <= decay <= 16:  # a rounded or underflowed ratio then moves no weight visibly
+        shares = np.fmin(best / losses, 1.0)  # fmin takes 0/0 to 1
+        if decay == 2:
+            shares *= shares
+        elif decay != 1:
+            shares = np.exp(decay * np.log(shares))
+    else:
+        shares = np.exp(-decay * log_ratio(losses, best))
+    shares *= 1 / shares.sum(axis=0)
+    return shares
+
+
+class PowerLaw(Paradigm):
+    """Weights proportional to ``losses**-decay``, for losses >= 0."""
+
+    needs_nonnegative = True
+
+    @property
+    @abstractmethod
+    def _decay(self) -> float: ...
+
+    def _weights(self, losses: Array) -> Array:
+        return inverse_powers(losses, self._decay)
+
+    def _derivative(self, losses: Array, direction: Array) -> Array:
+        if self._decay == math.inf:
+            return Unified(0.0)._derivative(losses, direction)
+        if self._decay == 0:
+            return np.zeros_like(losses)
+        if losses.min() == 0:
+            raise InputError(f"The weights of {self} have no derivative at a zero loss.")
+        return rebalanced(self._weights(losses), -self._decay * direction / losses)
+
+    def _at_lam_prime(self, losses: Array, q: float) -> Unified:
+        """Theorem 5, as ``|lam' q| = f * a**(1 - q)`` at the best item, which cannot overflow."""
+        return unified_at(np.log(losses.min()) + (1 - q) * np.log(self._shares(losses).max()), q, self)
+
+
+@dataclass(frozen=True)
+class ExponentialDecay(PowerLaw):
+    """Minimise ``sum(b**gamma * f)`` over the simplex (the paper's ED, Lemma 6).
+
+    The weights are b, and the coefficients ``b**gamma``. gamma is the fuzzifier m of fuzzy
+    c-means; at gamma = 1 the smallest losses share all the weight.
+
+    >>> ExponentialDecay(gamma=2).weights([3, 4]) * 7
+    array([4., 3.])
+    """
+
+    gamma: float = 2.0
+
+    def __post_init__(self) -> None:
+        vars(self).update(gamma=number(self.gamma, "gamma"))
+        if self.gamma < 1:
+            raise NonConvexError(
+                f"gamma={self.gamma} would not favour small losses in a convex way. "
+                "Use gamma >= 1 (the fuzzifier m of fuzzy c-means), such as 2."
+            )
+
+    @property
+    def _decay(self) -> float:
+        return 1 / (self.gamma - 1) if self.gamma > 1 else math.inf
+
+    def _value(self, losses: Array) -> Array:
+        return np.exp(np.log(losses.min(axis=0)) + (self.gamma - 1) * np.log(self._weights(losses).max(axis=0)))
+
+    def _coefficients(self, losses: Array) -> Array:
+        return self._weights(losses) ** self.gamma
+
+    def _shares(self, losses: Array) -> Array:
+        return inverse_powers(losses, self.gamma * self._decay)
+
+    def _as_unified(self, losses: Array) -> Paradigm:
+        return self._at_lam_prime(losses, 1 / self.gamma)
+
+    def _lower(self, losses: Array) -> Objective:
+        """No costs, and the free weights as a prior: ``f * b**gamma`` is ``w**(1-gamma) * b**gamma``."""
+        if self.gamma == 1:
+            return Objective(losses, 0.0, 2.0)
+        r, present = self.gamma - 1, losses < np.inf
+        reference = np.nan_to_num(np.where(losses > 0, losses, np.inf).min(axis=0), posinf=1.0)
+        # A zero loss is the limit of a vanishing one: 26 digits below the rest in loss and weight.
+        logs = np.where(losses > 0, -log_ratio(losses, reference) / r, 60 / min(r, 1))
+        log_total = log_sum_exp(logs)
+        gain = self.gamma * r * np.exp(np.log(reference) - r * log_total)
+        log_prior = np.where(present, logs - log_total, 0.0)
+        return Objective(np.where(present, 0.0, np.inf), 1.0, self.gamma, log_prior, gain, penalty_scale=1 / gain)
+
+    def explain(self) -> Explanation:
+        forms, hard = exponents(gamma=self.gamma), self.gamma == 1
+        equivalents = (f"Unified(lam', q={forms.q:g}), with lam' from as_unified (Theorem 5)",)
+        return Explanation(repr(self), f"sum(b**{self.gamma:g} * f)", "linear" if hard else "ED", hard, forms.order, equivalents)
+
+
+class Concave(PowerLaw):
+    """A concave function of each loss, summed. It has no weight variable of its own."""
+
+    def _lower(self, losses: Array) -> Objective:
+        """`Unified` at lam', scaled so that its value and its gradient are ours when nothing binds."""
+        weights = self._weights(losses)
+        if self._decay:
+            # With the top weight as a uniform prior, the curvature stays in range even near p = 1.
+            log_top = np.broadcast_to(np.log(weights.max(axis=0)), losses.shape)
+            objective = Objective(losses, losses.min(axis=0) / self._decay, 1 - 1 / self._decay, log_top)
+        else:
+            objective = Objective(np.where(losses < np.inf, 0.0, np.inf), 1.0, 2.0)
+        gain = np.nan_to_num(self._coefficients(losses).sum(axis=0), posinf=1.0)
+        return replace(objective, gain=gain, offset=self._value(losses) - gain * objective.value(weights))
+
+
+@dataclass(frozen=True)
+class RootLoss(Concave):
+    """Minimise ``sum(f**p)`` for 0 < p <= 1 (the paper's pRL). p = 1 gives equal weights.
+
+    The coefficients are ``p * f**(p - 1)``, and the weights are those scaled to sum to 1.
+
+    >>> RootLoss(p=0.5).weights([1, 9])
+    array([0.75, 0.25])
+    """
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        vars(self).update(p=number(self.p, "p"))
+        if not 0 < self.p <= 1:
+            raise InputError(f"p must lie in (0, 1], got {self.p}. LogLoss() is the limit p -> 0.")
+
+    @property
+    def _decay(self) -> float:
+        return 1 - self.p
+
+    def _value(self, losses: Array) -> Array:
+        return np.where(losses < np.inf, losses**self.p, 0.0).sum(axis=0)
+
+    def _coefficients(self, losses: Array) -> Array:
+        return np.where(losses < np.inf, self.p * losses ** (self.p - 1), 0.0)
+
+    def _as_unified(self, losses: Array) -> Paradigm:
+        if self.p == 1:
+            raise InputError(f"{self} is equal weights, which Unified reaches only as q -> -inf.")
+        return self._at_lam_prime(losses, exponents(p=self.p).q)
+
+    def explain(self) -> Explanation:
+        unified = f"Unified(lam', q={exponents(p=self.p).q:g}), with lam' from as_unified (Theorem 5)"
+        return Explanation(repr(self), f"sum(f**{self.p:g})", "pRL", False, self.p, (unified if self.p < 1 else "equal weights",))
+
+
+@dataclass(frozen=True)
+class LogLoss(Concave):
+    """Minimise ``sum(log(f))``, the limit of a large gamma or a small p (Corollary 3).
+
+    >>> LogLoss().weights([1, 3])
+    array([0.75, 0.25])
+    """
+
+    @property
+    def _decay(self) -> float:
+        return 1.0
+
+    def _value(self, losses: Array) -> Array:
+        return np.where(losses < np.inf, np.log(losses), 0.0).sum(axis=0)
+
+    def _coefficients(self, losses: Array) -> Array:
+        return 1 / abs(losses)  # abs takes -0.0 to 0.0
+
+    def _as_unified(self, losses: Array) -> Paradigm:
+        strength = losses.min() * self._weights(losses).max()
+        return LogBarrier(strength) if strength else Unified(0.0, 0.0)
+
+    def explain(self) -> Explanation:
+        equivalents = ("LogBarrier(1/sum(1/f))", "ExponentialDecay as gamma -> inf", "RootLoss as p -> 0")
+        return Explanation(repr(self), "sum(log(f))", "limit q -> 0", False, 0.0, equivalents)

@@ -1,0 +1,1 @@
+"""The canonical form, its two routes (analytic and conic), and the certificates."""

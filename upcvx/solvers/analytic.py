@@ -1,0 +1,106 @@
+"""The analytic route: priors, bounds and linear rows, in NumPy, over a batch."""
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.solvers.bounds import bounded_weights
+from upcvx.solvers.canonical import Form
+from upcvx.solvers.kkt import Newton, Tangent, restricted, solve_each
+from upcvx.solvers.linear import vertex
+
+MAX_STEPS = 300
+RESIDUAL = 2e-15
+STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights
+
+
+def solve(form: Form, start: Array | None = None) -> tuple[Array, Array]:
+    """The weights and the multipliers of the rows; ``start`` is a guess at those multipliers.
+
+    Degenerate or infeasible rows can stall the search, so the answer needs a certificate.
+    """
+    multipliers = np.zeros_like(form.limits) if start is None else start.copy()
+    if not len(form.rows):
+        return bounded_weights(form, form.objective), multipliers
+    if form.is_linear:
+        return vertex(form)
+    weights, residual = _maximise_the_dual(form, multipliers)
+    rough = np.flatnonzero(residual > 1e-13)
+    if len(rough):
+        weights[:, rough], multipliers[:, rough] = _refine(form.take(rough), weights[:, rough], multipliers[:, rough])
+    return weights, multipliers
+
+
+def _residual(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
+    """The dual's gradient, and its largest entry that the sign of a multiplier does not excuse."""
+    excess = form.rows @ weights - form.limits
+    unmet = np.where(form.equal[:, None] | (multipliers > 0), abs(excess), excess)
+    return excess, unmet.max(axis=0) / form.size(weights)
+
+
+def _maximise_the_dual(form: Form, multipliers: Array) -> tuple[Array, Array]:
+    """Projected Newton steps in a trust region, on ``multipliers`` in place."""
+    weights = bounded_weights(form, form.tilted(multipliers))
+    excess, residual = _residual(form, weights, multipliers)
+    radius = 8 * _cost_scale(form, weights)
+    todo = np.flatnonzero(residual > RESIDUAL)
+    for _ in range(MAX_STEPS):
+        if not len(todo):
+            break
+        part = form if len(todo) == len(radius) else form.take(todo)
+        old, slope = multipliers[:, todo], excess[:, todo]
+        new = _newton_multipliers(part, weights[:, todo], old, slope, radius[todo])
+        trial = bounded_weights(part, part.tilted(new))
+        trial_excess, trial_residual = _residual(part, trial, new)
+
+        # The dual's values cancel to noise near the top, so a step is judged by its slopes.
+        step = new - old
+        before, after = (slope * step).sum(axis=0), (trial_excess * step).sum(axis=0)
+        accept = (before > 0) & ((after > -0.1 * before) | (trial_residual < 0.3 * residual[todo]))
+        length = abs(step).max(axis=0)
+        crossing = np.clip(np.nan_to_num(before / (before - after)), 0.1, 0.5)
+        radius[todo] = np.where(accept, np.maximum(radius[todo], 4 * length), crossing * np.minimum(radius[todo], length))
+        moved = todo[accept]
+        weights[:, moved], multipliers[:, moved] = trial[:, accept], new[:, accept]
+        excess[:, moved], residual[moved] = trial_excess[:, accept], trial_residual[accept]
+        alive = length > 2 * EPS * abs(old).max(axis=0)
+        todo = todo[alive & (residual[todo] > np.where(accept, RESIDUAL, STALLED))]
+    return weights, residual
+
+
+def _cost_scale(form: Form, weights: Array) -> Array:
+    """Roughly the change of cost that moves the weights across their whole range."""
+    objective = form.objective
+    spread = np.where(objective.costs < np.inf, objective.gaps, 0.0).max(axis=0)
+    powers = np.exp(objective.q * np.log(weights) - (objective.q - 1) * objective.log_w)
+    stiffness = objective.curvature * np.where(weights > 0, powers, 0.0).sum(axis=0)
+    return spread + stiffness / weights.sum(axis=0)
+
+
+def _newton_multipliers(form: Form, weights: Array, multipliers: Array, excess: Array, radius: Array) -> Array:
+    """The top of the dual's damped quadratic model, with inequality multipliers kept >= 0."""
+    tangent = Tangent.at(form, weights)
+    hessian = tangent.hessian(tangent.centred_rows(form.rows))
+    signed = ~form.equal[:, None]
+    working = ~signed | (multipliers > 0) | (excess > 0)
+    damping = np.where(working, abs(excess), 0.0).max(axis=0) / radius
+    step = np.zeros_like(multipliers)
+    while True:  # each pass walks to the first multiplier that reaches 0, and drops its row
+        held = np.where(working, 0.0, step)
+        right = excess - np.einsum("bjk,kb->jb", hessian, held)
+        target = solve_each(restricted(hessian, working, damping), np.where(working, right, held))
+        negative = working & signed & (multipliers + target < 0)
+        if not negative.any():
+            return np.where(working, multipliers + target, 0.0)
+        reach = np.where(negative, (multipliers + step) / (step - target), 1.0)
+        step += reach.min(axis=0) * (target - step)
+        working &= ~(negative & ~(reach > reach.min(axis=0)))
+
+
+def _refine(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
+    """Newton steps on the weights themselves, which the multipliers may fix too coarsely."""
+    for _ in range(6):
+        newton = Newton.at(form, weights, multipliers)
+        weights, multipliers = np.clip(weights + newton.step, form.lower, form.upper), newton.multipliers
+        if not (abs(newton.step) > RESIDUAL).any():
+            break
+    return weights, multipliers

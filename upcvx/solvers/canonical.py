@@ -1,0 +1,159 @@
+"""The canonical form, which is all that the solvers and the certificates read.
+
+    minimise    sum(c * a) + m * sum(w * phi(a / w)) + penalties(a),    phi''(x) = x**(q - 2)
+    subject to  lower <= a <= upper,  rows @ a <= limits,  constraints(a),  sum(a) = 1
+
+A form holds a batch of such problems that share q and the rows. Arrays have the items along the
+first axis and the problems along the last.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.base.means import log_ratio, power_of_log
+from upcvx.solvers.simplex import pick
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The separable part of the objective, as a paradigm lowers it."""
+
+    costs: Array  # c; +inf marks an absent item
+    curvature: Any  # m, which is 0 for a linear problem
+    q: float
+    log_prior: Array | None = None  # log(w); None stands for w = 1
+    gain: Any = 1.0  # the user's value is gain * objective + offset
+    offset: Any = 0.0
+    penalty_scale: Any = 1.0  # what multiplies a penalty of the user's
+
+    @property
+    def log_w(self) -> Array:
+        return np.zeros_like(self.costs) if self.log_prior is None else self.log_prior
+
+    @property
+    def gaps(self) -> Array:
+        """The costs above the smallest one."""
+        return self.costs - self.costs.min(axis=0)
+
+    def terms(self, weights: Array, *, centred: bool = False) -> Array:
+        """Each item's share of the objective.
+
+        ``centred`` drops what is constant on the simplex, which would drown a difference in
+        rounding when the losses have a large offset or q is near 0 or 1.
+        """
+        q, log_w = self.q, self.log_w
+        log_x = np.log(weights) - log_w
+        if q == 0 or (centred and abs(q) <= 0.5):
+            curved = np.exp(log_w) * power_of_log(log_x, q) / (q - 1)
+        elif q == 1 or (centred and abs(q - 1) < 0.5):
+            curved = np.where(weights > 0, weights * power_of_log(log_x, q - 1) / q, 0.0)
+        else:
+            curved = np.exp(log_w + q * log_x) / (q * (q - 1))
+        linear = (self.gaps if centred else self.costs) * weights
+        terms = linear + np.where(self.curvature > 0, self.curvature * curved, 0.0)
+        return np.where(self.costs < np.inf, terms, 0.0)
+
+    def value(self, weights: Array, penalties: float = 0.0) -> Array:
+        """The objective in the user's units."""
+        return self.gain * (self.terms(weights).sum(axis=0) + penalties * self.penalty_scale) + self.offset
+
+    def log_slopes(self, weights: Array, free: Array) -> Array:
+        """``log(m * d)``, where d = -da/dc is how readily a free weight follows its cost."""
+        r = self.q - 1
+        return np.where(free, (1 - r) * np.log(weights) + r * self.log_w, -np.inf)
+
+    def response(self, pivot: Any, weight: Array, *, widen: int = 0) -> Array:
+        """The weights, without bounds, at the multiplier that gives item ``pivot`` this ``weight``.
+
+        ``widen`` = -1 or +1 gives a lower or upper bound that allows for all rounding errors.
+        """
+        r, log_w = self.q - 1, self.log_w
+        log_level = np.log(weight) - pick(log_w, pivot)
+        above = self.costs - pick(self.costs, pivot)
+        log_z, log_unit = np.log(abs(above)), np.log(self.curvature) + r * log_level
+        log_r = np.log(abs(r)) if r else 0.0
+        if widen:
+            size = abs(log_z) + abs(np.log(self.curvature)) + abs(log_r) + 4
+            size = size + abs(r) * (abs(log_level) + abs(pick(log_w, pivot)) + 1)
+            log_z = log_z - widen * np.sign(above) * 4 * EPS * np.nan_to_num(size, posinf=0.0)
+        log_z = np.where(above == 0, -np.inf, log_z - log_unit + log_r)
+        if r == 0:
+            change = -np.sign(above) * np.exp(log_z)
+        else:
+            shrinks = np.where(log_z < -1, np.log1p(-np.exp(log_z)), np.log(-np.expm1(np.minimum(log_z, 0.0))))
+            change = np.where(r * above > 0, shrinks, np.logaddexp(0.0, log_z)) / r
+        logs = log_w - pick(log_w, pivot) + change
+        if widen:
+            size = abs(log_w) + abs(pick(log_w, pivot)) + abs(change) + 1
+            logs = logs + widen * 4 * EPS * np.nan_to_num(size, posinf=0.0)
+        return np.where(self.costs < np.inf, weight * np.exp(logs), 0.0)
+
+    def orthant_weights(self) -> Array:
+        """Each term's own minimiser (Lemma 2); infinite where the cost is not positive."""
+        r = self.q - 1
+        return np.exp(self.log_w + log_ratio(np.maximum(self.costs, 0.0), self.curvature / -r) / r)
+
+    def take(self, problems: Any) -> Self:
+        return replace(self, **_taken(self, problems))
+
+
+@dataclass(frozen=True, eq=False)
+class General:
+    """Convex parts that only CVXPY can express, stated on a variable of their own."""
+
+    variable: Any
+    constraints: tuple[Any, ...] = ()
+    penalties: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A batch of problems. Absent items have both bounds at 0, and rows have entries of size <= 1."""
+
+    objective: Objective
+    lower: Array
+    upper: Array
+    rows: Array = field(metadata={"shared": True})
+    equal: Array = field(metadata={"shared": True})  # which rows are equations
+    limits: Array
+    simplex: bool = True
+    general: General | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        return bool(np.any(self.objective.curvature == 0))
+
+    def tilted(self, multipliers: Array, extra: Any = 0.0) -> Objective:
+        """The objective with the rows, and any ``extra`` costs, priced in."""
+        costs = self.objective.gaps if self.simplex else self.objective.costs
+        return replace(self.objective, costs=costs + self.rows.T @ multipliers + extra)
+
+    def is_free(self, weights: Array) -> Array:
+        return (weights > self.lower) & (weights < self.upper)
+
+    def size(self, weights: Array) -> Any:
+        """What an error is measured against: 1 on the simplex, the largest weight on the orthant."""
+        return 1.0 if self.simplex else abs(weights).max(axis=0)
+
+    def violation(self, weights: Array) -> Array:
+        """The largest breach of a bound, a row or the sum."""
+        excess = self.rows @ weights - self.limits
+        breaches = [self.lower - weights, weights - self.upper, excess, -excess[self.equal]]
+        if self.simplex:
+            breaches.append(abs(weights.sum(axis=0, keepdims=True) - 1))
+        return np.concatenate(breaches).max(axis=0, initial=0.0)
+
+    def take(self, problems: Any) -> Self:
+        return replace(self, objective=self.objective.take(problems), **_taken(self, problems))
+
+
+def _taken(batch: Any, problems: Any) -> dict[str, Any]:
+    """The per-problem arrays of ``batch``, cut down to ``problems``."""
+    return {
+        name: value[..., problems]
+        for name, value in vars(batch).items()
+        if isinstance(value, np.ndarray) and not batch.__dataclass_fields__[name].metadata
+    }

@@ -1,0 +1,143 @@
+"""The conic route: one solver's raw answer, through CVXPY."""
+
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array
+from upcvx.solvers.canonical import Form
+from upcvx.solvers.cones import Model, Scaled, build
+
+PREFERRED = ("CLARABEL", "SCS", "ECOS")
+WITHOUT_POWER_CONES = ("ECOS", "ECOS_BB", "CPLEX", "GUROBI", "CVXOPT", "SCIP", "XPRESS", "NAG")
+TIGHT: dict[str, dict[str, Any]] = {
+    "CLARABEL": {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12},
+    "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 20_000},
+    "ECOS": {"abstol": 1e-11, "reltol": 1e-11, "feastol": 1e-11},
+    "OSQP": {"eps_abs": 1e-9, "eps_rel": 1e-9},
+}
+SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+CACHED_MODELS = 64
+CACHED_ENTRIES = 3000  # CVXPY's memory grows with the square of a problem's parameters
+
+_models: OrderedDict[Any, Model] = OrderedDict()
+_lock = threading.RLock()
+
+
+@contextmanager
+def exclusive() -> Iterator[None]:
+    """Hold while using CVXPY objects, which threads cannot share.
+
+    It also drops CVXPY's advice on accuracy and speed, which the certificates supersede.
+    """
+    with _lock, warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.filterwarnings("ignore", message=".*(inaccurate|approximat|infeasible or unbounded|DPP|backend)")
+        warnings.filterwarnings("ignore", message=r"\s*The problem is either")
+        yield
+
+
+@cache
+def installed() -> tuple[str, ...]:
+    return tuple(cp.installed_solvers())
+
+
+def default_solvers() -> list[str]:
+    return [name for name in PREFERRED if name in installed()]
+
+
+def solver_name(solver: str) -> str:
+    """CVXPY's name for ``solver``, if it is installed."""
+    if str(solver).upper() not in installed():
+        raise InputError(f"Solver {solver!r} is not installed. Available: {', '.join(installed())}.")
+    return solver.upper()
+
+
+def run(problem: cp.Problem, solver: str, options: Mapping[str, Any] | None = None) -> str:
+    """Solve at tight tolerances and return the status. Hold `exclusive` around it."""
+    settings = {**TIGHT.get(solver, {}), **(options or {})}
+    try:
+        # A warm start would keep the options of an earlier call in force.
+        problem.solve(solver=solver, warm_start=False, **settings)
+    except cp.SolverError as error:
+        return "unsupported" if "cannot solve" in str(error) else cp.SOLVER_ERROR
+    except (TypeError, ValueError) as error:
+        if options:
+            raise InputError(f"{solver} rejects the options {dict(options)}: {error}") from error
+        return cp.SOLVER_ERROR
+    return str(problem.status)
+
+
+@dataclass(frozen=True, eq=False)
+class Raw:
+    """A solver's answer as it came, in the units of the canonical form."""
+
+    status: str
+    exponent: float | None = None
+    weights: Array | None = None
+    multipliers: Array = field(default_factory=lambda: np.zeros((0, 1)))
+    prices: Array = field(default_factory=lambda: np.zeros((0, 1)))  # stand in for the general parts
+    duals: tuple[Any, ...] = ()  # of the general constraints
+
+
+def to_model(form: Form, *, exact: bool = True) -> tuple[Scaled, Model]:
+    """A new model that holds the data of ``form`` as constants."""
+    scaled = Scaled.of(form)
+    penalty_scale = np.asarray(form.objective.penalty_scale).item()
+    return scaled, build(scaled, scaled.data, form.general, penalty_scale, exact=exact)
+
+
+def _cached_model(form: Form, solver: str, *, exact: bool) -> tuple[Scaled, Model]:
+    """A compiled model of the same structure, loaded with the data of ``form``."""
+    scaled = Scaled.of(form)
+    key = (solver, scaled.structure, tuple((name, value.shape) for name, value in scaled.data.items()))
+    model = _models.pop(key, None)
+    if model is None:
+        data = {name: cp.Parameter(value.shape, nonneg=name == "strengths") for name, value in scaled.data.items()}
+        model = build(scaled, data, exact=exact)
+    _models[key] = model
+    if len(_models) > CACHED_MODELS:
+        _models.popitem(last=False)
+    for name, value in scaled.data.items():
+        model.data[name].save_value(value)
+    return scaled, model
+
+
+def solve(form: Form, solver: str, options: Mapping[str, Any] | None = None) -> Raw:
+    """Give the single problem of ``form`` to ``solver``."""
+    exact = solver not in WITHOUT_POWER_CONES
+    small = (10 + len(form.rows)) * len(form.lower) <= CACHED_ENTRIES
+    with exclusive():
+        try:
+            cached = small and form.general is None
+            scaled, model = _cached_model(form, solver, exact=exact) if cached else to_model(form, exact=exact)
+        except (ValueError, ZeroDivisionError):  # CVXPY has no fraction for q, or the data overflow
+            return Raw("unsupported")
+        status = run(model.problem, solver, options) if model.problem.is_dcp() else "unsupported"
+        if status not in SOLVED:
+            return Raw(status, model.exponent)
+        duals = {name: part.dual_value for name, part in model.constraints.items()}
+        multipliers = np.zeros(len(form.rows))
+        multipliers[~form.equal] = np.maximum(duals.get("rows", 0.0), 0.0)
+        multipliers[form.equal] = duals.get("equations", 0.0)
+        general = form.general.constraints if form.general else ()
+        return Raw(
+            status,
+            model.exponent,
+            scaled.weights(model.b.value)[:, None],
+            multipliers[:, None] * scaled.objective_unit / scaled.unit,
+            np.reshape(duals.get("link", []), (-1, 1)) * scaled.objective_unit,
+            tuple(_rescaled(part.dual_value, scaled.objective_unit) for part in general),
+        )
+
+
+def _rescaled(dual: Any, unit: float) -> Any:
+    return None if dual is None or isinstance(dual, list) else np.asarray(dual) * unit

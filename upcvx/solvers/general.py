@@ -1,0 +1,72 @@
+"""Questions about the general convex parts of a form, which only CVXPY can answer."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.solvers import conic
+from upcvx.solvers.canonical import Form, General
+
+
+def _bounds(form: Form, general: General) -> list[Any]:
+    z, upper = general.variable, form.upper[:, 0]
+    capped = np.flatnonzero(upper < np.inf)
+    constraints = [z >= form.lower[:, 0]] + ([z[capped] <= upper[capped]] if len(capped) else [])
+    return constraints + ([cp.sum(z) == 1] if form.simplex else [])
+
+
+def evaluate(form: Form, general: General, weights: Array) -> tuple[float, float]:
+    """The sum of the penalties at ``weights``, and the largest breach of a constraint."""
+    z, penalty = general.variable, sum(general.penalties, cp.Constant(0.0))
+    with conic.exclusive():
+        if len(cp.Problem(cp.Minimize(penalty + cp.sum(z)), general.constraints).variables()) > 1:
+            # The user's own variables need values too. The weights get a little play for that,
+            # or rounding on a boundary would leave the solver nothing feasible.
+            play = 1e-10 * float(np.max(form.size(weights)))
+            near = [z <= weights[:, 0] + play, z >= weights[:, 0] - play]
+            if conic.run(cp.Problem(cp.Minimize(penalty), [*general.constraints, *near]), "CLARABEL") not in conic.SOLVED:
+                return np.inf, np.inf
+        breaches = [_breach(part, z, weights[:, 0]) for part in general.constraints]
+        z.value = weights[:, 0]
+        return float(penalty.value), float(np.max(breaches, initial=0.0))
+
+
+def _breach(constraint: Any, z: cp.Variable, weights: Array) -> float:
+    """The violation, over how much the constraint varies with the weights, which removes its units."""
+    elsewhere = np.random.default_rng(0).dirichlet(np.ones(len(weights))) * weights.sum()
+    z.value = elsewhere
+    there = [side.value for side in constraint.args]
+    z.value = weights
+    changes = [np.max(abs(side.value - other)) for side, other in zip(constraint.args, there, strict=True)]
+    unit = max((change for change in changes if 0 < change < np.inf), default=1.0)
+    return float(np.max(constraint.violation()) / unit)
+
+
+def pricing_gap(form: Form, general: General, weights: Array, penalty: float, prices: Array, unit: float) -> float:
+    """How far ``weights`` are from minimising ``penalties(a) - prices @ a`` in the general parts.
+
+    A second solve gives that minimum, so the first solver's multipliers are checked, not trusted.
+    """
+    scale = np.asarray(form.objective.penalty_scale).item()
+    centred = prices[:, 0] - form.simplex * (prices * weights).sum()
+    box = [] if form.simplex else [general.variable <= 2 * weights.max()]  # a local minimum is global
+    with conic.exclusive():
+        objective = (scale * sum(general.penalties) - centred @ general.variable) / unit
+        problem = cp.Problem(cp.Minimize(objective), [*general.constraints, *_bounds(form, general), *box])
+        if conic.run(problem, "CLARABEL") not in conic.SOLVED:
+            return np.inf
+        lowest = float(problem.solution.opt_val) * unit
+    ours = scale * penalty - float(centred @ weights[:, 0])
+    return abs(ours - lowest) + 16 * EPS * abs(ours)
+
+
+def is_infeasible(form: Form, general: General) -> bool:
+    """Whether the constraints of a single problem contradict each other."""
+    with conic.exclusive():
+        constraints = [*general.constraints, *_bounds(form, general)]
+        constraints += [limit for penalty in general.penalties for limit in penalty.domain]
+        for row, limit, equal in zip(form.rows, form.limits[:, 0], form.equal, strict=True):
+            constraints.append(row @ general.variable == limit if equal else row @ general.variable <= limit)
+        return conic.run(cp.Problem(cp.Minimize(0), constraints), "CLARABEL").startswith(cp.INFEASIBLE)

@@ -1,0 +1,145 @@
+"""The optimality conditions at a point: their residuals, and the Newton step that removes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.base.means import power_of_log
+from upcvx.solvers.canonical import Form, Objective
+from upcvx.solvers.simplex import pick
+
+FLOOR = 1e-300  # stands in for a weight that underflowed, so that its logarithm exists
+
+
+@dataclass(frozen=True, eq=False)
+class Tangent:
+    """How the weights follow their costs to first order, with the bound ones held."""
+
+    slopes: Array  # d = -da/dc before the sum is restored; 0 at a bound
+    shares: Array  # how a change of the sum spreads: d / sum(d), or 0 on the orthant
+    pivot: Array  # the most sensitive item
+    simplex: bool
+
+    @classmethod
+    def at(cls, form: Form, weights: Array) -> "Tangent":
+        logs = form.objective.log_slopes(weights, form.is_free(weights))
+        slopes = np.exp(logs - np.log(form.objective.curvature))
+        total = slopes.sum(axis=0)
+        shares = slopes * np.where(total > 0, form.simplex / total, 0.0)
+        return cls(slopes, shares, logs.argmax(axis=0), form.simplex)
+
+    def centred_rows(self, rows: Array) -> Array:
+        """The rows without the part that the sum absorbs; shape (rows, items, problems)."""
+        # Going through the pivot makes a row that is constant on the free items exactly 0.
+        centred = rows[:, :, None] - self.simplex * rows[:, None, self.pivot]
+        return centred - np.einsum("knb,nb->kb", centred, self.shares)[:, None]
+
+    def hessian(self, centred: Array) -> Array:
+        """``-A (da/dc) A'``, with shape (problems, rows, rows)."""
+        return (centred * self.slopes).transpose(2, 0, 1) @ centred.transpose(2, 1, 0)
+
+
+def restricted(hessian: Array, active: Array, damping: Array | float = 0.0) -> Array:
+    """``hessian`` on the ``active`` rows and the identity elsewhere; dependent rows get a ridge."""
+    matrix = hessian * (active.T[:, :, None] & active.T[:, None, :])
+    diagonal = np.einsum("bkk->kb", matrix)
+    diagonal[...] = np.where(active, diagonal * (1 + 1e-14) + damping, 1.0)
+    return np.nan_to_num(matrix, copy=False)
+
+
+def solve_each(matrices: Array, right: Array) -> Array:
+    """One linear solve per problem."""
+    return np.linalg.solve(matrices, right.T[:, :, None])[:, :, 0].T
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals:
+    """The objective's derivative in each weight; on the simplex, less the pivot's."""
+
+    values: Array
+    noise: Array  # bounds the rounding error of each
+    log_levels: Array
+    stiffness: Array  # m * x**r: the derivative of a marginal in log(weight)
+
+    @classmethod
+    def at(cls, form: Form, objective: Objective, weights: Array, pivot: Array) -> "Marginals":
+        r, m = objective.q - 1, objective.curvature
+        logs = np.log(np.maximum(weights, FLOOR))
+        log_levels = logs - objective.log_w
+        stiffness = np.exp(np.log(m) + r * log_levels)
+        if form.simplex:
+            costs = objective.costs - pick(objective.costs, pivot)
+            curved = pick(stiffness, pivot) * power_of_log(log_levels - pick(log_levels, pivot), r)
+        else:
+            costs, curved = objective.costs, stiffness / r
+        digits = 1 + abs(np.log(m)) + abs(r * pick(log_levels, pivot))
+        noise = abs(costs) + abs(curved) * digits + stiffness * (1 + abs(logs) + abs(objective.log_w))
+        return cls(costs + curved, 4 * EPS * noise, log_levels, stiffness)
+
+
+def anchor(form: Form, objective: Objective, weights: Array, pivot: Array) -> Array:
+    """The item whose marginal serves as the multiplier of the sum: ``pivot``, if it is free."""
+    stuck = ~pick(form.is_free(weights), pivot)
+    if not stuck.any():
+        return pivot
+    marginals = Marginals.at(form, objective, weights, weights.argmax(axis=0)).values
+    movable = form.lower < form.upper
+    capped = movable & (weights >= form.upper)
+    dearest_capped = np.where(capped, marginals, -np.inf).argmax(axis=0)
+    cheapest = np.where(movable, marginals, np.inf).argmin(axis=0)
+    chosen = np.where(movable.any(axis=0), cheapest, weights.argmax(axis=0))
+    return np.where(stuck, np.where(capped.any(axis=0), dearest_capped, chosen), pivot)
+
+
+@dataclass(frozen=True, eq=False)
+class Newton:
+    """One Newton step on the active rows, bounds and sum."""
+
+    step: Array
+    multipliers: Array  # of the rows after the step, with wrong signs cut to 0
+    reduced: Array  # the Lagrangian's derivative at those multipliers
+    noise: Array  # bounds the rounding error of ``reduced``
+    excess: Array  # rows @ weights - limits
+    row_noise: Array
+    active: Array
+    matrices: Array
+    centred: Array
+    tangent: Tangent
+    marginals: Marginals
+
+    @classmethod
+    def at(cls, form: Form, weights: Array, multipliers: Array) -> "Newton":
+        tangent, tilted = Tangent.at(form, weights), form.tilted(multipliers)
+        pivot = anchor(form, tilted, weights, tangent.pivot)
+        marginals = Marginals.at(form, tilted, weights, pivot)
+        centred = tangent.centred_rows(form.rows)
+        hessian = tangent.hessian(centred)
+        excess = form.rows @ weights - form.limits
+        row_noise = (2 + np.sqrt(len(weights))) * EPS * (abs(form.rows) @ weights + abs(form.limits))
+        active = form.equal[:, None] | (multipliers > 0) | (excess > row_noise)
+        movable = active & (np.einsum("bkk->kb", hessian) > 0)
+
+        free_part = np.where(tangent.slopes > 0, marginals.values, 0.0)
+        mean = (tangent.shares * free_part).sum(axis=0)
+        missing = 1 - weights.sum(axis=0)
+        step = tangent.shares * np.where(abs(missing) > 4 * EPS, missing, 0.0)
+        step = step - tangent.slopes * (free_part - mean)
+        # Rounding noise stays out of the system, because dependent rows would amplify it.
+        right = np.where(abs(excess) > row_noise, excess, 0.0) + form.rows @ step
+        matrices = restricted(hessian, movable)
+        change = solve_each(matrices, np.where(movable, right, 0.0))
+        step = step - tangent.slopes * np.einsum("knb,kb->nb", centred, change)
+
+        updated = np.where(form.equal[:, None], multipliers + change, np.maximum(multipliers + change, 0.0))
+        reduced = marginals.values - mean + np.einsum("knb,kb->nb", centred, updated - multipliers)
+        pricing = abs(form.rows.T) @ (abs(multipliers) + abs(updated)) + form.objective.gaps
+        noise = marginals.noise + (2 + len(form.rows)) * EPS * pricing
+        return cls(step, updated, reduced, noise, excess, row_noise, active, matrices, centred, tangent, marginals)
+
+
+def unopposed(form: Form, weights: Array, reduced: Array, noise: Array) -> Array:
+    """The size of each derivative, widened by ``noise``, unless a bound blocks its pull."""
+    down = np.where(weights > form.lower, reduced + noise, 0.0)
+    up = np.where(weights < form.upper, noise - reduced, 0.0)
+    return np.maximum(np.maximum(down, up), 0.0)
