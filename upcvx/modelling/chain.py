@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from upcvx.solvers.conic import Raw
 
 ANALYTIC = "analytic"
+NEWTON = "CLARABEL (Newton)"
 CONIC_FIRST_UP_TO = 100  # items; a conic solver adds only time to a larger problem with affine parts
 POLISH_RADIUS = 1e-2  # from further away a polish would replace a solver's answer, not refine it
 
@@ -46,7 +47,7 @@ def solve(
     diagnosis.screen(problem, form)
     tried: list[tuple[Attempt, Array | None]] = []
     for route in _routes(form, solver, fallback, bool(options)):
-        attempt, raw_weights, answer = _try(form, route, tol, {} if tried else options)
+        attempt, raw_weights, answer = _try(form, route, tol, {} if tried else options, tried[-1][1] if tried else None)
         tried.append((attempt, raw_weights))
         if attempt.accepted and answer is not None:
             attempts = tuple(replace(a, raw_error=_distance(form, raw, answer.weights)) for a, raw in tried)
@@ -80,22 +81,22 @@ def _routes(form: Form, solver: str | None, fallback: bool, has_options: bool) -
         first = conic.solver_name(solver or conic.PREFERRED[0])
         yield first
     if fallback:
-        yield from (route for route in [ANALYTIC] * affine + conic.default_solvers() if route != first)
+        yield from (route for route in [ANALYTIC if affine else NEWTON, *conic.default_solvers()] if route != first)
 
 
 def _distance(form: Form, raw: Array | None, weights: Array) -> float:
     return float("nan") if raw is None else float(np.max(abs(raw - weights) / form.size(weights)))
 
 
-def _try(form: Form, route: str, tol: float, options: Mapping[str, Any]) -> tuple[Attempt, Array | None, Answer | None]:
+def _try(form: Form, route: str, tol: float, options: Mapping[str, Any], start: Array | None) -> tuple[Attempt, Array | None, Answer | None]:
     if route == ANALYTIC:
         answer = analytic_answer(form, tol)
         ok = bool(answer.certificate)
         exponent = None if form.is_linear else form.objective.q
         return Attempt(route, "optimal" if ok else "stalled", ok, exponent=exponent), answer.weights, answer
-    from upcvx.solvers import conic
+    from upcvx.solvers import conic, general
 
-    raw = conic.solve(form, route, options)
+    raw = general.solve_by_newton(form, start) if route == NEWTON else conic.solve(form, route, options)
     if raw.weights is None:
         return Attempt(route, raw.status, exponent=raw.exponent), None, None
     if form.general is None:

@@ -5,12 +5,12 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
 from upcvx.base.errors import InputError, NonConvexError, UpcvxError
 from upcvx.modelling.items import Items
 from upcvx.modelling.parts import Convex, Part, rows
+from upcvx.modelling.squares import affine_map
 from upcvx.solvers.conic import exclusive
 
 MAX_AFFINE_ENTRIES = 4_000_000  # a larger affine constraint stays sparse, inside CVXPY
@@ -96,7 +96,7 @@ def constraint_part(constraint: Any, weights: Weights, name: str) -> Part:
         return Convex(name, constraint)
     with exclusive():
         weights.value = np.zeros(weights.size)
-        limit, gradient = -np.ravel(constraint.expr.value, order="F"), constraint.expr.grad[weights]
-    matrix = (gradient.toarray() if sp.issparse(gradient) else np.reshape(gradient, (weights.size, -1))).T
+        matrix, offset = affine_map(constraint.expr, [weights])
+    matrix, limit = matrix.toarray(), 0.0 - offset
     at_least = None if isinstance(constraint, Inequality) else limit
     return rows(name, matrix, at_least, None if isinstance(constraint, NonNeg) else limit, None)

@@ -123,6 +123,10 @@ class Paradigm(ABC):
         """The coefficients, scaled to sum to 1."""
         return self._weights(losses)
 
+    def _shares_at(self, weights: Array) -> Array:
+        """The same for constrained ``weights``."""
+        return weights
+
     @abstractmethod
     def _derivative(self, losses: Array, direction: Array) -> Array: ...
 

@@ -92,6 +92,10 @@ class ExponentialDecay(PowerLaw):
     def _shares(self, losses: Array) -> Array:
         return inverse_powers(losses, self.gamma * self._decay)
 
+    def _shares_at(self, weights: Array) -> Array:
+        shares = (weights / weights.max(axis=0)) ** self.gamma
+        return shares / shares.sum(axis=0)
+
     def _as_unified(self, losses: Array) -> Paradigm:
         return self._at_lam_prime(losses, 1 / self.gamma)
 

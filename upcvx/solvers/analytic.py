@@ -1,14 +1,16 @@
 """The analytic route: priors, bounds and linear rows, in NumPy, over a batch."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.solvers.bounds import bounded_weights
 from upcvx.solvers.canonical import Form
-from upcvx.solvers.kkt import Newton, Tangent, restricted, solve_each
+from upcvx.solvers.kkt import Newton, Tangent, restricted
 from upcvx.solvers.linear import vertex
 
-MAX_STEPS = 300
+MAX_STEPS = 80
 RESIDUAL = 2e-15
 STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights
 
@@ -24,10 +26,30 @@ def solve(form: Form, start: Array | None = None) -> tuple[Array, Array]:
     if form.is_linear:
         return vertex(form)
     weights, residual = _maximise_the_dual(form, multipliers)
+    lost = np.flatnonzero((residual > 1e-6) & ~_proves_infeasible(form, multipliers))
+    if len(lost):
+        weights[:, lost], multipliers[:, lost] = _follow_the_curvature(form.take(lost))
     rough = np.flatnonzero(residual > 1e-13)
     if len(rough):
         weights[:, rough], multipliers[:, rough] = _refine(form.take(rough), weights[:, rough], multipliers[:, rough])
     return weights, multipliers
+
+
+def _follow_the_curvature(form: Form) -> tuple[Array, Array]:
+    """A nearly linear problem has a dual full of kinks, so approach it from well-curved ones."""
+    objective, multipliers = form.objective, np.zeros_like(form.limits)
+    spread, stiffness = _cost_scales(form, np.where(form.upper > 0, 1 / len(form.upper), 0.0))
+    decades = int(np.clip(np.nan_to_num(np.log10(spread / stiffness)).max(), 0, 18))
+    for boost in 10.0 ** np.arange(decades + 1, -1, -1):
+        boosted = replace(form, objective=replace(objective, curvature=objective.curvature * boost))
+        weights, _ = _maximise_the_dual(boosted, multipliers)
+    return weights, multipliers
+
+
+def _proves_infeasible(form: Form, multipliers: Array) -> Array:
+    """Whether this mix of the rows is broken at every corner of the simplex (Farkas' lemma)."""
+    cheapest = np.where(form.upper > 0, form.rows.T @ multipliers, np.inf).min(axis=0)
+    return form.simplex & (cheapest - (multipliers * form.limits).sum(axis=0) > 1e-12 * abs(multipliers).sum(axis=0))
 
 
 def _residual(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
@@ -41,7 +63,7 @@ def _maximise_the_dual(form: Form, multipliers: Array) -> tuple[Array, Array]:
     """Projected Newton steps in a trust region, on ``multipliers`` in place."""
     weights = bounded_weights(form, form.tilted(multipliers))
     excess, residual = _residual(form, weights, multipliers)
-    radius = 8 * _cost_scale(form, weights)
+    radius = 8 * np.add(*_cost_scales(form, weights))
     todo = np.flatnonzero(residual > RESIDUAL)
     for _ in range(MAX_STEPS):
         if not len(todo):
@@ -55,25 +77,25 @@ def _maximise_the_dual(form: Form, multipliers: Array) -> tuple[Array, Array]:
         # The dual's values cancel to noise near the top, so a step is judged by its slopes.
         step = new - old
         before, after = (slope * step).sum(axis=0), (trial_excess * step).sum(axis=0)
-        accept = (before > 0) & ((after > -0.1 * before) | (trial_residual < 0.3 * residual[todo]))
+        accept = (before > 0) & ((after >= 0) | ((after > -before) & (trial_residual < 0.7 * residual[todo])))
         length = abs(step).max(axis=0)
         crossing = np.clip(np.nan_to_num(before / (before - after)), 0.1, 0.5)
         radius[todo] = np.where(accept, np.maximum(radius[todo], 4 * length), crossing * np.minimum(radius[todo], length))
         moved = todo[accept]
         weights[:, moved], multipliers[:, moved] = trial[:, accept], new[:, accept]
         excess[:, moved], residual[moved] = trial_excess[:, accept], trial_residual[accept]
-        alive = length > 2 * EPS * abs(old).max(axis=0)
+        alive = (length > 2 * EPS * abs(old).max(axis=0)) & ~_proves_infeasible(part, new)
         todo = todo[alive & (residual[todo] > np.where(accept, RESIDUAL, STALLED))]
     return weights, residual
 
 
-def _cost_scale(form: Form, weights: Array) -> Array:
-    """Roughly the change of cost that moves the weights across their whole range."""
+def _cost_scales(form: Form, weights: Array) -> tuple[Array, Array]:
+    """The spread of the costs, and the size of the penalty's pull at ``weights``."""
     objective = form.objective
     spread = np.where(objective.costs < np.inf, objective.gaps, 0.0).max(axis=0)
     powers = np.exp(objective.q * np.log(weights) - (objective.q - 1) * objective.log_w)
     stiffness = objective.curvature * np.where(weights > 0, powers, 0.0).sum(axis=0)
-    return spread + stiffness / weights.sum(axis=0)
+    return spread, stiffness / weights.sum(axis=0)
 
 
 def _newton_multipliers(form: Form, weights: Array, multipliers: Array, excess: Array, radius: Array) -> Array:
@@ -87,7 +109,8 @@ def _newton_multipliers(form: Form, weights: Array, multipliers: Array, excess: 
     while True:  # each pass walks to the first multiplier that reaches 0, and drops its row
         held = np.where(working, 0.0, step)
         right = excess - np.einsum("bjk,kb->jb", hessian, held)
-        target = solve_each(restricted(hessian, working, damping), np.where(working, right, held))
+        right = np.where(working, right, held).T[:, :, None]
+        target = np.linalg.solve(restricted(hessian, working, damping), right)[:, :, 0].T
         negative = working & signed & (multipliers + target < 0)
         if not negative.any():
             return np.where(working, multipliers + target, 0.0)

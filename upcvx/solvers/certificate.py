@@ -168,7 +168,17 @@ def _estimate(form: Form, weights: Array, newton: Newton) -> Array:
     give = newton.tangent.slopes.sum(axis=0)
     if form.simplex:  # an item gains no more than the others give way
         moves = np.where(give > 0, np.minimum(moves, abs(pull) * give), moves)
-    return np.concatenate([abs(newton.step), unmet, np.where(pull == 0, 0.0, moves)]).max(axis=0)
+    steps = np.concatenate([abs(newton.step), unmet, np.where(pull == 0, 0.0, moves)])
+    return steps.max(axis=0) + _blur(newton)
+
+
+def _blur(newton: Newton) -> Array:
+    """The error that rounding in the priced costs can hide, in the directions the rows leave open."""
+    slopes, centred = newton.tangent.slopes, newton.centred * newton.movable[:, None]
+    pinned = np.einsum("jnb,bjn->nb", centred, newton.inverse @ centred.transpose(2, 0, 1))
+    open_slopes = slopes * np.maximum(1 - newton.tangent.shares - slopes * pinned - 1e-9, 0.0)
+    noise = np.where(slopes > 0, newton.noise, 0.0) / 8  # a typical error, not the worst one
+    return np.sqrt((open_slopes * noise * noise).sum(axis=0) * open_slopes.max(axis=0))
 
 
 def _prove(form: Form, weights: Array, newton: Newton) -> tuple[Array, Array]:
@@ -178,16 +188,13 @@ def _prove(form: Form, weights: Array, newton: Newton) -> tuple[Array, Array]:
     with h a lower bound on each term's curvature, ``sum(h * error**2) <= sum(pull**2 / h)``.
     """
     r, tangent, marginals = form.objective.q - 1, newton.tangent, newton.marginals
-    inverse = np.linalg.inv(newton.matrices)
-    condition = np.einsum("bkk,bkk->kb", inverse, newton.matrices)
-    movable = np.einsum("knb,nb->kb", abs(newton.centred), tangent.slopes) > 0
     sum_miss = abs(1 - weights.sum(axis=0)) + (2 + np.sqrt(len(weights))) * EPS
     row_miss = (abs(newton.excess) + newton.row_noise + sum_miss) * newton.active
-    shifts = np.einsum("bjk,kb->jb", abs(inverse), row_miss)
+    shifts = np.einsum("bjk,kb->jb", abs(newton.inverse), row_miss)
     reach = 2 * (tangent.shares * sum_miss + tangent.slopes * np.einsum("knb,kb->nb", abs(newton.centred), shifts))
     room = np.minimum((weights - form.lower) / (2 + abs(r)), form.upper - weights)
     slack = -newton.excess - newton.row_noise - abs(form.rows) @ reach
-    regular = np.where(newton.active, movable & (condition < 1e10), slack >= 0).all(axis=0)
+    regular = np.where(newton.active, newton.movable & (newton.condition < 1e10), slack >= 0).all(axis=0)
     regular &= (reach <= room).all(axis=0) & (tangent.slopes.sum(axis=0) > 0)
 
     pull = unopposed(form, weights, newton.reduced, newton.noise)

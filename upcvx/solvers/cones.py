@@ -11,6 +11,8 @@ from upcvx.base.inputs import Array
 from upcvx.base.means import log_sum_exp
 from upcvx.solvers.canonical import Form, General
 
+LARGEST_TYPICAL_COST = 10.0
+
 
 def curved(x: cp.Expression, q: float, *, exact: bool = True) -> tuple[Any, float]:
     """An atom and a factor whose product has second derivative ``x**(q - 2)``, entry by entry."""
@@ -56,7 +58,7 @@ class Scaled:
             costs = costs * unit / objective_unit
         else:
             log_strengths = np.log(m) + q * np.log(unit) - r * log_w
-            log_unit = log_sum_exp(log_strengths) - np.log(n)
+            log_unit = np.median(log_strengths) if q == 2 and form.general else log_sum_exp(log_strengths) - np.log(n)
             objective_unit = float(np.exp(log_unit))
             data["strengths"] = np.exp(log_strengths - log_unit)
             costs = costs * unit / objective_unit
@@ -64,6 +66,9 @@ class Scaled:
                 costs = costs - log_w
             elif form.simplex:  # cancels the penalty's large constant or linear part near q = 0 or 1
                 costs = costs - 1 / (q * r) * (abs(r) < 0.5 or 0 < abs(q) <= 0.5) * (n * unit) ** -r
+            # Solvers cope with a faint penalty better than with huge costs.
+            excess = max(1.0, float(np.median(abs(costs - costs.min()))) / LARGEST_TYPICAL_COST)
+            costs, data["strengths"], objective_unit = costs / excess, data["strengths"] / excess, objective_unit * excess
         floored = np.flatnonzero(lower > 0)
         capped = np.flatnonzero(upper < (1 if form.simplex else np.inf))
         rows, limits = form.rows[:, present], form.limits[:, 0] / unit
@@ -92,7 +97,8 @@ def _typical_weight(form: Form, costs: Array, present: Array) -> float:
     r, m = objective.q - 1, np.asarray(objective.curvature).item()
     if not form.simplex:
         sizes = np.clip(objective.orthant_weights(), form.lower, form.upper)[present]
-        return float(sizes[sizes < np.inf].max(initial=0.0)) or 1.0
+        sizes = sizes[(sizes > 0) & (sizes < np.inf)]
+        return float(sizes.max() if objective.q > 0 else np.exp(np.log(sizes).mean())) if len(sizes) else 1.0
     if r <= 0 or m == 0 or objective.log_prior is not None or len(form.rows) or form.general:
         return 1 / n
     # The top weight cannot exceed what it would be if the k best items each had 1/k.

@@ -1,5 +1,6 @@
 """Questions about the general convex parts of a form, which only CVXPY can answer."""
 
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -7,7 +8,40 @@ import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.solvers import conic
-from upcvx.solvers.canonical import Form, General
+from upcvx.solvers.canonical import Form, General, Objective
+from upcvx.solvers.kkt import Marginals
+from upcvx.solvers.simplex import pick
+
+MAX_NEWTON_STEPS = 30
+
+
+def solve_by_newton(form: Form, start: Array | None) -> conic.Raw:
+    """Clarabel on a sequence of quadratic models, for exponents at which power cones fail it."""
+    if form.is_linear:
+        return conic.Raw("unsupported")
+    if start is None or not np.isfinite(start).all():
+        start = np.where(form.upper > 0, 1 / len(form.upper), 0.0)
+    weights = np.maximum(start, 0.0)
+    for _ in range(MAX_NEWTON_STEPS):
+        raw = conic.solve(replace(form, objective=_quadratic_model(form, weights)), "CLARABEL")
+        if raw.weights is None or abs(raw.weights - weights).max() < 1e-10 * np.max(form.size(weights)):
+            break
+        # Where the penalty is infinitely steep at 0, a weight may only fall by a factor each step.
+        weights = np.maximum(raw.weights, weights / 30 * (form.objective.q <= 1))
+    return replace(raw, exponent=form.objective.q)
+
+
+def _quadratic_model(form: Form, weights: Array) -> Objective:
+    """The second-order expansion of the objective, as a canonical one with q = 2 and a prior."""
+    objective, r = form.objective, form.objective.q - 1
+    top = weights.max()
+    around = np.maximum(weights, 1e-9 * top)
+    marginals = Marginals.at(form, objective, around, around.argmax(axis=0))
+    curvatures = marginals.stiffness / around
+    typical = pick(curvatures, around.argmax(axis=0))
+    curvatures = np.maximum(curvatures, typical * (r > 1) * 1e-6)
+    costs = np.where(objective.costs < np.inf, marginals.values - curvatures * around, np.inf)
+    return replace(objective, costs=costs, curvature=typical, q=2.0, log_prior=np.log(typical / curvatures))
 
 
 def _bounds(form: Form, general: General) -> list[Any]:

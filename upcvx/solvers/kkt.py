@@ -48,11 +48,6 @@ def restricted(hessian: Array, active: Array, damping: Array | float = 0.0) -> A
     return np.nan_to_num(matrix, copy=False)
 
 
-def solve_each(matrices: Array, right: Array) -> Array:
-    """One linear solve per problem."""
-    return np.linalg.solve(matrices, right.T[:, :, None])[:, :, 0].T
-
-
 @dataclass(frozen=True, eq=False)
 class Marginals:
     """The objective's derivative in each weight; on the simplex, less the pivot's."""
@@ -103,7 +98,9 @@ class Newton:
     excess: Array  # rows @ weights - limits
     row_noise: Array
     active: Array
-    matrices: Array
+    movable: Array  # the active rows that the free weights can change
+    inverse: Array  # of the Hessian on those
+    condition: Array
     centred: Array
     tangent: Tangent
     marginals: Marginals
@@ -128,14 +125,16 @@ class Newton:
         # Rounding noise stays out of the system, because dependent rows would amplify it.
         right = np.where(abs(excess) > row_noise, excess, 0.0) + form.rows @ step
         matrices = restricted(hessian, movable)
-        change = solve_each(matrices, np.where(movable, right, 0.0))
+        inverse = np.linalg.inv(matrices)
+        change = np.einsum("bjk,kb->jb", inverse, np.where(movable, right, 0.0))
+        condition = np.einsum("bkk,bkk->kb", inverse, matrices)
         step = step - tangent.slopes * np.einsum("knb,kb->nb", centred, change)
 
         updated = np.where(form.equal[:, None], multipliers + change, np.maximum(multipliers + change, 0.0))
         reduced = marginals.values - mean + np.einsum("knb,kb->nb", centred, updated - multipliers)
         pricing = abs(form.rows.T) @ (abs(multipliers) + abs(updated)) + form.objective.gaps
         noise = marginals.noise + (2 + len(form.rows)) * EPS * pricing
-        return cls(step, updated, reduced, noise, excess, row_noise, active, matrices, centred, tangent, marginals)
+        return cls(step, updated, reduced, noise, excess, row_noise, active, movable, inverse, condition, centred, tangent, marginals)
 
 
 def unopposed(form: Form, weights: Array, reduced: Array, noise: Array) -> Array:

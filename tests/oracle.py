@@ -1,0 +1,53 @@
+"""Reference answers in high precision, which share no code with the package."""
+
+import json
+from pathlib import Path
+
+import mpmath as mp
+import numpy as np
+import pytest
+
+CASES = Path(__file__).parent / "cases"
+DATA = Path(__file__).parents[2] / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the data sets are not in ../shared/data")
+
+
+def cases(name):
+    return [json.loads(line) for line in (CASES / f"{name}.jsonl").read_text().splitlines()]
+
+
+def exact_weights(losses, lam, q, prior=None, lower=0.0, upper=1.0):
+    """Bisect the multiplier of ``sum(a) = 1``, with enough digits for the steepest weight."""
+    n, digits = len(losses), int(60 + 22 * abs(q))
+    lower, upper = np.broadcast_to(lower, n).tolist(), np.broadcast_to(upper, n).tolist()
+    with mp.workdps(digits):
+        f, lam, q = [mp.mpf(float(loss)) for loss in losses], mp.mpf(lam), mp.mpf(q)
+        prior = [mp.mpf(float(share)) for share in (np.ones(n) if prior is None else prior)]
+        scales = [n * share / sum(prior) for share in prior]
+
+        def weights(nu):
+            bases = [(nu - loss) / (lam * q) for loss in f]
+            free = [w * x ** (1 / (q - 1)) if x > 0 else (0 if q > 1 else 2) for w, x in zip(scales, bases, strict=True)]
+            return [min(max(a, low), high) for a, low, high in zip(free, lower, upper, strict=True)]
+
+        reach = abs(lam * q) * max((x / w) ** (q - 1) for w in scales for x in (2, mp.mpf("1e-15")))
+        low, high = min(f) - reach, max(f) + reach
+        for _ in range(int(3.4 * digits)):
+            middle = (low + high) / 2
+            low, high = (middle, high) if sum(weights(middle)) < 1 else (low, middle)
+        return weights(high)
+
+
+def error(weights, exact):
+    """The largest difference, with no rounding of its own."""
+    with mp.workdps(60):
+        return float(max(abs(mp.mpf(float(a)) - b) for a, b in zip(weights, exact, strict=True)))
+
+
+def objective(weights, losses, lam, q):
+    with mp.workdps(60):
+        return sum(mp.mpf(a) * float(f) + lam * mp.mpf(a) ** q for a, f in zip(weights, losses, strict=True))
+
+
+def convex_lam(size, q):
+    return -size if 0 < q < 1 else size

@@ -1,0 +1,172 @@
+"""A CVXPY model as the ``fit`` and ``losses`` of an alternation. x stacks all its variables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from upcvx.base.errors import InfeasibleError, InputError, SolveError, UnboundedError
+from upcvx.base.inputs import Array, Names, item_names
+from upcvx.modelling.expressions import convex_constraint, convex_scalar
+from upcvx.modelling.squares import Square, pieces
+from upcvx.solvers import conic
+
+MAX_DIRECT_UNKNOWNS = 500
+
+
+def _listed(losses: Any) -> tuple[Names | None, list[Any]]:
+    if isinstance(losses, Mapping):
+        return item_names(losses), list(losses.values())
+    if isinstance(losses, cp.Expression) and losses.ndim == 1:
+        return None, [losses[i] for i in range(losses.size)]
+    if not isinstance(losses, list | tuple):
+        raise InputError(f"losses must be a list or dict of scalar CVXPY expressions, got {losses!r}.")
+    return None, list(losses)
+
+
+class XStep:
+    """Minimises ``coefficients @ losses + regularizer`` within the constraints, compiled once."""
+
+    def __init__(self, losses: Any, regularizer: Any, constraints: Sequence[Any], solver: str | None) -> None:
+        self.names, given = _listed(losses)
+        if not given:
+            raise InputError("losses is empty: a problem needs at least one loss.")
+        labels = [f"losses[{name!r}]" for name in self.names or range(len(given))]
+        self.terms = [convex_scalar(loss, label) for loss, label in zip(given, labels, strict=True)]
+        self.has_regularizer = regularizer is not None
+        self.terms.append(convex_scalar(0.0 if regularizer is None else regularizer, "regularizer"))
+        constraints = constraints if isinstance(constraints, list | tuple) else [constraints]
+        self.constraints = [convex_constraint(part, f"constraints[{i}]") for i, part in enumerate(constraints)]
+        self.solver = solver and conic.solver_name(solver)
+        found = {v.id: v for part in (*self.terms, *self.constraints) for v in part.variables()}
+        self.variables = list(found.values())
+        if not self.variables:
+            raise InputError("The losses hold no CVXPY variable. For fixed losses, use WeightProblem.")
+        self.size = sum(variable.size for variable in self.variables)
+        self.pieces = [pieces(term) for term in self.terms]
+        self._compiled: tuple[cp.Problem, cp.Parameter] | None = None
+        self._find_squares()
+
+    def _find_squares(self) -> None:
+        attributes = {name for v in self.variables for name, value in v.attributes.items() if value is not None and value is not False}
+        simple = attributes <= {"nonneg", "nonpos"}
+        before = [variable.value for variable in self.variables]
+        self.assign(np.zeros(self.size))
+        self.squares = [Square.of(found, self.variables) if simple else None for found in self.pieces]
+        self.first_sizes = np.array([abs(np.nan_to_num(float(term.value), posinf=0.0)) for term in self.terms])
+        for variable, value in zip(self.variables, before, strict=True):
+            variable.save_value(value)
+        free = not attributes and not self.constraints and self.solver is None
+        self.is_direct = free and self.size <= MAX_DIRECT_UNKNOWNS and all(self.squares)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_compiled": None}  # a solved Problem cannot be pickled
+
+    def assign(self, x: Array) -> None:
+        """Leave ``x`` in the user's variables."""
+        for variable, value in zip(self.variables, self.split(x), strict=True):
+            variable.save_value(value)
+
+    def split(self, x: Array) -> list[Array]:
+        blocks = np.split(x.copy(), np.cumsum([variable.size for variable in self.variables])[:-1])
+        return [block.reshape(v.shape, order="F") for v, block in zip(self.variables, blocks, strict=True)]
+
+    def stacked(self, values: Sequence[Any]) -> Array:
+        return np.concatenate([np.ravel(value, order="F") for value in values])
+
+    def _values(self, x: Array, which: slice) -> Array:
+        with conic.exclusive():
+            if not all(self.squares[which]):
+                self.assign(x)
+            return np.array([
+                (square.residual(x) ** 2).sum() if square else max(float(term.value), 0.0 if term.is_nonneg() else -np.inf)
+                for term, square in zip(self.terms[which], self.squares[which], strict=True)
+            ])
+
+    def losses(self, x: Array) -> Any:
+        values = self._values(x, slice(-1))
+        return dict(zip(self.names, values, strict=True)) if self.names else values
+
+    def penalty(self, x: Array) -> float:
+        return float(self._values(x, slice(-1, None))[0])
+
+    def fit(self, coefficients: Array, x: Array | None) -> Array:
+        factors = np.append(coefficients, 1.0)
+        return self._least_squares(factors) if self.is_direct else self._conic(factors, x)
+
+    def _least_squares(self, factors: Array) -> Array:
+        blocks = []
+        for index in np.argsort(-factors):  # heavy rows first keep the light ones' digits
+            square: Any = self.squares[index]
+            block = np.zeros((len(square.offset), self.size + 1))
+            block[:, square.columns], block[:, -1] = square.matrix, square.offset
+            blocks.append(np.sqrt(factors[index]) * block)
+        system = np.concatenate(blocks)
+        scales = abs(system[:, :-1]).max(axis=0)
+        scales[scales == 0] = 1.0
+        return np.linalg.lstsq(system[:, :-1] / scales, -system[:, -1], rcond=None)[0] / scales
+
+    @property
+    def units(self) -> Array:
+        """A typical size of each term, by which the solver's copy of it is divided."""
+        return np.where(self.first_sizes > 0, self.first_sizes, 1.0)
+
+    def root(self, index: int) -> cp.Expression:
+        """An expression whose 2-norm is the root of a term that is a square, over its unit."""
+        square, unit = self.squares[index], np.sqrt(self.units[index])
+        if square:
+            x = cp.hstack([cp.vec(variable, order="F") for variable in self.variables])
+            return cp.Constant(0.0) + Square(square.columns, square.matrix / unit, square.offset / unit).residual(x)
+        return cp.hstack([cp.vec(piece, order="F") for piece in self.pieces[index] or ()]) / unit
+
+    def _conic(self, factors: Array, x: Array | None) -> Array:
+        with conic.exclusive():
+            if self._compiled is None:
+                scaled = cp.Parameter(len(self.terms), nonneg=True)
+                terms = [
+                    cp.sum_squares(self.root(i)) if square else term / unit
+                    for i, (term, square, unit) in enumerate(zip(self.terms, self.squares, self.units, strict=True))
+                ]
+                objective = cp.Minimize(sum(scaled[i] * term for i, term in enumerate(terms)))
+                self._compiled = cp.Problem(objective, self.constraints), scaled
+            problem, scaled = self._compiled
+            # The solver's tolerances are absolute, so the objective is kept near 1.
+            first = factors @ self.first_sizes
+            size = first if x is None else max(factors @ abs(self._values(x, slice(None))), 1e-6 * first)
+            scaled.value = factors * self.units / (size or 1.0)
+            return self.solve(problem)
+
+    def solve(self, problem: cp.Problem) -> Array:
+        """The minimiser of a ``problem`` in our variables, from the first solver whose answer is feasible."""
+        statuses = {}
+        for solver in [self.solver] if self.solver else conic.default_solvers():
+            status = statuses[solver] = conic.run(problem, solver)
+            if status == cp.INFEASIBLE:
+                raise self._conflict(solver)
+            if status == cp.UNBOUNDED:
+                raise UnboundedError("The weighted losses fall without limit. Add a regularizer or constraints.")
+            if status in conic.SOLVED and all(_holds(part) for part in self.constraints):
+                used = {variable.id for variable in problem.variables()}
+                return self.stacked([v.value if v.id in used else np.zeros(v.shape) for v in self.variables])
+        raise SolveError(f"No solver could fit the model: {statuses}. Rescale the data or the variables.")
+
+    def _conflict(self, solver: str) -> InfeasibleError | SolveError:
+        def infeasible(indices: list[int]) -> bool:
+            domains = [limit for term in self.terms for limit in term.domain]
+            parts = [self.constraints[i] for i in indices] + domains
+            return conic.run(cp.Problem(cp.Minimize(0), parts), solver).startswith(cp.INFEASIBLE)
+
+        kept = list(range(len(self.constraints)))
+        if not infeasible(kept):
+            return SolveError(f"{solver} calls a feasible problem infeasible. Rescale the data or the variables.")
+        for index in list(kept):
+            if infeasible([i for i in kept if i != index]):
+                kept.remove(index)
+        listed = " together with ".join(f"constraints[{i}] ({str(self.constraints[i])[:120]})" for i in kept)
+        return InfeasibleError(f"Nothing satisfies {listed or 'the domains of the losses'}.", [f"constraints[{i}]" for i in kept])
+
+
+def _holds(constraint: Any) -> bool:
+    size = max(1.0, *(np.max(abs(side.value)) for side in constraint.args))
+    return bool(np.max(constraint.violation()) <= 1e-7 * size)

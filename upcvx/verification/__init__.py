@@ -1,0 +1,1 @@
+"""Judges: of conic solvers (`verify`), of weights (`certify`) and of solvers in Python (`crosscheck`)."""

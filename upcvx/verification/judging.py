@@ -1,0 +1,49 @@
+"""A certificate for weights from anywhere."""
+
+from typing import Any
+
+import numpy as np
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import EPS, number
+from upcvx.modelling import chain
+from upcvx.modelling.problem import WeightProblem
+from upcvx.solvers.certificate import Certificate, conclude, gap_unit, level_of, objective_excess
+
+
+def certify(problem: WeightProblem, weights: Any, tol: float = 1e-8) -> Certificate:
+    """Judge ``weights`` as an answer to ``problem``.
+
+    They are measured against a certified solution, whose own error is added to theirs. Weights
+    that hold NaN or inf are not ok; a wrong shape is an `InputError`.
+
+    >>> problem = up.WeightProblem([1, 2, 4], up.Unified(lam=1, q=2))
+    >>> certificate = certify(problem, [0.7, 0.3, 0])
+    >>> certificate.ok, round(certificate.error_bound, 9), round(certificate.gap, 9)
+    (False, 0.05, 0.005)
+    """
+    if not isinstance(problem, WeightProblem):
+        raise InputError(f"certify takes a WeightProblem, got {problem!r}.")
+    given, tol = problem.items.spread(weights, "weights"), number(tol, "tol", above=0)
+    if given.ndim != 1 or np.isscalar(weights):
+        raise InputError(f"weights must hold one number for each of the {len(problem.losses)} items.")
+    given = given[:, None]
+    with np.errstate(all="ignore"):
+        form = problem._lowered().form
+        best = chain.solve(problem, chain.ANALYTIC, True, 1e-8, {})[1]
+        ours, objective, violation = best.certificate, form.objective, form.violation(given)
+        terms = [objective.terms(np.maximum(a, 0.0), centred=form.simplex) for a in (given, best.weights)]
+        if form.general is not None and np.isfinite(given).all():
+            from upcvx.solvers import general
+
+            penalty, breach = general.evaluate(form, form.general, given)
+            violation = np.maximum(violation, breach)
+            terms = [np.vstack([t, objective.penalty_scale * p]) for t, p in zip(terms, (penalty, best.penalty), strict=True)]
+        excess = objective_excess(*terms)
+        distance = abs(given - best.weights).max(axis=0) * (1 + 2 * EPS)
+        if level_of(form) == "gap":
+            error = excess / gap_unit(form, best.weights, best.prices)
+        else:
+            error = distance / form.size(best.weights)
+        gap = excess * objective.gain + ours.gap
+        return conclude(form, given, error + ours.error, distance + ours.error_bound, gap, violation, tol).row(0)
