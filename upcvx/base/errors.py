@@ -1,6 +1,7 @@
 """The errors and warnings of upcvx."""
 
 import difflib
+import importlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -43,6 +44,14 @@ class MissingExtraError(UpcvxError, ImportError):
 
 class ConvergenceWarning(UserWarning):
     """An iteration stopped before it converged."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import ``module``, or say which extra of upcvx installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise MissingExtraError(f'{module} is missing. In a clone of upcvx, run: pip install ".[{extra}]"') from None
 
 
 def unknown(kind: str, given: object, known: Iterable[object]) -> InputError:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from upcvx.base.errors import InputError, SolveError
+from upcvx.base.errors import InputError, UpcvxError
 from upcvx.base.inputs import Array, floats
 from upcvx.modelling.alternation import JointResult, Model, WeightModel, random_coefficients
 from upcvx.modelling.rounds import Rounds
@@ -64,12 +64,11 @@ def minimize(
     starts = [(None, first) for first in [np.full(n, 1 / n), *random_coefficients(n, n_starts, seed)]]
     if x0 is not None:  # x0 may be infeasible, so it only sets the coefficients of a first fit
         starts[0] = (None, model.point(_stacked_start(step, x0)).coefficients)
-    x, is_global = _solve_if_convex(step, model)
-    if x is not None and is_global:
-        result = replace(_confirmed(model, x, options), is_global=True)
-    else:
-        result = model.best_of(starts + [(x, None)] * (x is not None), n_jobs, **options)  # type: ignore[operator]
-    return _in_user_terms(step, replace(result, is_global=result.is_global and result.converged))
+    x = _solve_if_convex(step, model)
+    result = None if x is None else _confirmed(model, x, options)
+    if result is not None and _is_tight(paradigm, result.losses):
+        return _in_user_terms(step, replace(result, is_global=result.converged))
+    return _in_user_terms(step, model.best_of([*starts, (x, None)] if x is not None else starts, n_jobs, **options))
 
 
 def compile_model(
@@ -109,39 +108,46 @@ def _confirmed(model: Model, x: Array, options: dict[str, Any]) -> JointResult:
     return model.result(Rounds(point, [point.value], 1, checked.change_from(point)[1] if gain > 0 else 0.0, True))
 
 
-def _solve_if_convex(step: "XStep", model: Model) -> tuple[Array | None, bool]:
-    """The minimiser of the convex form, if there is one, and whether it solves the problem itself."""
+def _solve_if_convex(step: "XStep", model: Model) -> Array | None:
+    """The minimiser of the convex form of the joint problem, if it has one."""
     import cvxpy as cp
 
     from upcvx.solvers.conic import exclusive
 
-    paradigm, units = model.paradigm, step.units[:-1]
-    plain_sum = paradigm == RootLoss(1)
-    if model.weight_model is not None or not (plain_sum or all(found is not None for found in step.pieces[:-1])):
-        return None, False
-    if plain_sum:
-        return step.fit(np.ones(len(units)), None), True
+    paradigm, n = model.paradigm, len(step.terms) - 1
+    is_root = isinstance(paradigm, RootLoss) and paradigm.p >= 0.5
+    is_inverse = isinstance(paradigm, Unified) and paradigm.q <= -1 and paradigm.lam > 0
+    if model.weight_model is None and paradigm == RootLoss(1):
+        return step.fit(np.ones(n), None)
+    if model.weight_model is not None or not (is_root or is_inverse) or any(found is None for found in step.pieces[:-1]):
+        return None
+    units = np.where(step.sizes_at_zero > 0, step.sizes_at_zero, 1.0)[:-1]
     with exclusive():
-        constraints = list(step.constraints)
-        if isinstance(paradigm, RootLoss) and paradigm.p >= 0.5:
-            sizes = units**paradigm.p
-            norms = cp.hstack([cp.norm2(step.root(i)) for i in range(len(units))])
-            objective = sizes @ (norms if paradigm.p == 0.5 else cp.power(norms, 2 * paradigm.p, approx=False))
-        elif isinstance(paradigm, Unified) and paradigm.q <= -1 and paradigm.lam > 0:
-            n, q = len(units), paradigm.q
-            s = cp.Variable(n, nonneg=True)  # 1 / (n * a)
-            sizes = units / n + paradigm.lam * n**-q
-            objective = sum(unit / n * cp.quad_over_lin(step.root(i), s[i]) for i, unit in enumerate(units))
-            objective += paradigm.lam * n**-q * cp.sum(s if q == -1 else cp.power(s, -q, approx=False))
-            constraints.append(cp.sum(cp.inv_pos(s)) <= n)
-        else:
-            return None, False
+        roots = [step.root(i, np.sqrt(unit)) for i, unit in enumerate(units)]
+        objective, size, constraints = _convex_form(paradigm, roots, units)
         try:
-            x = step.solve(cp.Problem(cp.Minimize((objective + step.terms[-1]) / sizes.sum()), constraints))
-        except SolveError:
-            return None, False
-        if isinstance(paradigm, RootLoss):
-            return x, True
-        # The relaxed sum is tight exactly when Lemma 2's weights would exceed it.
-        free_weights = (model.point(x).losses / (paradigm.lam * -q)) ** (1 / (q - 1))
-        return x, bool(free_weights.sum() >= 1 - 1e-6)
+            return step.solve(cp.Problem(cp.Minimize((objective + step.terms[-1]) / size), step.constraints + constraints))
+        except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
+            return step.fit(np.full(n, 1 / n), None)
+
+
+def _convex_form(paradigm: Any, roots: list[Any], units: Array) -> tuple[Any, float, list[Any]]:
+    """The value at losses ``units * norm(roots)**2``, its rough size, and the constraints it needs."""
+    import cvxpy as cp
+
+    if isinstance(paradigm, RootLoss):
+        norms, sizes = cp.hstack([cp.norm2(root) for root in roots]), units**paradigm.p
+        return sizes @ (norms if paradigm.p == 0.5 else cp.power(norms, 2 * paradigm.p, approx=False)), sizes.sum(), []
+    n, q = len(units), paradigm.q
+    s = cp.Variable(n, nonneg=True)  # 1 / (n * a), with sum(a) = 1 relaxed to <= 1
+    fit = sum(units[i] / n * cp.quad_over_lin(root, s[i]) for i, root in enumerate(roots))
+    penalty = paradigm.lam * n**-q * cp.sum(s if q == -1 else cp.power(s, -q, approx=False))
+    return fit + penalty, units.mean() + paradigm.lam * n ** (1 - q), [cp.sum(cp.inv_pos(s)) <= n]
+
+
+def _is_tight(paradigm: Paradigm, losses: Array) -> bool:
+    """Whether the convex form is the problem itself: for `Unified`, if lam is at least lam'."""
+    if not isinstance(paradigm, Unified):
+        return True
+    with np.errstate(all="ignore"):
+        return bool(paradigm._lower(losses).orthant_weights().sum() >= 1 - 1e-6)

@@ -13,6 +13,7 @@ from upcvx.modelling.squares import Square, pieces
 from upcvx.solvers import conic
 
 MAX_DIRECT_UNKNOWNS = 500
+HOMOGENEOUS = (cp.abs, cp.norm1, cp.norm_inf, cp.Pnorm)
 
 
 def _listed(losses: Any) -> tuple[Names | None, list[Any]]:
@@ -54,7 +55,7 @@ class XStep:
         before = [variable.value for variable in self.variables]
         self.assign(np.zeros(self.size))
         self.squares = [Square.of(found, self.variables) if simple else None for found in self.pieces]
-        self.first_sizes = np.array([abs(np.nan_to_num(float(term.value), posinf=0.0)) for term in self.terms])
+        self.sizes_at_zero = np.array([abs(np.nan_to_num(float(term.value), posinf=0.0)) for term in self.terms])
         for variable, value in zip(self.variables, before, strict=True):
             variable.save_value(value)
         free = not attributes and not self.constraints and self.solver is None
@@ -92,8 +93,16 @@ class XStep:
         return float(self._values(x, slice(-1, None))[0])
 
     def fit(self, coefficients: Array, x: Array | None) -> Array:
+        """The minimiser; or ``x`` itself, where only the solver's noise tells them apart."""
         factors = np.append(coefficients, 1.0)
-        return self._least_squares(factors) if self.is_direct else self._conic(factors, x)
+        at_zero = factors @ self.sizes_at_zero
+        before = self.sizes_at_zero if x is None else self._values(x, slice(None))
+        size = max(factors @ abs(before), 1e-6 * at_zero) or 1.0
+        new = self._least_squares(factors) if self.is_direct else self._conic(factors / size)
+        rise = -np.inf if x is None else factors @ (self._values(new, slice(None)) - before) / size
+        if not rise <= 1e-5:
+            raise SolveError("The solver's fit is worse than the model it started from. Rescale the data or the variables.")
+        return x if x is not None and rise > 1e-14 else new
 
     def _least_squares(self, factors: Array) -> Array:
         blocks = []
@@ -107,41 +116,44 @@ class XStep:
         scales[scales == 0] = 1.0
         return np.linalg.lstsq(system[:, :-1] / scales, -system[:, -1], rcond=None)[0] / scales
 
-    @property
-    def units(self) -> Array:
-        """A typical size of each term, by which the solver's copy of it is divided."""
-        return np.where(self.first_sizes > 0, self.first_sizes, 1.0)
-
-    def root(self, index: int) -> cp.Expression:
-        """An expression whose 2-norm is the root of a term that is a square, over its unit."""
-        square, unit = self.squares[index], np.sqrt(self.units[index])
-        if square:
+    def root(self, index: int, unit: float) -> cp.Expression:
+        """An expression whose 2-norm is the root of a term that is a square, over ``unit``."""
+        if square := self.squares[index]:
             x = cp.hstack([cp.vec(variable, order="F") for variable in self.variables])
             return cp.Constant(0.0) + Square(square.columns, square.matrix / unit, square.offset / unit).residual(x)
         return cp.hstack([cp.vec(piece, order="F") for piece in self.pieces[index] or ()]) / unit
 
-    def _conic(self, factors: Array, x: Array | None) -> Array:
+    def _conic(self, factors: Array) -> Array:
+        # Residuals are put in the units of x, so that one scale suits all the solver's variables.
+        units = np.array([(square and abs(square.matrix).max(initial=0.0)) or 1.0 for square in self.squares])
         with conic.exclusive():
             if self._compiled is None:
-                scaled = cp.Parameter(len(self.terms), nonneg=True)
-                terms = [
-                    cp.sum_squares(self.root(i)) if square else term / unit
-                    for i, (term, square, unit) in enumerate(zip(self.terms, self.squares, self.units, strict=True))
-                ]
-                objective = cp.Minimize(sum(scaled[i] * term for i, term in enumerate(terms)))
-                self._compiled = cp.Problem(objective, self.constraints), scaled
-            problem, scaled = self._compiled
-            # The solver's tolerances are absolute, so the objective is kept near 1.
-            first = factors @ self.first_sizes
-            size = first if x is None else max(factors @ abs(self._values(x, slice(None))), 1e-6 * first)
-            scaled.value = factors * self.units / (size or 1.0)
+                parameter = cp.Parameter(len(self.terms), nonneg=True)
+                terms = [cp.sum_squares(self.root(i, unit)) if self.squares[i] else self._balanced(self.terms[i]) for i, unit in enumerate(units)]
+                objective = cp.Minimize(sum(parameter[i] * term for i, term in enumerate(terms)))
+                self._compiled = cp.Problem(objective, self.constraints), parameter
+            problem, parameter = self._compiled
+            parameter.value = factors * units**2
             return self.solve(problem)
+
+    def _balanced(self, expression: Any) -> Any:
+        """``expression`` with the units of its data taken out of each norm, and put in front."""
+        if expression.is_affine():
+            return expression
+        if not isinstance(expression, HOMOGENEOUS) or not expression.args[0].is_affine():
+            return expression.copy([self._balanced(arg) for arg in expression.args])
+        inner, values = expression.args[0], []
+        for x in (np.zeros(self.size), np.random.default_rng(0).uniform(-1, 1, self.size)):
+            self.assign(x)
+            values.append(inner.value)
+        unit = float(np.max(abs(values[1] - values[0]))) or 1.0
+        return unit * expression.copy([inner / unit])
 
     def solve(self, problem: cp.Problem) -> Array:
         """The minimiser of a ``problem`` in our variables, from the first solver whose answer is feasible."""
         statuses = {}
         for solver in [self.solver] if self.solver else conic.default_solvers():
-            status = statuses[solver] = conic.run(problem, solver)
+            status = statuses[solver] = conic.run_rescaled(problem, solver)
             if status == cp.INFEASIBLE:
                 raise self._conflict(solver)
             if status == cp.UNBOUNDED:
@@ -168,5 +180,5 @@ class XStep:
 
 
 def _holds(constraint: Any) -> bool:
-    size = max(1.0, *(np.max(abs(side.value)) for side in constraint.args))
-    return bool(np.max(constraint.violation()) <= 1e-7 * size)
+    size = max(np.max(abs(part.value)) for part in (*constraint.args, *constraint.variables()))
+    return bool(np.max(constraint.violation()) <= 1e-7 * size + 1e-12)

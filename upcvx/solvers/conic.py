@@ -76,6 +76,28 @@ def run(problem: cp.Problem, solver: str, options: Mapping[str, Any] | None = No
     return str(problem.status)
 
 
+def run_rescaled(problem: cp.Problem, solver: str) -> str:
+    """`run` for a user's model, whose variables may be in any units. It sets no dual values.
+
+    Cones look alike at every scale, so dividing the right-hand side divides the solution.
+    """
+    if solver not in ("CLARABEL", "SCS"):
+        return run(problem, solver)
+    try:
+        data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+        row_sizes = abs(data["A"]).max(axis=1).toarray().ravel() if len(data["b"]) else data["b"]
+        distances = abs(data["b"]) / row_sizes
+        distances = distances[(distances > 0) & (distances < np.inf)]
+        unit = float(np.median(distances)) if len(distances) else 1.0
+        scaled = {name: data[name] * unit**power for name, power in (("b", -1), ("c", 1), ("P", 2)) if name in data}
+        solution = chain.invert(chain.solve_via_data(problem, data | scaled, solver_opts=dict(TIGHT[solver])), inverse)
+    except cp.SolverError:
+        return cp.SOLVER_ERROR
+    for variable in problem.variables() if solution.status in SOLVED else ():
+        variable.save_value(unit * solution.primal_vars[variable.id])
+    return str(solution.status)
+
+
 @dataclass(frozen=True, eq=False)
 class Raw:
     """A solver's answer as it came, in the units of the canonical form."""

@@ -1,0 +1,39 @@
+"""Spec files in TOML or JSON."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import distinct
+from upcvx.io.files import PathLike, read_text
+from upcvx.modelling.problem import WeightProblem
+
+SUFFIXES = (".toml", ".json")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    distinct([key for key, _ in pairs])
+    return dict(pairs)
+
+
+def _tidied(value: Any) -> Any:
+    """Text without padding, and with infinities, which JSON cannot spell, as numbers."""
+    if isinstance(value, dict):
+        return _without_repeats([(key.strip(), _tidied(entry)) for key, entry in value.items()])
+    if isinstance(value, list):
+        return [_tidied(entry) for entry in value]
+    if isinstance(value, str):
+        return float(value) if value in ("Infinity", "-Infinity") else value.strip()
+    return value
+
+
+def load_spec(path: PathLike) -> WeightProblem:
+    """The problem that a ``.toml`` or ``.json`` file describes; see `WeightProblem.from_spec`."""
+    text, is_json = read_text(path), Path(path).suffix.lower() == ".json"
+    try:
+        spec = _tidied(json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+    return WeightProblem.from_spec(spec)
