@@ -113,11 +113,16 @@ class Paradigm(ABC):
     @abstractmethod
     def _weights(self, losses: Array) -> Array: ...
 
-    @abstractmethod
-    def _value(self, losses: Array) -> Array: ...
+    def _value(self, losses: Array) -> Array:
+        return self._gradient_and_value(losses)[1]
 
     def _coefficients(self, losses: Array) -> Array:
         return self._weights(losses)
+
+    def _gradient_and_value(self, losses: Array) -> tuple[Array, Array]:
+        """The coefficients and the value from one solve."""
+        weights = self._weights(losses)
+        return weights, self._lower(losses).value(weights)
 
     def _shares(self, losses: Array) -> Array:
         """The coefficients, scaled to sum to 1."""

@@ -15,21 +15,25 @@ from upcvx.paradigms.unified import LogBarrier, Unified, unified_at
 from upcvx.solvers.canonical import Objective
 
 
+def _relative_powers(losses: Array, decay: float) -> tuple[Array, Array, Array]:
+    """``(best / losses)**decay``, that ratio itself, and the best loss. At the best the ratio is 1."""
+    best = losses.min(axis=0)
+    ratios = best / losses
+    if not best.all():
+        ratios[np.isnan(ratios)] = 1.0
+    if decay == 0 or decay == math.inf:
+        return (losses == best if decay else losses < np.inf).astype(float), ratios, best
+    if decay in (1, 2):
+        return ratios if decay == 1 else ratios * ratios, ratios, best
+    # Between these, a rounded or underflowed ratio moves no weight visibly.
+    logs = np.log(ratios) if 1 / 16 <= decay <= 16 else -log_ratio(losses, best)
+    return np.exp(decay * logs), ratios, best
+
+
 def inverse_powers(losses: Array, decay: float) -> Array:
     """``losses**-decay``, scaled to sum to 1. Zero losses share it all."""
-    best = losses.min(axis=0)
-    if decay == 0 or decay == math.inf:
-        shares = (losses == best if decay else losses < np.inf).astype(float)
-    elif 1 / 16 <= decay <= 16:  # a rounded or underflowed ratio then moves no weight visibly
-        shares = np.fmin(best / losses, 1.0)  # fmin takes 0/0 to 1
-        if decay == 2:
-            shares *= shares
-        elif decay != 1:
-            shares = np.exp(decay * np.log(shares))
-    else:
-        shares = np.exp(-decay * log_ratio(losses, best))
-    shares *= 1 / shares.sum(axis=0)
-    return shares
+    powers = _relative_powers(losses, decay)[0]
+    return powers / powers.sum(axis=0)
 
 
 class PowerLaw(Paradigm):
@@ -83,11 +87,17 @@ class ExponentialDecay(PowerLaw):
     def _decay(self) -> float:
         return 1 / (self.gamma - 1) if self.gamma > 1 else math.inf
 
-    def _value(self, losses: Array) -> Array:
-        return np.exp(np.log(losses.min(axis=0)) + (self.gamma - 1) * np.log(self._weights(losses).max(axis=0)))
+    def _gradient_and_value(self, losses: Array) -> tuple[Array, Array]:
+        # b**gamma is b * value / f, which needs no further power of each loss.
+        powers, ratios, best = _relative_powers(losses, self._decay)
+        total = powers.sum(axis=0)
+        root = total ** ((1 - self.gamma) / 2)  # its square can underflow where the value does not
+        powers *= ratios
+        powers *= root * root / total
+        return powers, best * root * root
 
     def _coefficients(self, losses: Array) -> Array:
-        return self._weights(losses) ** self.gamma
+        return self._gradient_and_value(losses)[0]
 
     def _shares(self, losses: Array) -> Array:
         return inverse_powers(losses, self.gamma * self._decay)

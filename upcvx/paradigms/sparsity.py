@@ -86,9 +86,6 @@ class KSparse(Paradigm):
             return gaps / gaps.sum(axis=0)
         return softmax(log_ratio(gaps, gaps.max(axis=0)) / (self.q - 1))
 
-    def _value(self, losses: Array) -> Array:
-        return self._lower(losses).value(self._weights(losses))
-
     def _derivative(self, losses: Array, direction: Array) -> Array:
         gaps = self._gaps(losses)
         if (gaps.max(axis=0) == 0).any():

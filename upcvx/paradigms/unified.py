@@ -37,9 +37,6 @@ class Penalized(Paradigm):
     def _weights(self, losses: Array) -> Array:
         return simplex_weights(losses, *self._shape)
 
-    def _value(self, losses: Array) -> Array:
-        return self._lower(losses).value(self._weights(losses))
-
     def _derivative(self, losses: Array, direction: Array) -> Array:
         (m, q), weights = self._shape, self._weights(losses)
         if m == 0:
