@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from upcvx.base.errors import InputError, require, unknown
+from upcvx.base.errors import InputError, unknown
 from upcvx.base.inputs import Array, choice, is_instance
 from upcvx.io.cells import separator_of, split
 from upcvx.io.files import PathLike, existing, read_text
@@ -45,7 +45,7 @@ def load_views(
     for source in paths:
         for name, array in _read(source):
             arrays[name if name not in arrays else f"{source}:{name}"] = array
-    found = ", ".join(f"{name} {'x'.join(map(str, array.shape))}" for name, array in arrays.items()) or "nothing"
+    found = ", ".join(f"{name} {'x'.join(map(str, array.shape))}" for name, array in list(arrays.items())[:24]) or "nothing"
     try:
         from_file = labels is not None and Path(labels).suffix != "" and str(labels) not in arrays
         classes, label_keys = (_label_file(Path(str(labels))), []) if from_file else _find_labels(arrays, labels)
@@ -67,7 +67,7 @@ def _read(path: Path) -> Iterator[tuple[str, Any]]:
     existing(path, MAX_BYTES)
     try:
         content = _read_npz(path) if path.suffix.lower() == ".npz" else _read_mat(path)
-    except (InputError, ImportError):
+    except InputError:
         raise
     except Exception as error:  # the readers raise many kinds on a damaged file
         raise InputError(f"Cannot read {path}: {error}") from None
@@ -93,7 +93,9 @@ def _read_mat(path: Path) -> dict[str, Any]:
 
     if matfile_version(path)[0] < 2:
         return loadmat(path, simplify_cells=True, spmatrix=False)
-    return require("pymatreader", "models").read_mat(str(path))
+    from pymatreader import read_mat  # version 7.3 is HDF5
+
+    return read_mat(str(path))
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -138,7 +140,7 @@ def _find_labels(arrays: dict[str, Any], key: Any) -> tuple[Array | None, list[s
         raise InputError(f"{key} does not hold one label per sample.")
     candidates = list(as_labels.values())
     if any(not np.array_equal(candidates[0], other) for other in candidates[1:]):
-        raise InputError(f"The labels could be any of {', '.join(as_labels)}. Choose one with labels= (--labels).")
+        raise InputError(f"The labels could be any of {', '.join(list(as_labels)[:6])}. Choose one with labels= (--labels).")
     return (candidates[0] if candidates else None), list(as_labels)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from upcvx.base.errors import ConvergenceWarning, InputError, SolveError
 from upcvx.base.inputs import Array, Names, integer, item_names, number, vector
-from upcvx.base.parallel import spread
+from upcvx.base.jobs import spread
 from upcvx.base.results import Result, Table
 from upcvx.modelling.problem import WeightProblem
 from upcvx.modelling.rounds import Rounds, run_rounds

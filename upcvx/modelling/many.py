@@ -9,7 +9,7 @@ import numpy as np
 from upcvx.base.batch import chunks, items_first
 from upcvx.base.errors import InputError, UpcvxError
 from upcvx.base.inputs import Array
-from upcvx.base.parallel import spread
+from upcvx.base.jobs import spread
 from upcvx.modelling.chain import ANALYTIC, analytic_answer
 from upcvx.modelling.lowering import lower
 from upcvx.modelling.parts import Convex

@@ -6,6 +6,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import integer, number
+from upcvx.base.jobs import with_progress
 
 ROUNDING = 1e-13  # a relative rise this small is no rise
 INEXACT = 1e-7  # and up to this it is the noise of a numerical fit, which ends the descent
@@ -53,14 +54,11 @@ def run_rounds(
     If the objective is fixed (``descends``), a round that raises it is undone. Before stopping,
     the run tries the states that ``escapes`` offers, and goes on from any that is better.
     """
-    from tqdm.auto import tqdm
-
     max_iter = integer(max_iter, "max_iter")
     if number(tol, "tol") < 0:
         raise InputError(f"tol must be at least 0, got {tol}.")
     history, movement = [state.value], float("inf")
-    rounds = range(done + 1, max_iter + 1)
-    for count in tqdm(rounds, desc="rounds", leave=False) if progress else rounds:
+    for count in with_progress(range(done + 1, max_iter + 1), "rounds", progress):
         new = advance(state)
         rise, movement = new.change_from(state)
         worse = new.value >= state.value if descends else True

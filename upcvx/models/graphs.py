@@ -31,8 +31,10 @@ class NeighborGraph:
             points = self.scaler.fit_transform(view[self.members])
         self.neighbors = Neighbors(points, exact=exact)
         squares, indices = self.neighbors.query(points, min(self.k + 2, len(self.members)))
+        indices = _spread_over_copies(squares, indices)
         # Among duplicates a sample need not be its own first neighbour, nor be listed at all.
         is_self = indices == np.arange(len(indices))[:, None]
+        is_self &= is_self.cumsum(axis=1) == 1
         is_self[:, -1] |= ~is_self.any(axis=1)
         squares, indices = (found[~is_self].reshape(len(found), -1) for found in (squares, indices))
         links = self._matrix(self._weights(squares), indices, self.members, view.shape[0])
@@ -60,6 +62,23 @@ class NeighborGraph:
         squares, indices = self.neighbors.query(self.scaler.transform(given), self.k + 1)
         links, twins = (self._matrix(values, indices, rows, view.shape[0]) for values in (self._weights(squares), 1.0 * (squares == 0)))
         return links, twins
+
+
+def _spread_over_copies(squares: Array, indices: Array) -> Array:
+    """Links into a large set of identical samples, shared among all of them.
+
+    The search returns the same few copies every time, which would make hubs of those.
+    """
+    crowded = np.flatnonzero(squares[:, -1] == 0)
+    sets = np.full(len(indices), -1)
+    sets[crowded] = indices[crowded].min(axis=1)
+    members = np.random.default_rng(0).permutation(crowded)
+    members = members[np.argsort(sets[members], kind="stable")]
+    rows, columns = np.nonzero(sets[indices] >= 0)
+    first, last = (np.searchsorted(sets[members], sets[indices[rows, columns]], side) for side in ("left", "right"))
+    offsets = np.random.default_rng(1).integers(len(indices), size=len(indices))
+    indices[rows, columns] = members[first + (offsets[rows] + columns) % (last - first)]
+    return indices
 
 
 class GivenGraph:

@@ -6,31 +6,32 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, choice, integer
+from upcvx.base.jobs import with_progress
 from upcvx.modelling.alternation import Model, WeightModel
 from upcvx.models import graphs
 from upcvx.models.base import capped, record
 from upcvx.models.inputs import as_views
 from upcvx.models.neighbors import SCALINGS
-from upcvx.paradigms import ExponentialDecay, Paradigm
+from upcvx.paradigms import Paradigm, RootLoss
 from upcvx.paradigms.base import require_paradigm
 
-MAX_NEIGHBORS = 20
-DEFAULT_PARADIGM = ExponentialDecay(2.0)
-DEFAULT_CAP = 1.1  # times the equal share; see docs/estimators.md for what looser caps cost
+MAX_NEIGHBORS = 25
+# Among sound views, bolder weights favour whichever graph falls apart most easily.
+DEFAULT_PARADIGM = RootLoss(0.9)
+DEFAULT_CAP = 1.25  # times the equal share
 
 PARAMETERS = """
         paradigm: How the views' losses become weights; used exactly as given. The default, None,
             drops views that share no more edges with the others than chance, and weighs the
-            rest by ``ExponentialDecay(2)``, capped at 1.1 times their equal share.
+            rest by ``RootLoss(0.9)``, capped at 1.25 times their equal share.
         max_weight: An upper bound on each view's weight.
         views: Column groups of X, as a list or dict of lists or slices, if X is one matrix.
         affinity: "adaptive" (weights fall linearly to 0 at the next neighbour), "gaussian", or
             "precomputed" if the views are affinity matrices.
-        n_neighbors: The default is 20, or fewer where groups are smaller on average.
+        n_neighbors: The default is 25, or fewer where groups are smaller on average.
         scaling: "features" or "samples" (standardised), "tfidf", "none", or "auto": tf-idf for a
             non-negative view that is at least 3/4 zeros, otherwise "features".
         laplacian: "unnormalized" or "normalized".
@@ -83,7 +84,7 @@ class MultiGraphModel(BaseEstimator):
         capped(self.max_weight, len(views))
         self._graphs: list[Any] = [
             graphs.GivenGraph(view, name) if affinity == "precomputed" else graphs.NeighborGraph(view, name, affinity, k, scaling, exact=self.exact_neighbors)
-            for name, view in (tqdm(views.items(), desc="graphs", leave=False) if self.progress else views.items())
+            for name, view in with_progress(views.items(), "graphs", self.progress)
         ]
         self.affinities_ = [graph.matrix for graph in self._graphs]
         if affinity != "precomputed" and len(nowhere := np.flatnonzero(~self._coverage().any(axis=0))):

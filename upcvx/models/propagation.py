@@ -30,6 +30,9 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
 
     Args:
         label_weight: The paper's lam_2, or None to clamp the labels.
+        balanced: Before classifying, scale each column of F to a total in proportion to the root
+            of its number of labels, so that a large class does not flood the graph. None does
+            so only under the default paradigm.
         shared: parameters
         random_state: Has no effect, since the fit is deterministic; all estimators take it.
 
@@ -42,7 +45,7 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     """
 
     def __init__(
-        self, *, label_weight: float | None = None, paradigm: Paradigm | None = None, max_weight: float | None = None, views: Any = None,
+        self, *, label_weight: float | None = None, balanced: bool | None = None, paradigm: Paradigm | None = None, max_weight: float | None = None, views: Any = None,
         affinity: str = "adaptive", n_neighbors: int | None = None, scaling: str = "auto", laplacian: str = "unnormalized",
         exact_neighbors: bool = False, max_iter: int = 100, tol: float = 1e-4, random_state: Any = None, progress: bool = False,
     ) -> None:
@@ -50,6 +53,7 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
             paradigm, max_weight, views, affinity, n_neighbors, scaling, laplacian, exact_neighbors, max_iter, tol, random_state, progress
         )
         self.label_weight = label_weight
+        self.balanced = balanced
 
     def fit(self, X: Any, y: Any) -> Self:
         """Label every sample, and learn the weights of the views."""
@@ -68,12 +72,11 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
             )
         self.scores_ = np.maximum(F, 0.0)
         self.unreached_ = ~self.scores_.any(axis=1)
-        self.label_distributions_ = _probabilities(self._evidence())
-        self.transduction_ = self._classes_of(self._evidence())
+        balanced = self.paradigm is None if self.balanced is None else self.balanced
+        self._evidence = self.scores_ * (np.sqrt(Y.sum(axis=0)) / self.scores_.sum(axis=0) if balanced else 1.0)
+        self.label_distributions_ = _probabilities(self._evidence)
+        self.transduction_ = self._classes_of(self._evidence)
         return self
-
-    def _evidence(self) -> Array:
-        return self.scores_
 
     def _indicators(self, y: Any, n: int) -> Array:
         with input_errors():
@@ -99,12 +102,12 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     def predict_proba(self, X: Any) -> Array:
         """The class probabilities of new samples, from their neighbours."""
         check_is_fitted(self)
-        return _probabilities(self._extend(X, self._evidence()))
+        return _probabilities(self._extend(X, self._evidence))
 
     def predict(self, X: Any) -> Array:
         """The classes of new samples; -1 for one that no label reaches."""
         check_is_fitted(self)
-        return self._classes_of(self._extend(X, self._evidence()))
+        return self._classes_of(self._extend(X, self._evidence))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the samples that have a label, so that cross-validation works on y as it is."""

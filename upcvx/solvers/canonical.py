@@ -56,7 +56,7 @@ class Objective:
         terms = linear + np.where(self.curvature > 0, self.curvature * curved, 0.0)
         return np.where(self.costs < np.inf, terms, 0.0)
 
-    def value(self, weights: Array, penalties: float = 0.0) -> Array:
+    def value(self, weights: Array, penalties: Any = 0.0) -> Array:
         """The objective in the user's units."""
         return self.gain * (self.terms(weights).sum(axis=0) + penalties * self.penalty_scale) + self.offset
 

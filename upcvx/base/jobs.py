@@ -1,4 +1,4 @@
-"""Independent jobs, in this process or through joblib and its back ends."""
+"""Running jobs: in this process or through joblib, and with a progress bar."""
 
 from collections.abc import Callable, Iterable
 from itertools import starmap
@@ -18,3 +18,12 @@ def spread(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], n_jobs: 
     from joblib import Parallel, delayed
 
     return Parallel(n_jobs)(delayed(function)(*job) for job in jobs)
+
+
+def with_progress(items: Iterable[T], label: str, show: bool) -> Iterable[T]:
+    """``items``, counted off on standard error if ``show``."""
+    if not show:
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, desc=label, leave=False)

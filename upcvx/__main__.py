@@ -1,0 +1,3 @@
+from upcvx.cli import main
+
+main()
