@@ -13,7 +13,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array, check_shape, floats, is_instance
 
-CHUNK_ENTRIES = 32_768  # a kernel's temporaries then stay in the processor's cache
+CHUNK_ENTRIES = 65_536  # a kernel's temporaries then stay in the processor's cache
 
 
 def chunks(problems: int, width: int, entries: int = CHUNK_ENTRIES) -> Iterator[slice]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+FORMAT_VERSION = 1  # of spec files and JSON output
 MAX_SHOWN_ROWS = 60
 
 
@@ -32,13 +33,15 @@ class Table:
     notes: Sequence[str] = ()
 
     def _grid(self, style: str, limit: int | None) -> str:
+        if not self.rows:
+            return ""
         from tabulate import tabulate
 
         cells = [[_cell(value) for value in row] for row in self.rows[:limit]]
         if len(cells) < len(self.rows):
             cells.append([f"... {len(self.rows) - len(cells):,} more"])
         header = [printable(name) for name in self.header]
-        return tabulate(cells, header, tablefmt=style, disable_numparse=True) if cells else ""
+        return tabulate(cells, header, tablefmt=style, disable_numparse=True)
 
     def text(self, limit: int | None = MAX_SHOWN_ROWS) -> str:
         notes = "\n".join(map(printable, self.notes))

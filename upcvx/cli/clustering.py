@@ -12,9 +12,7 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, choice
 from upcvx.base.results import Result, Table
 from upcvx.cli.common import force_option, json_option, paradigm_options, show
-from upcvx.io import load_views
 from upcvx.io.files import check_target, write_csv, written_whole
-from upcvx.paradigms import Paradigm
 
 quiet_option = click.option("--quiet", is_flag=True, help="Show no progress bars.")
 
@@ -58,7 +56,7 @@ def _scores(truth: Array, found: Array) -> dict[str, float]:
 @quiet_option
 @json_option
 def cluster(
-    files: tuple[str, ...], clusters: int | None, paradigm: Paradigm | None, max_weight: float | None, neighbors: int | None, seed: int,
+    files: tuple[str, ...], clusters: int | None, paradigm: Any, max_weight: float | None, neighbors: int | None, seed: int,
     output: str | None, plot: str | None, force: bool, quiet: bool, as_json: bool, **layout: Any,
 ) -> None:
     """Cluster multi-view data. FILES are one .mat or .npz file, or one CSV file per view."""
@@ -67,7 +65,7 @@ def cluster(
     if plot and output and Path(plot).resolve() == Path(output).resolve():
         raise InputError("--output and --plot name the same file.")
     pictures = plot and choice(Path(plot).suffix.lower(), "kind of picture", (".png", ".svg", ".pdf")) and upcvx.plot
-    data = load_views(files, **layout)
+    data = upcvx.io.load_views(files, **layout)
     if clusters is None and data.labels is None:
         raise InputError("There are no labels to count, so give --clusters.")
     k = clusters or len(np.unique(np.asarray(data.labels)))
@@ -91,7 +89,7 @@ def cluster(
 @json_option
 def reproduce(file: str, seeds: int, quiet: bool, as_json: bool) -> None:
     """Compute the paper's Tables 2 and 3 from FILE, a copy of MSRC-v1 with five views."""
-    data = load_views(file)
+    data = upcvx.io.load_views(file)
     if data.labels is None or [view.shape[0] for view in data.views] != [210] * 5:
         raise InputError(f"{file} is not the paper's MSRC-v1, which has five views of 210 labelled samples.")
     from upcvx.models import paper

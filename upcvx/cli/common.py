@@ -3,14 +3,15 @@
 import functools
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from upcvx.base.errors import InputError
-from upcvx.base.results import Result, plain
-from upcvx.modelling.spec import FORMAT_VERSION, paradigm_from
-from upcvx.paradigms import Paradigm
+from upcvx.base.results import FORMAT_VERSION, Result, plain
+
+if TYPE_CHECKING:
+    from upcvx import Paradigm
 
 PARAMETERS = {
     "lam": "Unified: the strength of the penalty.",
@@ -31,6 +32,8 @@ def paradigm_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def with_paradigm(log_loss: bool, **options: Any) -> Any:
+        from upcvx.modelling.spec import paradigm_from
+
         spec = {name: value for name in PARAMETERS if (value := options.pop(name)) is not None}
         if log_loss:
             spec["name"] = "LogLoss"
@@ -42,7 +45,7 @@ def paradigm_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return decorated
 
 
-def required(paradigm: Paradigm | None) -> Paradigm:
+def required(paradigm: "Paradigm | None") -> "Paradigm":
     if paradigm is None:
         raise InputError("Name a paradigm: --lam and --q, --gamma, --p, --k, --temperature, --strength or --log-loss.")
     return paradigm

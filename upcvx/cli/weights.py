@@ -1,8 +1,10 @@
 """The commands on weight problems: check, solve, verify and families."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -10,11 +12,11 @@ import numpy as np
 import upcvx
 from upcvx.base.errors import InputError, unknown
 from upcvx.cli.common import force_option, json_option, paradigm_options, required, show, show_json
-from upcvx.io import NumberTable, load_losses, load_spec, specs
 from upcvx.io.files import check_target, write_csv
-from upcvx.modelling.problem import WeightProblem
-from upcvx.paradigms import Paradigm
-from upcvx.verification.report import Report, Skipped
+
+if TYPE_CHECKING:  # the rest loads on first use, so that `check` starts quickly
+    from upcvx import Paradigm, Report, WeightProblem
+    from upcvx.io import NumberTable
 
 NEGATIVE_NUMBERS = {"ignore_unknown_options": True}  # so that -1 is a loss, not an option
 
@@ -37,14 +39,14 @@ def _numbers(words: tuple[str, ...]) -> list[float] | None:
 def _load(words: tuple[str, ...], paradigm: Paradigm | None, **limits: Any) -> tuple[WeightProblem, NumberTable]:
     """The problem, and the rows of losses to put into it."""
     numbers = _numbers(words)
-    if numbers is None and Path(words[0]).suffix.lower() in specs.SUFFIXES:
+    if numbers is None and Path(words[0]).suffix.lower() in (".toml", ".json"):
         if paradigm is not None:
             raise InputError(f"{words[0]} names its own paradigm, so leave out the paradigm's options.")
-        problem = load_spec(words[0])
-        return problem.bounds(**limits), NumberTable(problem.losses[None], problem.names)  # type: ignore[arg-type]
-    table = load_losses(words[0]) if numbers is None else NumberTable(np.array([numbers]))
+        problem = upcvx.io.load_spec(words[0])
+        return problem.bounds(**limits), upcvx.io.NumberTable(problem.losses[None], problem.names)  # type: ignore[arg-type]
+    table = upcvx.io.load_losses(words[0]) if numbers is None else upcvx.io.NumberTable(np.array([numbers]))
     first = table.values[0] if len(table.values) == 1 else np.ones(table.values.shape[1])
-    return WeightProblem(first, required(paradigm), names=table.names).bounds(**limits), table
+    return upcvx.WeightProblem(first, required(paradigm), names=table.names).bounds(**limits), table
 
 
 @click.command()
@@ -103,7 +105,7 @@ def verify(losses: tuple[str, ...], paradigm: Paradigm | None, weights: str | No
     problem = replace(problem, domain="orthant") if orthant else problem
     report: Any
     if weights is not None:
-        theirs = _aligned(load_losses(weights), table)
+        theirs = _aligned(upcvx.io.load_losses(weights), table)
         plain = not problem.parts and problem.prior_weights is None
         report = upcvx.crosscheck_outputs(
             table.values, theirs.values, problem.paradigm if plain else problem, domain=problem.domain,
@@ -134,8 +136,8 @@ def _worst(reports: list[Report]) -> Report:
     checks = [replace(check, note=f"row {row}, {check.note}") for row, report in enumerate(reports) for check in report.checks]
     worst: dict[Any, Any] = dict.fromkeys((check.name, check.solver) for check in checks)
     worst |= {(check.name, check.solver): check for check in sorted(checks, key=lambda check: (not check.ok, check.error))}
-    skipped: dict[Skipped, None] = dict.fromkeys(skip for report in reports for skip in report.skipped)
-    return Report.of(f"{reports[0].subject}, worst of {len(reports)} rows", [*worst.values(), *skipped])
+    skipped: dict[Any, None] = dict.fromkeys(skip for report in reports for skip in report.skipped)
+    return upcvx.Report.of(f"{reports[0].subject}, worst of {len(reports)} rows", [*worst.values(), *skipped])
 
 
 @click.command()

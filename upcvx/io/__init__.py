@@ -1,7 +1,5 @@
 """Files: tables of numbers, specs and multi-view data sets."""
 
-from upcvx.io.specs import load_spec
-from upcvx.io.tables import NumberTable, load_losses, load_table
-from upcvx.io.views import Views, load_views
+import lazy_loader
 
-__all__ = ["NumberTable", "Views", "load_losses", "load_spec", "load_table", "load_views"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

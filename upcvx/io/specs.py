@@ -10,7 +10,6 @@ from upcvx.base.inputs import distinct
 from upcvx.io.files import PathLike, read_text
 from upcvx.modelling.problem import WeightProblem
 
-SUFFIXES = (".toml", ".json")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -94,9 +94,14 @@ def _try(form: Form, route: str, tol: float, options: Mapping[str, Any], start: 
         ok = bool(answer.certificate)
         exponent = None if form.is_linear else form.objective.q
         return Attempt(route, "optimal" if ok else "stalled", ok, exponent=exponent), answer.weights, answer
-    from upcvx.solvers import conic, general
+    from upcvx.solvers import conic, general, templates
 
-    raw = general.solve_by_newton(form, start) if route == NEWTON else conic.solve(form, route, options)
+    if route == NEWTON:
+        raw = general.solve_by_newton(form, start)
+    elif route == "CLARABEL" and not options and templates.fits(form):
+        raw = templates.solve(form)
+    else:
+        raw = conic.solve(form, route, options)
     if raw.weights is None:
         return Attempt(route, raw.status, exponent=raw.exponent), None, None
     if form.general is None:

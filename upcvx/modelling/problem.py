@@ -161,7 +161,7 @@ class WeightProblem:
         with conic.exclusive():
             form = self._lowered().form
             diagnosis.screen(self, form)
-            scaled, model = conic.to_model(form, exact=str(solver).upper() not in conic.WITHOUT_POWER_CONES)
+            scaled, model = conic.to_model(form, solver)
             return model.problem, scaled.weights(model.b)
 
     def solve(self, solver: str | None = None, fallback: bool = True, tol: float = 1e-8, **solver_options: Any) -> Solution:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from upcvx import paradigms
 from upcvx.base.errors import InputError, unknown
+from upcvx.base.results import FORMAT_VERSION
 from upcvx.paradigms import Paradigm
 
 if TYPE_CHECKING:
     from upcvx.modelling.problem import WeightProblem
 
-FORMAT_VERSION = 1
 # Without a name, the first paradigm here that has all the given parameters is meant.
 PARADIGMS: tuple[Any, ...] = (
     paradigms.Unified, paradigms.ExponentialDecay, paradigms.RootLoss, paradigms.KSparse, paradigms.Entropy,

@@ -14,7 +14,7 @@ from upcvx.paradigms import KSparse
 
 AFFINITIES = ("adaptive", "gaussian", "precomputed")
 LAPLACIANS = ("unnormalized", "normalized")
-TESTED_EDGES, SHUFFLES, STANDARD_ERRORS = 4000, 24, 4.5
+SHUFFLES, STANDARD_ERRORS = 12, 5.0
 
 
 class NeighborGraph:
@@ -127,13 +127,14 @@ def corroborated(affinities: list[sp.csr_array]) -> Array:
     A view that does not is noise to the rest, however clean its own clusters look.
     """
     rng, n = np.random.default_rng(0), affinities[0].shape[0]
-    scaled = [matrix / (matrix.sum() or 1.0) for matrix in affinities]
-    everything, verdicts = combined(scaled, np.ones(len(scaled))), []
-    for matrix in scaled:
-        others, edges = everything - matrix, sp.triu(matrix, format="coo")
-        chosen = rng.permutation(edges.nnz)[:TESTED_EDGES]
-        rows, columns, weights = edges.row[chosen], edges.col[chosen], edges.data[chosen]
-        orders = [np.arange(n), *(rng.permutation(n) for _ in range(SHUFFLES))]
-        real, *chance = [weights @ others[order[rows], order[columns]] if len(chosen) else 0.0 for order in orders]
-        verdicts.append(real > np.mean(chance) + STANDARD_ERRORS * np.std(chance) + 1e-12 * abs(real))
+    shares = np.array([1 / (matrix.sum() or 1.0) for matrix in affinities])
+    everything, verdicts = combined(affinities, shares), []
+    orders = np.array([np.arange(n), *(rng.permutation(n) for _ in range(SHUFFLES))])
+    for matrix, share in zip(affinities, shares, strict=True):
+        # Two edges per sample meet about a hundred of the others' by chance, whatever n is.
+        chosen = np.sort(rng.choice(matrix.nnz, min(matrix.nnz, max(2 * n, 3000)), replace=False))
+        ends = orders[:, np.searchsorted(matrix.indptr, chosen, "right") - 1].ravel(), orders[:, matrix.indices[chosen]].ravel()
+        others = (everything[ends] - share * matrix[ends]).reshape(len(orders), -1) if len(chosen) else np.zeros((len(orders), 0))
+        real, *chance = others @ matrix.data[chosen]
+        verdicts.append(real > np.mean(chance) + STANDARD_ERRORS * np.std(chance) + 1e-9 / n**2)
     return np.array(verdicts)

@@ -37,9 +37,8 @@ class Tasks:
         for t, matrix in enumerate(matrices):
             own = np.array(targets[t * per_matrix : (t + 1) * per_matrix])
             if len(matrix) > rows:
-                basis, matrix = np.linalg.qr(matrix)
-                inside = own @ basis
-                own = np.column_stack([inside, np.linalg.norm(own - inside @ basis.T, axis=1)])
+                small = np.linalg.qr(np.column_stack([matrix, own.T]), mode="r")
+                matrix, own = small[:d, :d], np.vstack([small[:d, d:], np.linalg.norm(small[d:, d:], axis=0)]).T
             X[t, : len(matrix)], Y[t, :, : own.shape[1]] = matrix, own
         return cls(X, Y.reshape(-1, rows))
 

@@ -13,7 +13,7 @@ from upcvx.base.inputs import Array
 DENSE_UP_TO = 400  # nodes
 LANCZOS_STEPS = 1000  # beyond these, the graph is long and thin, and factors cheaply
 MAX_FACTOR_ENTRIES = 2e8
-TOLERANCE = 1e-9
+TOLERANCE = 1e-8
 
 
 def components(matrix: sp.csr_array) -> list[Array]:

@@ -74,7 +74,7 @@ class MultiViewSpectralEmbedding(Spectral):
     def __init__(
         self, n_components: int = 2, *, paradigm: Paradigm | None = None, max_weight: float | None = None, views: Any = None,
         affinity: str = "adaptive", n_neighbors: int | None = None, scaling: str = "auto", laplacian: str = "unnormalized",
-        exact_neighbors: bool = False, max_iter: int = 100, tol: float = 1e-4, random_state: Any = None, progress: bool = False,
+        exact_neighbors: bool = False, max_iter: int = 100, tol: float = 1e-3, random_state: Any = None, progress: bool = False,
     ) -> None:
         super().__init__(
             paradigm, max_weight, views, affinity, n_neighbors, scaling, laplacian, exact_neighbors, max_iter, tol, random_state, progress
@@ -112,7 +112,7 @@ class MultiViewSpectralClustering(ClusterMixin, Spectral):
     def __init__(
         self, n_clusters: int = 8, *, paradigm: Paradigm | None = None, max_weight: float | None = None, views: Any = None,
         affinity: str = "adaptive", n_neighbors: int | None = None, scaling: str = "auto", laplacian: str = "unnormalized",
-        exact_neighbors: bool = False, n_init: int = 10, max_iter: int = 100, tol: float = 1e-4, random_state: Any = None, progress: bool = False,
+        exact_neighbors: bool = False, n_init: int = 10, max_iter: int = 100, tol: float = 1e-3, random_state: Any = None, progress: bool = False,
     ) -> None:
         super().__init__(
             paradigm, max_weight, views, affinity, n_neighbors, scaling, laplacian, exact_neighbors, max_iter, tol, random_state, progress

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
+from upcvx.solvers import stacks
 from upcvx.solvers.bounds import bounded_weights
 from upcvx.solvers.canonical import Form
 from upcvx.solvers.kkt import Newton, Tangent, restricted
 from upcvx.solvers.linear import vertex
 
 MAX_STEPS = 80
-RESIDUAL = 2e-15
+RESIDUAL = 2e-14
 STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights
 
 
@@ -60,33 +61,35 @@ def _residual(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Ar
 
 
 def _maximise_the_dual(form: Form, multipliers: Array) -> tuple[Array, Array]:
-    """Projected Newton steps in a trust region, on ``multipliers`` in place."""
+    """Projected Newton steps in a trust region. It sets ``multipliers`` and returns the weights and residuals."""
     weights = bounded_weights(form, form.tilted(multipliers))
     excess, residual = _residual(form, weights, multipliers)
-    radius = 8 * np.add(*_cost_scales(form, weights))
-    todo = np.flatnonzero(residual > RESIDUAL)
+    results, todo = (weights, multipliers, residual), np.arange(len(residual))
+    radius, going = 2 * np.add(*_cost_scales(form, weights)), residual > RESIDUAL
     for _ in range(MAX_STEPS):
+        if not going.all():
+            kept = np.flatnonzero(going)
+            form = form.take(kept)
+            weights, multipliers, excess, residual, radius, todo = (a.take(kept, axis=-1) for a in (weights, multipliers, excess, residual, radius, todo))
         if not len(todo):
             break
-        part = form if len(todo) == len(radius) else form.take(todo)
-        old, slope = multipliers[:, todo], excess[:, todo]
-        new = _newton_multipliers(part, weights[:, todo], old, slope, radius[todo])
-        trial = bounded_weights(part, part.tilted(new))
-        trial_excess, trial_residual = _residual(part, trial, new)
+        new = _newton_multipliers(form, weights, multipliers, excess, radius)
+        trial = bounded_weights(form, form.tilted(new))
+        trial_excess, trial_residual = _residual(form, trial, new)
 
         # The dual's values cancel to noise near the top, so a step is judged by its slopes.
-        step = new - old
-        before, after = (slope * step).sum(axis=0), (trial_excess * step).sum(axis=0)
-        accept = (before > 0) & ((after >= 0) | ((after > -before) & (trial_residual < 0.7 * residual[todo])))
-        length = abs(step).max(axis=0)
-        crossing = np.clip(np.nan_to_num(before / (before - after)), 0.1, 0.5)
-        radius[todo] = np.where(accept, np.maximum(radius[todo], 4 * length), crossing * np.minimum(radius[todo], length))
-        moved = todo[accept]
-        weights[:, moved], multipliers[:, moved] = trial[:, accept], new[:, accept]
-        excess[:, moved], residual[moved] = trial_excess[:, accept], trial_residual[accept]
-        alive = (length > 2 * EPS * abs(old).max(axis=0)) & ~_proves_infeasible(part, new)
-        todo = todo[alive & (residual[todo] > np.where(accept, RESIDUAL, STALLED))]
-    return weights, residual
+        step = new - multipliers
+        before, after = (excess * step).sum(axis=0), (trial_excess * step).sum(axis=0)
+        accept = (before > 0) & ((after >= 0) | ((after > -before) & (trial_residual < 0.9 * residual)))
+        length, crossing = abs(step).max(axis=0), np.fmin(np.fmax(before / (before - after), 0.1), 0.5)
+        radius = np.where(accept, np.maximum(radius, 4 * length), crossing * np.minimum(radius, length))
+        pairs = (trial, weights), (new, multipliers), (trial_excess, excess), (trial_residual, residual)
+        weights, multipliers, excess, residual = (np.where(accept, *pair) for pair in pairs)
+        going = (residual > np.where(accept, RESIDUAL, STALLED)) & (length > 2 * EPS * abs(new).max(axis=0))
+        going &= ~_proves_infeasible(form, new)
+        for result, current in zip(results, (weights, multipliers, residual), strict=True):
+            result[..., todo] = current
+    return results[0], results[2]
 
 
 def _cost_scales(form: Form, weights: Array) -> tuple[Array, Array]:
@@ -108,9 +111,8 @@ def _newton_multipliers(form: Form, weights: Array, multipliers: Array, excess: 
     step = np.zeros_like(multipliers)
     while True:  # each pass walks to the first multiplier that reaches 0, and drops its row
         held = np.where(working, 0.0, step)
-        right = excess - np.einsum("bjk,kb->jb", hessian, held)
-        right = np.where(working, right, held).T[:, :, None]
-        target = np.linalg.solve(restricted(hessian, working, damping), right)[:, :, 0].T
+        right = excess - np.einsum("jkb,kb->jb", hessian, held)
+        target = stacks.solve(restricted(hessian, working, damping), np.where(working, right, held)[:, None])[:, 0]
         negative = working & signed & (multipliers + target < 0)
         if not negative.any():
             return np.where(working, multipliers + target, 0.0)

@@ -19,6 +19,8 @@ def bounded_weights(form: Form, objective: Objective) -> Array:
     lower, upper = form.lower, form.upper
     if not form.simplex:
         return np.clip(objective.orthant_weights(), lower, upper)
+    if not lower.any() and upper.min() >= 1:
+        return simplex_weights(objective.costs, objective.curvature, objective.q, objective.log_prior)
     pegs = np.where(lower == upper, lower, np.nan)
     rounds = 0
     while True:

@@ -7,6 +7,7 @@ A form holds a batch of such problems that share q and the rows. Arrays have the
 first axis and the problems along the last.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ import numpy as np
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import log_ratio, power_of_log
 from upcvx.solvers.simplex import pick
+
+FLOOR = 1e-300  # stands in for a weight that underflowed, so that its logarithm exists
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,35 +63,30 @@ class Objective:
         """The objective in the user's units."""
         return self.gain * (self.terms(weights).sum(axis=0) + penalties * self.penalty_scale) + self.offset
 
-    def log_slopes(self, weights: Array, free: Array) -> Array:
+    def log_slopes(self, weights: Array, free: Any) -> Array:
         """``log(m * d)``, where d = -da/dc is how readily a free weight follows its cost."""
         r = self.q - 1
-        return np.where(free, (1 - r) * np.log(weights) + r * self.log_w, -np.inf)
+        logs = (1 - r) * np.log(np.maximum(weights, FLOOR)) if r != 1 else 0.0
+        return np.where(free, logs if self.log_prior is None else logs + r * self.log_prior, -np.inf)
 
-    def response(self, pivot: Any, weight: Array, *, widen: int = 0) -> Array:
+    def response(self, pivot: Any, weight: Array, *, widen: Any = 0.0) -> Array:
         """The weights, without bounds, at the multiplier that gives item ``pivot`` this ``weight``.
 
         ``widen`` = -1 or +1 gives a lower or upper bound that allows for all rounding errors.
         """
-        r, log_w = self.q - 1, self.log_w
-        log_level = np.log(weight) - pick(log_w, pivot)
-        above = self.costs - pick(self.costs, pivot)
-        log_z, log_unit = np.log(abs(above)), np.log(self.curvature) + r * log_level
-        log_r = np.log(abs(r)) if r else 0.0
-        if widen:
-            size = abs(log_z) + abs(np.log(self.curvature)) + abs(log_r) + 4
-            size = size + abs(r) * (abs(log_level) + abs(pick(log_w, pivot)) + 1)
-            log_z = log_z - widen * np.sign(above) * 4 * EPS * np.nan_to_num(size, posinf=0.0)
-        log_z = np.where(above == 0, -np.inf, log_z - log_unit + log_r)
+        r, log_w, log_m = self.q - 1, self.log_w, np.log(self.curvature)
+        own_log_w, above = pick(log_w, pivot), self.costs - pick(self.costs, pivot)
+        log_level, log_r, direction = np.log(weight) - own_log_w, math.log(abs(r) or 1), np.sign(above)
+        log_z = np.log(abs(above))
+        size = abs(log_z) + abs(log_m) + abs(log_r) + 4 + abs(r) * (abs(log_level) + abs(own_log_w) + 1)
+        log_z = np.where(above == 0, -np.inf, log_z - (log_m + r * log_level - log_r))
+        log_z = log_z - widen * direction * _rounding(size)
         if r == 0:
-            change = -np.sign(above) * np.exp(log_z)
+            change = -direction * np.exp(log_z)
         else:
             shrinks = np.where(log_z < -1, np.log1p(-np.exp(log_z)), np.log(-np.expm1(np.minimum(log_z, 0.0))))
             change = np.where(r * above > 0, shrinks, np.logaddexp(0.0, log_z)) / r
-        logs = log_w - pick(log_w, pivot) + change
-        if widen:
-            size = abs(log_w) + abs(pick(log_w, pivot)) + abs(change) + 1
-            logs = logs + widen * 4 * EPS * np.nan_to_num(size, posinf=0.0)
+        logs = log_w - own_log_w + change + widen * _rounding(abs(log_w) + abs(own_log_w) + abs(change) + 1)
         return np.where(self.costs < np.inf, weight * np.exp(logs), 0.0)
 
     def orthant_weights(self) -> Array:
@@ -150,10 +148,15 @@ class Form:
         return replace(self, objective=self.objective.take(problems), **_taken(self, problems))
 
 
+def _rounding(size: Array) -> Array:
+    """A bound on the rounding error of a sum of terms this large. An infinite sum has none."""
+    return np.where(size < np.inf, 4 * EPS * size, 0.0)
+
+
 def _taken(batch: Any, problems: Any) -> dict[str, Any]:
     """The per-problem arrays of ``batch``, cut down to ``problems``."""
     return {
-        name: value[..., problems]
+        name: value.take(problems, axis=-1)
         for name, value in vars(batch).items()
         if isinstance(value, np.ndarray) and not batch.__dataclass_fields__[name].metadata
     }

@@ -8,9 +8,10 @@ import numpy as np
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import log_of_power, power_of_log
 from upcvx.base.results import Result
+from upcvx.solvers import stacks
 from upcvx.solvers.bounds import bounded_weights
-from upcvx.solvers.canonical import Form
-from upcvx.solvers.kkt import FLOOR, Marginals, Newton, anchor, unopposed
+from upcvx.solvers.canonical import FLOOR, Form
+from upcvx.solvers.kkt import Marginals, Newton, anchor, unopposed
 from upcvx.solvers.simplex import pick
 
 
@@ -139,7 +140,8 @@ def _enclose(form: Form, weights: Array) -> tuple[Array, Array]:
 
 def _bound_from(form: Form, weights: Array, pivot: Array) -> tuple[Array, Array]:
     weight = np.maximum(pick(weights, pivot), 1e-17)
-    low, high = (np.clip(form.objective.response(pivot, weight, widen=side), form.lower, form.upper) for side in (-1, 1))
+    sides = form.objective.response(pivot, weight, widen=np.array([-1.0, 1.0])[:, None, None])
+    low, high = np.minimum(np.maximum(sides, form.lower), form.upper)
     miss = np.maximum(1 - _careful_sum(low), _careful_sum(high) - 1)
     distance = np.maximum(weights - low, high - weights).max(axis=0)
     return distance + miss + (4 + np.log2(len(weights))) * EPS, (high - low).argmax(axis=0)
@@ -175,7 +177,7 @@ def _estimate(form: Form, weights: Array, newton: Newton) -> Array:
 def _blur(newton: Newton) -> Array:
     """The error that rounding in the priced costs can hide, in the directions the rows leave open."""
     slopes, centred = newton.tangent.slopes, newton.centred * newton.movable[:, None]
-    pinned = np.einsum("jnb,bjn->nb", centred, newton.inverse @ centred.transpose(2, 0, 1))
+    pinned = np.einsum("jnb,jnb->nb", centred, stacks.product(newton.inverse, centred))
     open_slopes = slopes * np.maximum(1 - newton.tangent.shares - slopes * pinned - 1e-9, 0.0)
     noise = np.where(slopes > 0, newton.noise, 0.0) / 8  # a typical error, not the worst one
     return np.sqrt((open_slopes * noise * noise).sum(axis=0) * open_slopes.max(axis=0))
@@ -190,7 +192,7 @@ def _prove(form: Form, weights: Array, newton: Newton) -> tuple[Array, Array]:
     r, tangent, marginals = form.objective.q - 1, newton.tangent, newton.marginals
     sum_miss = abs(1 - weights.sum(axis=0)) + (2 + np.sqrt(len(weights))) * EPS
     row_miss = (abs(newton.excess) + newton.row_noise + sum_miss) * newton.active
-    shifts = np.einsum("bjk,kb->jb", abs(newton.inverse), row_miss)
+    shifts = np.einsum("jkb,kb->jb", abs(newton.inverse), row_miss)
     reach = 2 * (tangent.shares * sum_miss + tangent.slopes * np.einsum("knb,kb->nb", abs(newton.centred), shifts))
     room = np.minimum((weights - form.lower) / (2 + abs(r)), form.upper - weights)
     slack = -newton.excess - newton.row_noise - abs(form.rows) @ reach

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from upcvx.base.inputs import Array
 from upcvx.base.means import log_sum_exp
-from upcvx.solvers.canonical import Form, General
+from upcvx.solvers.canonical import Form
 
 LARGEST_TYPICAL_COST = 10.0
 
@@ -113,13 +113,11 @@ class Model:
     problem: cp.Problem
     b: cp.Variable
     constraints: dict[str, Any]
-    data: dict[str, Any]
     exponent: float | None  # what the cones hold, which differs from q if they are not exact
 
 
-def build(scaled: Scaled, data: dict[str, Any], general: General | None = None, penalty_scale: float = 1.0, *, exact: bool = True) -> Model:
-    """The model of ``scaled``, whose ``data`` may be arrays or CVXPY parameters."""
-    structure = scaled.structure
+def build(structure: Structure, data: dict[str, Any], *, exact: bool = True) -> Model:
+    """The model without general parts. ``data`` may be arrays or CVXPY parameters."""
     b = cp.Variable(structure.n, nonneg=True, name="scaled_weights")
     objective, exponent = data["costs"] @ b, structure.q
     if structure.q is not None:
@@ -137,10 +135,14 @@ def build(scaled: Scaled, data: dict[str, Any], general: General | None = None, 
         constraints["rows"] = data["rows"] @ b <= data["limits"]
     if "equations" in data:
         constraints["equations"] = data["equations"] @ b == data["targets"]
-    extra: tuple[Any, ...] = ()
-    if general is not None:
-        constraints["link"] = scaled.weights(b) == general.variable
-        objective = objective + penalty_scale / scaled.objective_unit * sum(general.penalties)
-        extra = general.constraints
-    problem = cp.Problem(cp.Minimize(objective), [*constraints.values(), *extra])
-    return Model(problem, b, constraints, data, exponent)
+    return Model(cp.Problem(cp.Minimize(objective), list(constraints.values())), b, constraints, exponent)
+
+
+def with_general_parts(model: Model, scaled: Scaled, form: Form) -> Model:
+    """They act on a copy of the weights, so the multiplier of that copy prices them all."""
+    general: Any = form.general
+    link = scaled.weights(model.b) == general.variable
+    factor = np.asarray(form.objective.penalty_scale).item() / scaled.objective_unit
+    objective = model.problem.objective.expr + factor * sum(general.penalties)
+    problem = cp.Problem(cp.Minimize(objective), [*model.problem.constraints, link, *general.constraints])
+    return Model(problem, model.b, model.constraints | {"link": link}, model.exponent)

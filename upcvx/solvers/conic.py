@@ -2,10 +2,9 @@
 
 import threading
 import warnings
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.solvers.canonical import Form
-from upcvx.solvers.cones import Model, Scaled, build
+from upcvx.solvers.cones import Model, Scaled, build, with_general_parts
 
 PREFERRED = ("CLARABEL", "SCS", "ECOS")
 WITHOUT_POWER_CONES = ("ECOS", "ECOS_BB", "CPLEX", "GUROBI", "CVXOPT", "SCIP", "XPRESS", "NAG")
@@ -26,10 +25,7 @@ TIGHT: dict[str, dict[str, Any]] = {
     "OSQP": {"eps_abs": 1e-9, "eps_rel": 1e-9},
 }
 SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
-CACHED_MODELS = 64
-CACHED_ENTRIES = 3000  # CVXPY's memory grows with the square of a problem's parameters
 
-_models: OrderedDict[Any, Model] = OrderedDict()
 _lock = threading.RLock()
 
 
@@ -110,55 +106,35 @@ class Raw:
     duals: tuple[Any, ...] = ()  # of the general constraints
 
 
-def to_model(form: Form, *, exact: bool = True) -> tuple[Scaled, Model]:
-    """A new model that holds the data of ``form`` as constants."""
-    scaled = Scaled.of(form)
-    penalty_scale = np.asarray(form.objective.penalty_scale).item()
-    return scaled, build(scaled, scaled.data, form.general, penalty_scale, exact=exact)
-
-
-def _cached_model(form: Form, solver: str, *, exact: bool) -> tuple[Scaled, Model]:
-    """A compiled model of the same structure, loaded with the data of ``form``."""
-    scaled = Scaled.of(form)
-    key = (solver, scaled.structure, tuple((name, value.shape) for name, value in scaled.data.items()))
-    model = _models.pop(key, None)
-    if model is None:
-        data = {name: cp.Parameter(value.shape, nonneg=name == "strengths") for name, value in scaled.data.items()}
-        model = build(scaled, data, exact=exact)
-    _models[key] = model
-    if len(_models) > CACHED_MODELS:
-        _models.popitem(last=False)
-    for name, value in scaled.data.items():
-        model.data[name].save_value(value)
-    return scaled, model
+def to_model(form: Form, solver: str | None = None) -> tuple[Scaled, Model]:
+    """A new model of a single problem, with exact power cones if ``solver`` has them."""
+    scaled, exact = Scaled.of(form), str(solver).upper() not in WITHOUT_POWER_CONES
+    model = build(scaled.structure, scaled.data, exact=exact)
+    return scaled, model if form.general is None else with_general_parts(model, scaled, form)
 
 
 def solve(form: Form, solver: str, options: Mapping[str, Any] | None = None) -> Raw:
     """Give the single problem of ``form`` to ``solver``."""
-    exact = solver not in WITHOUT_POWER_CONES
-    small = (10 + len(form.rows)) * len(form.lower) <= CACHED_ENTRIES
     with exclusive():
         try:
-            cached = small and form.general is None
-            scaled, model = _cached_model(form, solver, exact=exact) if cached else to_model(form, exact=exact)
+            scaled, model = to_model(form, solver)
         except (ValueError, ZeroDivisionError):  # CVXPY has no fraction for q, or the data overflow
             return Raw("unsupported")
         status = run(model.problem, solver, options) if model.problem.is_dcp() else "unsupported"
         if status not in SOLVED:
             return Raw(status, model.exponent)
-        duals = {name: part.dual_value for name, part in model.constraints.items()}
-        multipliers = np.zeros(len(form.rows))
-        multipliers[~form.equal] = np.maximum(duals.get("rows", 0.0), 0.0)
-        multipliers[form.equal] = duals.get("equations", 0.0)
+        raw = read(form, scaled, status, model.exponent, model.b.value, {name: part.dual_value for name, part in model.constraints.items()})
         general = form.general.constraints if form.general else ()
-        return Raw(
-            status,
-            model.exponent,
-            scaled.weights(model.b.value)[:, None],
-            multipliers[:, None] * scaled.objective_unit / scaled.unit,
-            np.reshape(duals.get("link", []), (-1, 1)) * scaled.objective_unit,
-            tuple(_rescaled(part.dual_value, scaled.objective_unit) for part in general),
-        )
+        return replace(raw, duals=tuple(_rescaled(part.dual_value, scaled.objective_unit) for part in general))
+
+
+def read(form: Form, scaled: Scaled, status: str, exponent: float | None, b: Array, duals: Mapping[str, Any]) -> Raw:
+    """A solution of the scaled problem, in the units of ``form``."""
+    multipliers = np.zeros(len(form.rows))
+    multipliers[~form.equal] = np.maximum(duals.get("rows", 0.0), 0.0)
+    multipliers[form.equal] = duals.get("equations", 0.0)
+    prices = np.reshape(duals.get("link", []), (-1, 1)) * scaled.objective_unit
+    return Raw(status, exponent, scaled.weights(b)[:, None], multipliers[:, None] * scaled.objective_unit / scaled.unit, prices)
 
 
 def _rescaled(dual: Any, unit: float) -> Any:

@@ -6,10 +6,9 @@ import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import power_of_log
-from upcvx.solvers.canonical import Form, Objective
+from upcvx.solvers import stacks
+from upcvx.solvers.canonical import FLOOR, Form, Objective
 from upcvx.solvers.simplex import pick
-
-FLOOR = 1e-300  # stands in for a weight that underflowed, so that its logarithm exists
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,29 +22,32 @@ class Tangent:
 
     @classmethod
     def at(cls, form: Form, weights: Array) -> "Tangent":
-        logs = form.objective.log_slopes(weights, form.is_free(weights))
-        slopes = np.exp(logs - np.log(form.objective.curvature))
+        free = form.is_free(weights)
+        # Infinities take the slow path of exp, so bound weights are masked afterwards.
+        logs = form.objective.log_slopes(np.where(free, weights, 1.0), True)
+        slopes = np.where(free, np.exp(logs - np.log(form.objective.curvature)), 0.0)
         total = slopes.sum(axis=0)
         shares = slopes * np.where(total > 0, form.simplex / total, 0.0)
-        return cls(slopes, shares, logs.argmax(axis=0), form.simplex)
+        return cls(slopes, shares, slopes.argmax(axis=0), form.simplex)
 
     def centred_rows(self, rows: Array) -> Array:
         """The rows without the part that the sum absorbs; shape (rows, items, problems)."""
         # Going through the pivot makes a row that is constant on the free items exactly 0.
-        centred = rows[:, :, None] - self.simplex * rows[:, None, self.pivot]
-        return centred - np.einsum("knb,nb->kb", centred, self.shares)[:, None]
+        centred = rows[:, :, None] - (self.simplex * rows).take(self.pivot, axis=1)[:, None]
+        centred -= np.einsum("knb,nb->kb", centred, self.shares)[:, None]
+        return centred
 
     def hessian(self, centred: Array) -> Array:
-        """``-A (da/dc) A'``, with shape (problems, rows, rows)."""
-        return (centred * self.slopes).transpose(2, 0, 1) @ centred.transpose(2, 1, 0)
+        """``-A (da/dc) A'``, with shape (rows, rows, problems)."""
+        return stacks.product(centred * self.slopes, centred.transpose(1, 0, 2))
 
 
 def restricted(hessian: Array, active: Array, damping: Array | float = 0.0) -> Array:
     """``hessian`` on the ``active`` rows and the identity elsewhere; dependent rows get a ridge."""
-    matrix = hessian * (active.T[:, :, None] & active.T[:, None, :])
-    diagonal = np.einsum("bkk->kb", matrix)
+    matrix = np.where(active[:, None] & active, hessian, 0.0)
+    diagonal = np.einsum("kkb->kb", matrix)
     diagonal[...] = np.where(active, diagonal * (1 + 1e-14) + damping, 1.0)
-    return np.nan_to_num(matrix, copy=False)
+    return matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +117,7 @@ class Newton:
         excess = form.rows @ weights - form.limits
         row_noise = (2 + np.sqrt(len(weights))) * EPS * (abs(form.rows) @ weights + abs(form.limits))
         active = form.equal[:, None] | (multipliers > 0) | (excess > row_noise)
-        movable = active & (np.einsum("bkk->kb", hessian) > 0)
+        movable = active & (np.einsum("kkb->kb", hessian) > 0)
 
         free_part = np.where(tangent.slopes > 0, marginals.values, 0.0)
         mean = (tangent.shares * free_part).sum(axis=0)
@@ -125,9 +127,9 @@ class Newton:
         # Rounding noise stays out of the system, because dependent rows would amplify it.
         right = np.where(abs(excess) > row_noise, excess, 0.0) + form.rows @ step
         matrices = restricted(hessian, movable)
-        inverse = np.linalg.inv(matrices)
-        change = np.einsum("bjk,kb->jb", inverse, np.where(movable, right, 0.0))
-        condition = np.einsum("bkk,bkk->kb", inverse, matrices)
+        inverse = stacks.solve(matrices, np.eye(len(matrices))[:, :, None])
+        change = np.einsum("jkb,kb->jb", inverse, np.where(movable, right, 0.0))
+        condition = np.einsum("kkb,kkb->kb", inverse, matrices)
         step = step - tangent.slopes * np.einsum("knb,kb->nb", centred, change)
 
         updated = np.where(form.equal[:, None], multipliers + change, np.maximum(multipliers + change, 0.0))

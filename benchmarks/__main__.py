@@ -1,0 +1,40 @@
+import re
+from importlib import import_module
+from pathlib import Path
+
+import click
+from tabulate import tabulate
+
+TABLES = {
+    "speed": "speed.rows",
+    "scale": "scale.rows",
+    "accuracy": "accuracy.solving",
+    "raw-solvers": "accuracy.raw_solvers",
+    "third-party": "third_party.rows",
+    "clustering": "quality.clustering",
+    "propagation": "quality.propagation",
+    "school": "quality.school",
+}
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@click.command()
+@click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
+@click.option("--data", type=click.Path(exists=True, path_type=Path), required=True, help="The folder of data sets.")
+@click.option("--only", default="", help="Run only the speed or scale jobs whose function's name holds this.")
+@click.option("--write", is_flag=True, help="Put the tables into the docs.")
+def main(tables, data, only, write):
+    """Measure TABLES, by default all of them."""
+    if write and only:
+        raise click.UsageError("--write needs whole tables, so leave out --only.")
+    for name in tables or TABLES:
+        module, function = TABLES[name].split(".")
+        rows = list(getattr(import_module(f"benchmarks.{module}"), function)(data=data, only=only))
+        table = tabulate(rows, "keys", tablefmt="github", disable_numparse=True)
+        click.echo(f"\n{table}")
+        for page in DOCS.glob("*.md") if write else ():
+            before, *after = re.split(rf"(?s)(?<=<!-- table: {name} -->\n).*?(?=<!-- end -->)", page.read_text())
+            page.write_text(f"\n{table}\n\n".join([before, *after]))
+
+
+main()
