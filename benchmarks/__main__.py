@@ -20,8 +20,10 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 @click.command()
 @click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
-@click.option("--data", type=click.Path(exists=True, path_type=Path), required=True, help="The folder of data sets.")
-@click.option("--only", default="", help="Run only the speed or scale jobs whose function's name holds this.")
+@click.option(
+    "--data", type=click.Path(exists=True, path_type=Path), required=True, help="The folder of data sets."
+)
+@click.option("--only", default="", help="Run only the speed or scale jobs whose name holds this.")
 @click.option("--write", is_flag=True, help="Put the tables into the docs.")
 def main(tables, data, only, write):
     """Measure TABLES, by default all of them."""
@@ -33,8 +35,11 @@ def main(tables, data, only, write):
         table = tabulate(rows, "keys", tablefmt="github", disable_numparse=True)
         click.echo(f"\n{table}")
         for page in DOCS.glob("*.md") if write else ():
-            before, *after = re.split(rf"(?s)(?<=<!-- table: {name} -->\n).*?(?=<!-- end -->)", page.read_text())
+            before, *after = re.split(
+                rf"(?s)(?<=<!-- table: {name} -->\n).*?(?=<!-- end -->)", page.read_text()
+            )
             page.write_text(f"\n{table}\n\n".join([before, *after]))
 
 
-main()
+if __name__ == "__main__":
+    main()

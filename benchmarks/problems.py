@@ -21,7 +21,10 @@ def sources(count, samples, features):
     rng = np.random.default_rng(2)
     w = rng.normal(size=features)
     matrices = rng.normal(size=(count, samples, features))
-    return [(X, X @ w + noise * rng.normal(size=samples)) for X, noise in zip(matrices, np.geomspace(0.3, 3, count), strict=True)]
+    return [
+        (X, X @ w + noise * rng.normal(size=samples))
+        for X, noise in zip(matrices, np.geomspace(0.3, 3, count), strict=True)
+    ]
 
 
 def regression(data, lam):
@@ -34,14 +37,18 @@ def tasks(count, samples, features):
     rng = np.random.default_rng(3)
     X, W = rng.normal(size=(count, samples, features)), np.zeros((count, features))
     W[:, :10] = rng.normal(size=(count, 10))
-    y = np.einsum("tnd,td->tn", X, W) + np.geomspace(0.1, 2, count)[:, None] * rng.normal(size=(count, samples))
+    y = np.einsum("tnd,td->tn", X, W) + np.geomspace(0.1, 2, count)[:, None] * rng.normal(
+        size=(count, samples)
+    )
     return list(X), list(y), np.sqrt(count) + np.sqrt(np.log(features))
 
 
 def blobs(samples, features, clusters, spread, seed=4):
     """Points and their classes, which are the same for every seed."""
     labels, rng = np.random.default_rng(0).integers(clusters, size=samples), np.random.default_rng(seed)
-    return spread * rng.normal(size=(clusters, features))[labels] + rng.normal(size=(samples, features)), labels
+    return spread * rng.normal(size=(clusters, features))[labels] + rng.normal(
+        size=(samples, features)
+    ), labels
 
 
 def views(samples):

@@ -35,8 +35,12 @@ def compare(job, target, ours, peers, accuracy, unit, per=(1, 1)):
     peer = min(peers, key=best.get)
     ratio = best[peer] / best["upcvx"]
     row = {
-        "job": job, "fastest peer": peer, "upcvx": _duration(best["upcvx"]), "peer": _duration(best[peer]),
-        "ratio": f"{ratio:.1f}x", "target": f"{target}x" + " **missed**" * (ratio < target),
+        "job": job,
+        "fastest peer": peer,
+        "upcvx": _duration(best["upcvx"]),
+        "peer": _duration(best[peer]),
+        "ratio": f"{ratio:.1f}x",
+        "target": f"{target}x" + " **missed**" * (ratio < target),
         "accuracy: upcvx, peer": unit and f"{unit} {accuracy(results['upcvx'])}, {accuracy(results[peer])}",
     }
     print(*row.values(), sep=" | ", file=sys.stderr)
@@ -71,7 +75,10 @@ def weights(_):
     for shape, q, lam in jobs:
         paradigm, f = up.Unified(lam, q), problems.losses(shape)
         scores = -f / (lam * q * (q - 1))
-        target, peers = 30 if shape == (5,) else 10, {"entmax_bisect": partial(entmax.entmax_bisect, torch.from_numpy(scores), q)}
+        target, peers = (
+            30 if shape == (5,) else 10,
+            {"entmax_bisect": partial(entmax.entmax_bisect, torch.from_numpy(scores), q)},
+        )
         if q == 1.5:
             target, peers = 2, {"entmax15": partial(entmax.entmax15, torch.from_numpy(scores))}
         if q == 2:
@@ -80,7 +87,7 @@ def weights(_):
         yield compare(job, target, partial(paradigm.weights, f), peers, _proved_error(paradigm, f), "error ≤")
 
 
-def _typed(f, lam, q, A=None, b=None):
+def typed_into_cvxpy(f, lam, q, A=None, b=None):
     a = cp.Variable(f.shape, nonneg=True)
     constraints = [cp.sum(a) == 1] + ([] if A is None else [A @ a <= b])
     return cp.Problem(cp.Minimize(f @ a + lam * cp.sum(cp.power(a, q))), constraints), a
@@ -100,11 +107,14 @@ def solve(_):
             problem = up.WeightProblem(f, paradigm)
             return problem if A is None else problem.linear(A, at_most=b)
 
-        typed = partial(_typed, f, paradigm.lam, q, A if with_rows else None, b)
+        typed = partial(typed_into_cvxpy, f, paradigm.lam, q, A if with_rows else None, b)
         yield compare(
-            f"build, `solve` and certify, {n} items, q = {q:g}" + ", 3 rows" * with_rows, 2,
-            lambda build=build: build().solve().weights, {"CVXPY": lambda typed=typed: _solved(*typed())},
-            lambda a, build=build: f"{up.certify(build(), a).error:.0e}", "error",
+            f"build, `solve` and certify, {n} items, q = {q:g}" + ", 3 rows" * with_rows,
+            2,
+            lambda build=build: build().solve().weights,
+            {"CVXPY": lambda typed=typed: _solved(*typed())},
+            lambda a, build=build: f"{up.certify(build(), a).error:.0e}",
+            "error",
         )
 
 
@@ -115,33 +125,52 @@ def solve_many(_):
     for q in (2.0, 1.5, 0.5):
         model, A, b = problems.rows_model(q)
         f = cp.Parameter(10)
-        typed = _typed(f, model.paradigm.lam, q, A, b)
+        typed = typed_into_cvxpy(f, model.paradigm.lam, q, A, b)
 
         def resolve(f=f, typed=typed):
             return np.array([_solved(*typed) for f.value in F[:100]])
 
         def error(weights, model=model, A=A, b=b):
             own = [up.WeightProblem(row, model.paradigm).linear(A, at_most=b) for row in F[:20]]
-            return f"{max(up.certify(problem, a).error for problem, a in zip(own, weights, strict=False)):.0e}"
+            return (
+                f"{max(up.certify(problem, a).error for problem, a in zip(own, weights, strict=False)):.0e}"
+            )
 
-        job, ours = f"`solve_many`, 10 items, 3 rows, q = {q:g}, a row", lambda model=model: model.solve_many(F).weights
+        job, ours = (
+            f"`solve_many`, 10 items, 3 rows, q = {q:g}, a row",
+            lambda model=model: model.solve_many(F).weights,
+        )
         yield compare(job, 100, ours, {"CVXPY with a Parameter": resolve}, error, "error", (len(F), 100))
         if q == 1.5:
-            yield compare(job, 5, ours, {"moreau": _moreau(moreau, F[:2000], q, A, b)}, error, "error", (len(F), 2000))
+            yield compare(
+                job, 5, ours, {"moreau": _moreau(moreau, F[:2000], q, A, b)}, error, "error", (len(F), 2000)
+            )
 
 
 def _moreau(moreau, F, q, A, b):
     """Variables (a, t), with t >= a**q in power cones."""
     n, eye = F.shape[1], np.eye(F.shape[1])
-    cones = np.stack([np.hstack([0 * eye, -eye]), np.zeros((n, 2 * n)), np.hstack([-eye, 0 * eye])], axis=1).reshape(-1, 2 * n)
-    matrix = sp.csr_array(np.vstack([np.hstack([np.vstack([np.ones(n), A, -eye]), np.zeros((1 + len(A) + n, n))]), cones]))
+    cones = np.stack(
+        [np.hstack([0 * eye, -eye]), np.zeros((n, 2 * n)), np.hstack([-eye, 0 * eye])], axis=1
+    ).reshape(-1, 2 * n)
+    matrix = sp.csr_array(
+        np.vstack([np.hstack([np.vstack([np.ones(n), A, -eye]), np.zeros((1 + len(A) + n, n))]), cones])
+    )
     right = np.concatenate([[1.0], b, np.zeros(n), np.tile([0.0, 1.0, 0.0], n)])
     solver = moreau.CompiledSolver(
-        2 * n, len(right), [0] * (2 * n + 1), [], matrix.indptr, matrix.indices,
-        moreau.Cones(num_zero_cones=1, num_nonneg_cones=len(A) + n, power_alphas=[1 / q] * n), moreau.Settings(batch_size=len(F), device="cpu"),
+        2 * n,
+        len(right),
+        [0] * (2 * n + 1),
+        [],
+        matrix.indptr,
+        matrix.indices,
+        moreau.Cones(num_zero_cones=1, num_nonneg_cones=len(A) + n, power_alphas=[1 / q] * n),
+        moreau.Settings(batch_size=len(F), device="cpu"),
     )
     solver.setup(np.zeros((len(F), 0)), np.tile(matrix.data, (len(F), 1)))
-    return lambda: np.asarray(solver.solve(np.hstack([F, np.ones_like(F)]), np.tile(right, (len(F), 1))).x)[:, :n]
+    return lambda: np.asarray(solver.solve(np.hstack([F, np.ones_like(F)]), np.tile(right, (len(F), 1))).x)[
+        :, :n
+    ]
 
 
 def minimize(_):
@@ -153,7 +182,9 @@ def minimize(_):
         def biconvex(data=data, lam=lam, count=count, features=features):
             w, a = cp.Variable(features), cp.Variable(count, nonneg=True)
             w.value, a.value = np.zeros(features), np.full(count, 1 / count)
-            objective = sum(a[i] * cp.sum_squares(X @ w - y) for i, (X, y) in enumerate(data)) + lam * cp.sum_squares(a)
+            objective = sum(
+                a[i] * cp.sum_squares(X @ w - y) for i, (X, y) in enumerate(data)
+            ) + lam * cp.sum_squares(a)
             dbcp.BiconvexProblem(cp.Minimize(objective), [w], [a], [cp.sum(a) == 1]).solve(solver="CLARABEL")
             return w.value
 
@@ -161,7 +192,9 @@ def minimize(_):
             return f"{up.Unified(lam, 2).value([((X @ w - y) ** 2).sum() for X, y in data]):.10g}"
 
         job = f"`minimize`, regression on {count} sources of {samples} x {features}"
-        yield compare(job, 2, partial(problems.regression, data, lam), {"dbcp": biconvex}, objective, "objective")
+        yield compare(
+            job, 2, partial(problems.regression, data, lam), {"dbcp": biconvex}, objective, "objective"
+        )
 
 
 def multitask(_):
@@ -175,11 +208,21 @@ def multitask(_):
             return W.value
 
         def objective(W, X=X, y=y, l1=l1):
-            return f"{sum(np.linalg.norm(X[t] @ W[t] - y[t]) for t in range(len(X))) + l1 * np.linalg.norm(W, axis=0).sum():.10g}"
+            return (
+                f"{sum(np.linalg.norm(X[t] @ W[t] - y[t]) for t in range(len(X))) + l1 * np.linalg.norm(W, axis=0).sum():.10g}"
+                f"{sum(np.linalg.norm(X[t] @ W[t] - y[t]) for t in range(len(X))) + l1 * np.linalg.norm(W, axis=0).sum():.10g}"
+            )
 
         model = models.CalibratedMultiTaskRegressor(l1, fit_intercept=False)
         job = f"multi-task, {' x '.join(map(str, shape))}, gap 1e-8"
-        yield compare(job, 50, lambda model=model, X=X, y=y: model.fit(X, y).coef_, {"CVXPY with SCS": conic}, objective, "objective")
+        yield compare(
+            job,
+            50,
+            lambda model=model, X=X, y=y: model.fit(X, y).coef_,
+            {"CVXPY with SCS": conic},
+            objective,
+            "objective",
+        )
 
 
 def cmeans(_):
@@ -196,10 +239,20 @@ def cmeans(_):
             peer.fit(X)
             return peer.centers
 
-        peers = {"scikit-fuzzy": lambda gamma=gamma: skfuzzy.cmeans(X.T, 10, gamma, 0, rounds, seed=0)[0], "fuzzy-c-means": other}
+        peers = {
+            "scikit-fuzzy": lambda gamma=gamma: skfuzzy.cmeans(X.T, 10, gamma, 0, rounds, seed=0)[0],
+            "fuzzy-c-means": other,
+        }
         yield compare(
-            f"c-means, 100000 x 16, 10 centres, gamma = {gamma:g}, a round", target, lambda model=model: model.fit(X).cluster_centers_, peers,
-            lambda centres, paradigm=paradigm: f"{paradigm.value(((X[:, None] - centres) ** 2).sum(axis=2)).sum():.6g}", "objective", (rounds, rounds),
+            f"c-means, 100000 x 16, 10 centres, gamma = {gamma:g}, a round",
+            target,
+            lambda model=model: model.fit(X).cluster_centers_,
+            peers,
+            lambda centres, paradigm=paradigm: (
+                f"{paradigm.value(((X[:, None] - centres) ** 2).sum(axis=2)).sum():.6g}"
+            ),
+            "objective",
+            (rounds, rounds),
         )
 
 
@@ -214,7 +267,9 @@ def mfeat(data):
     loaded = up.io.load_views(data / "mfeat.npz")
     scaled = [scale(view.astype(float)) for view in loaded.views]
     kinds = {"polyview": MultiViewCoRegSpectralClustering, "mvlearn": MultiviewCoRegSpectralClustering}
-    peers = {name: partial(kind(n_clusters=10, random_state=0).fit_predict, scaled) for name, kind in kinds.items()}
+    peers = {
+        name: partial(kind(n_clusters=10, random_state=0).fit_predict, scaled) for name, kind in kinds.items()
+    }
     ours = partial(models.MultiViewSpectralClustering(10, random_state=0).fit_predict, loaded.views)
     yield compare("clustering mfeat", 10, ours, peers, _nmi(loaded.labels), "NMI")
 
@@ -225,7 +280,14 @@ def large_clustering(_):
     views, labels = problems.views(100_000)
     peer = SpectralClustering(10, affinity="nearest_neighbors", eigen_solver="lobpcg", random_state=0)
     ours = partial(models.MultiViewSpectralClustering(10, random_state=0).fit_predict, views)
-    yield compare("clustering 100000 samples, 3 views of 16", 2, ours, {"scikit-learn": partial(peer.fit_predict, np.hstack(views))}, _nmi(labels), "NMI")
+    yield compare(
+        "clustering 100000 samples, 3 views of 16",
+        2,
+        ours,
+        {"scikit-learn": partial(peer.fit_predict, np.hstack(views))},
+        _nmi(labels),
+        "NMI",
+    )
 
 
 def start(_):
@@ -234,8 +296,22 @@ def start(_):
 
     compileall.compile_dir(Path(up.__file__).parent, quiet=1)  # as pip does on install
     peers = {"`import cvxpy`": run(sys.executable, "-c", "import cvxpy")}
-    yield compare("`upcvx check`", 3, run(Path(sys.executable).with_name("upcvx"), "check", "--lam", "1", "--q", "2"), peers, None, "")
-    yield compare("`import upcvx` and one `weights`", 3, run(sys.executable, "-c", "import upcvx; upcvx.Unified(1, 1.5).weights([1, 2, 4])"), peers, None, "")
+    yield compare(
+        "`upcvx check`",
+        3,
+        run(Path(sys.executable).with_name("upcvx"), "check", "--lam", "1", "--q", "2"),
+        peers,
+        None,
+        "",
+    )
+    yield compare(
+        "`import upcvx` and one `weights`",
+        3,
+        run(sys.executable, "-c", "import upcvx; upcvx.Unified(1, 1.5).weights([1, 2, 4])"),
+        peers,
+        None,
+        "",
+    )
 
 
 def rows(data, only):

@@ -27,7 +27,10 @@ def exact_weights(losses, lam, q, prior=None, lower=0.0, upper=1.0):
 
         def weights(nu):
             bases = [(nu - loss) / (lam * q) for loss in f]
-            free = [w * x ** (1 / (q - 1)) if x > 0 else (0 if q > 1 else 2) for w, x in zip(scales, bases, strict=True)]
+            free = [
+                w * x ** (1 / (q - 1)) if x > 0 else (0 if q > 1 else 2)
+                for w, x in zip(scales, bases, strict=True)
+            ]
             return [min(max(a, low), high) for a, low, high in zip(free, lower, upper, strict=True)]
 
         reach = abs(lam * q) * max((x / w) ** (q - 1) for w in scales for x in (2, mp.mpf("1e-15")))
@@ -51,3 +54,10 @@ def objective(weights, losses, lam, q):
 
 def convex_lam(size, q):
     return -size if 0 < q < 1 else size
+
+
+def sources(seed=0, features=3, noise=(0.1, 0.2, 0.4, 3.0)):
+    """Regression data from several sources that share their coefficients."""
+    rng = np.random.default_rng(seed)
+    w = rng.normal(size=features)
+    return [(X := rng.normal(size=(25, features)), X @ w + level * rng.normal(size=25)) for level in noise]

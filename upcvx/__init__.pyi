@@ -1,7 +1,14 @@
 from . import io, models, plot, testing
 from .base.convexity import Verdict, classify
 from .base.errors import (
-    ConvergenceWarning, InfeasibleError, InputError, MissingExtraError, NonConvexError, SolveError, UnboundedError, UpcvxError,
+    ConvergenceWarning,
+    InfeasibleError,
+    InputError,
+    MissingExtraError,
+    NonConvexError,
+    SolveError,
+    UnboundedError,
+    UpcvxError,
 )
 from .base.exponents import Exponents, exponents
 from .base.means import power_mean
@@ -10,8 +17,20 @@ from .modelling.joint import minimize
 from .modelling.problem import WeightProblem
 from .modelling.solution import Attempt, Solution, Solutions
 from .paradigms import (
-    Entropy, Explanation, ExponentialDecay, KSparse, LogBarrier, LogLoss, NormRegularization, Paradigm, RootLoss, Unified,
-    WeightPath, lam_for_effective_size, sparsity_interval, weight_path,
+    Entropy,
+    Explanation,
+    ExponentialDecay,
+    KSparse,
+    LogBarrier,
+    LogLoss,
+    NormRegularization,
+    Paradigm,
+    RootLoss,
+    Unified,
+    WeightPath,
+    lam_for_effective_size,
+    sparsity_interval,
+    weight_path,
 )
 from .solvers.certificate import Certificate
 from .verification.conic_checks import verify
@@ -23,12 +42,51 @@ from .verification.report import Report
 
 __version__: str
 __all__ = [
-    "io", "models", "plot", "testing", "Attempt", "Certificate", "ConvergenceWarning", "CrosscheckReport", "Entropy", "Explanation", "ExponentialDecay", "Exponents",
-    "InfeasibleError", "InputError", "JointResult", "KSparse", "LogBarrier", "LogLoss", "MissingExtraError", "NonConvexError",
-    "NormRegularization", "Paradigm", "Report", "RootLoss", "Solution", "Solutions", "SolveError", "UnboundedError", "Unified",
-    "UpcvxError", "Verdict", "WeightPath", "WeightProblem", "alternate", "certify", "classify", "crosscheck", "crosscheck_outputs",
-    "exponents", "lam_for_effective_size", "loss_families", "minimize", "power_mean", "sparsity_interval", "verify",
-    "verify_equivalence", "weight_path",
+    "Attempt",
+    "Certificate",
+    "ConvergenceWarning",
+    "CrosscheckReport",
+    "Entropy",
+    "Explanation",
+    "ExponentialDecay",
+    "Exponents",
+    "InfeasibleError",
+    "InputError",
+    "JointResult",
+    "KSparse",
+    "LogBarrier",
+    "LogLoss",
+    "MissingExtraError",
+    "NonConvexError",
+    "NormRegularization",
+    "Paradigm",
+    "Report",
+    "RootLoss",
+    "Solution",
+    "Solutions",
+    "SolveError",
+    "UnboundedError",
+    "Unified",
+    "UpcvxError",
+    "Verdict",
+    "WeightPath",
+    "WeightProblem",
+    "alternate",
+    "certify",
+    "classify",
+    "crosscheck",
+    "crosscheck_outputs",
+    "exponents",
+    "io",
+    "lam_for_effective_size",
+    "loss_families",
+    "minimize",
+    "models",
+    "plot",
+    "power_mean",
+    "sparsity_interval",
+    "testing",
+    "verify",
+    "verify_equivalence",
+    "weight_path",
 ]
-
-

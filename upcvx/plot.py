@@ -43,10 +43,24 @@ def convexity(lam: Any = None, q: float | None = None, *, ax: Any = None) -> Any
     for low, high in pairwise(edges):
         for side in (-reach, reach):
             cell = classify(side, (low + high) / 2).cell
-            ax.fill_between([0, side], low, high, facecolor=CELL_COLOURS[cell], edgecolor="white", linewidth=2)
-            ax.text(0.95 * side, high - 0.03 * (edges[-1] - edges[0]), cell, ha="left" if side < 0 else "right", va="top")
+            ax.fill_between(
+                [0, side], low, high, facecolor=CELL_COLOURS[cell], edgecolor="white", linewidth=2
+            )
+            ax.text(
+                0.95 * side,
+                high - 0.03 * (edges[-1] - edges[0]),
+                cell,
+                ha="left" if side < 0 else "right",
+                va="top",
+            )
     if verdict is not None:
-        ax.plot(verdict.lam, verdict.q, "o" if verdict.convex else "X", color="black" if verdict.convex else ORANGE, markersize=10)
+        ax.plot(
+            verdict.lam,
+            verdict.q,
+            "o" if verdict.convex else "X",
+            color="black" if verdict.convex else ORANGE,
+            markersize=10,
+        )
     title = "Where the weight problem is convex" if verdict is None else verdict.table().title
     ax.set(xlabel="lam", ylabel="q", xlim=(-reach, reach), ylim=(edges[0], edges[-1]), title=title)
     return ax
@@ -61,7 +75,12 @@ def weight_path(path: Any, q: float | None = None, *, ax: Any = None) -> Any:
     ax.vlines(path.breakpoints, 0, 1, colors="grey", linestyles=":", linewidth=1)
     if len(lines) <= 10:
         ax.legend(lines, _literal(names))
-    ax.set(xscale="log", xlabel="-lam" if 0 < path.q < 1 else "lam", ylabel="weight", title=f"Weight path at q = {path.q:g}")
+    ax.set(
+        xscale="log",
+        xlabel="-lam" if 0 < path.q < 1 else "lam",
+        ylabel="weight",
+        title=f"Weight path at q = {path.q:g}",
+    )
     return ax
 
 
@@ -71,7 +90,11 @@ def weights(solution: Any, *, names: Iterable[object] | None = None, ax: Any = N
     values, ax = vector(given, "weights"), _axes(ax)
     labels = list(names or getattr(solution, "names", None) or item_names(given) or range(len(values)))
     if len(values) <= MAX_LABELS:
-        ax.bar_label(ax.barh(range(len(values)), values, color=BLUE, tick_label=_literal(labels)), fmt="%.3f", padding=3)
+        ax.bar_label(
+            ax.barh(range(len(values)), values, color=BLUE, tick_label=_literal(labels)),
+            fmt="%.3f",
+            padding=3,
+        )
     else:
         ax.stairs(values, np.arange(len(values) + 1) - 0.5, orientation="horizontal", fill=True, color=BLUE)
     ax.set(xlabel="weight", xlim=(0, 1.15 * values.max()), ylim=(len(values) - 0.4, -0.6), title="Weights")
@@ -80,8 +103,15 @@ def weights(solution: Any, *, names: Iterable[object] | None = None, ax: Any = N
 
 def simplex(problem: WeightProblem, *, ax: Any = None) -> Any:
     """The objective of a three-item problem over its simplex, with the optimum. Grey is infeasible."""
-    if not isinstance(problem, WeightProblem) or len(problem.losses) != 3 or problem.domain != "simplex" or np.isinf(problem.losses).any():
-        raise InputError("plot.simplex takes a WeightProblem on the simplex with exactly three items present.")
+    if (
+        not isinstance(problem, WeightProblem)
+        or len(problem.losses) != 3
+        or problem.domain != "simplex"
+        or np.isinf(problem.losses).any()
+    ):
+        raise InputError(
+            "plot.simplex takes a WeightProblem on the simplex with exactly three items present."
+        )
     from matplotlib.tri import Triangulation
 
     optimum, steps = problem.solve("analytic").weights, 24 if problem.variable is not None else 120
@@ -91,8 +121,16 @@ def simplex(problem: WeightProblem, *, ax: Any = None) -> Any:
     ax, mesh = _axes(ax), Triangulation(*corners @ grid)
     mesh.set_mask(np.isnan(values)[mesh.triangles].any(axis=1))
     ax.fill(*corners, facecolor=GREY, edgecolor="black", linewidth=0.8)
-    if not mesh.mask.all() and len(levels := np.unique(np.nanquantile(values, np.linspace(0, 1, 13)))) > 1:
-        filled = ax.tricontourf(mesh, np.nan_to_num(values, nan=levels[-1]), levels=levels, colors=plt.get_cmap("Blues_r")(np.linspace(0, 0.9, len(levels) - 1)))
+    if (
+        len(mesh.get_masked_triangles())
+        and len(levels := np.unique(np.nanquantile(values, np.linspace(0, 1, 13)))) > 1
+    ):
+        filled = ax.tricontourf(
+            mesh,
+            np.nan_to_num(values, nan=levels[-1]),
+            levels=levels,
+            colors=plt.get_cmap("Blues_r")(np.linspace(0, 0.9, len(levels) - 1)),
+        )
         ax.figure.colorbar(filled, ax=ax, label="objective", shrink=0.8, format="%.4g")
     ax.plot(*corners @ optimum, "*", color=ORANGE, markeredgecolor="white", markersize=16, clip_on=False)
     for name, (x, y) in zip(_literal(problem.names or range(3)), corners.T, strict=True):
@@ -110,22 +148,45 @@ def _objective_on(problem: WeightProblem, grid: Any) -> Any:
         if form.general is not None:
             from upcvx.solvers.general import evaluate
 
-            penalties, breaches = np.array([evaluate(form, form.general, column[:, None]) for column in grid.T]).T
-        return np.where(np.maximum(form.violation(grid), breaches) < 1e-9, form.objective.value(grid, penalties), np.nan)
+            penalties, breaches = np.array(
+                [evaluate(form, form.general, column[:, None]) for column in grid.T]
+            ).T
+        return np.where(
+            np.maximum(form.violation(grid), breaches) < 1e-9, form.objective.value(grid, penalties), np.nan
+        )
 
 
 def errors(report: Report | CrosscheckReport, *, ax: Any = None) -> Any:
     """Each error of a `verify` or `crosscheck` report beside its tolerance."""
     if not isinstance(report, Report | CrosscheckReport):
-        raise InputError(f"plot.errors takes the report of verify or crosscheck, got {type(report).__name__}.")
+        raise InputError(
+            f"plot.errors takes the report of verify or crosscheck, got {type(report).__name__}."
+        )
     rows: Any = report.checks if isinstance(report, Report) else report.families
     labels = [f"{row.name}, {row.solver}" if isinstance(report, Report) else row.name for row in rows]
     ax, sizes = _axes(ax), np.nan_to_num(floats([row.error for row in rows], "errors"), nan=10.0, posinf=10.0)
     colours = [BLUE if row.ok else ORANGE for row in rows]
-    bars = ax.barh(range(len(rows)), np.clip(sizes, 1e-17, 10) - 1e-18, left=1e-18, color=colours, tick_label=_literal(labels))
-    ax.bar_label(bars, ["" if np.isfinite(row.error) else "no valid output" for row in rows], padding=-85, color="white")
+    bars = ax.barh(
+        range(len(rows)),
+        np.clip(sizes, 1e-17, 10) - 1e-18,
+        left=1e-18,
+        color=colours,
+        tick_label=_literal(labels),
+    )
+    ax.bar_label(
+        bars,
+        ["" if np.isfinite(row.error) else "no valid output" for row in rows],
+        padding=-85,
+        color="white",
+    )
     ax.plot([row.tolerance for row in rows], range(len(rows)), "k|", markersize=14, markeredgewidth=2)
-    ax.set(xscale="log", xlim=(1e-18, 10), ylim=(len(rows) - 0.4, -0.6), xlabel="error (black marks are tolerances)", title="Passed" if report.ok else "Failed")
+    ax.set(
+        xscale="log",
+        xlim=(1e-18, 10),
+        ylim=(len(rows) - 0.4, -0.6),
+        xlabel="error (black marks are tolerances)",
+        title="Passed" if report.ok else "Failed",
+    )
     return ax
 
 
@@ -135,6 +196,11 @@ def clusters(model: Any, *, ax: Any = None) -> Any:
     from sklearn.preprocessing import normalize
 
     ax, padded = _axes(ax), np.pad(normalize(model.embedding_), ((0, 0), (0, 1)))
-    ax.scatter(*PCA(2).fit_transform(padded).T, c=model.labels_, cmap="tab10" if model.n_clusters <= 10 else "turbo", s=8)
+    ax.scatter(
+        *PCA(2).fit_transform(padded).T,
+        c=model.labels_,
+        cmap="tab10" if model.n_clusters <= 10 else "turbo",
+        s=8,
+    )
     ax.set(xticks=[], yticks=[], title="Clusters in the embedding")
     return ax

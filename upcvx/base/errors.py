@@ -51,7 +51,9 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
-        raise MissingExtraError(f'{module} is missing. In a clone of upcvx, run: pip install ".[{extra}]"') from None
+        raise MissingExtraError(
+            f'{module.split(".")[0]} is missing. In a clone of upcvx, run: pip install ".[{extra}]"'
+        ) from None
 
 
 def unknown(kind: str, given: object, known: Iterable[object]) -> InputError:

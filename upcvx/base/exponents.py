@@ -31,13 +31,19 @@ def exponents(
     >>> exponents(q=-1).p
     0.5
     """
-    given = {name: value for name, value in {"gamma": gamma, "p": p, "q": q, "order": order}.items() if value is not None}
+    given = {
+        name: value
+        for name, value in {"gamma": gamma, "p": p, "q": q, "order": order}.items()
+        if value is not None
+    }
     if len(given) != 1:
         raise InputError(f"Give exactly one of gamma, p, q and order, got {list(given) or 'none'}.")
     ((name, value),) = given.items()
     value = value if value == -math.inf else number(value, name)
     if not {"gamma": value >= 1, "p": 0 < value <= 1}.get(name, value <= 1):
-        raise InputError(f"{name}={value} has no other forms. Use gamma >= 1, 0 < p <= 1, q <= 1 or order <= 1.")
+        raise InputError(
+            f"{name}={value} has no other forms. Use gamma >= 1, 0 < p <= 1, q <= 1 or order <= 1."
+        )
     if name == "gamma":
         return Exponents(1 / value, 1 / (1 - value) if value > 1 else -math.inf, value, None)
     q, order = (value, _conjugate(value)) if name == "q" else (_conjugate(value), value)

@@ -60,7 +60,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, Result):
         return value.to_dict()
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist() if value.dtype.kind == "f" and np.isfinite(value).all() else plain(value.tolist())
+        return (
+            value.tolist() if value.dtype.kind == "f" and np.isfinite(value).all() else plain(value.tolist())
+        )
     if isinstance(value, Mapping):
         return {str(key): plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):

@@ -22,7 +22,14 @@ def upcvx(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for command in (weights.check, weights.solve, weights.verify, weights.families, clustering.cluster, clustering.reproduce):
+for command in (
+    weights.check,
+    weights.solve,
+    weights.verify,
+    weights.families,
+    clustering.cluster,
+    clustering.reproduce,
+):
     upcvx.add_command(command)
 
 

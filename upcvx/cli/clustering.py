@@ -26,8 +26,17 @@ class Clustering(Result):
     scores: dict[str, float]
 
     def table(self) -> Table:
-        rows = [(name, f"{weight:.6f}", "dropped as noise" if loss == np.inf else loss) for name, weight, loss in zip(self.names, self.weights, self.losses, strict=True)]
-        notes = [f"cluster sizes {np.bincount(self.labels).tolist()}", *(f"{name.upper() if len(name) == 3 else name} {score:.4f}" for name, score in self.scores.items())]
+        rows = [
+            (name, f"{weight:.6f}", "dropped as noise" if loss == np.inf else loss)
+            for name, weight, loss in zip(self.names, self.weights, self.losses, strict=True)
+        ]
+        notes = [
+            f"cluster sizes {np.bincount(self.labels).tolist()}",
+            *(
+                f"{name.upper() if len(name) == 3 else name} {score:.4f}"
+                for name, score in self.scores.items()
+            ),
+        ]
         return Table(f"{len(self.labels)} samples", ("view", "weight", "loss"), rows, notes)
 
 
@@ -37,18 +46,32 @@ def _scores(truth: Array, found: Array) -> dict[str, float]:
 
     counts = metrics.cluster.contingency_matrix(truth, found)
     accuracy = counts[linear_sum_assignment(counts, maximize=True)].sum() / len(truth)
-    return {"nmi": metrics.normalized_mutual_info_score(truth, found), "ari": metrics.adjusted_rand_score(truth, found), "accuracy": accuracy}
+    return {
+        "nmi": metrics.normalized_mutual_info_score(truth, found),
+        "ari": metrics.adjusted_rand_score(truth, found),
+        "accuracy": accuracy,
+    }
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
-@click.option("--clusters", type=click.IntRange(min=1), help="The number of clusters (default: as many as the labels have).")
+@click.option(
+    "--clusters",
+    type=click.IntRange(min=1),
+    help="The number of clusters (default: as many as the labels have).",
+)
 @paradigm_options
 @click.option("--max-weight", type=float, help="An upper bound on each view's weight.")
 @click.option("--neighbors", type=int, help="The neighbours of each sample in the graphs.")
-@click.option("--view", "views", multiple=True, help="The key of a view, or of a cell of views; repeat for more.")
+@click.option(
+    "--view", "views", multiple=True, help="The key of a view, or of a cell of views; repeat for more."
+)
 @click.option("--labels", help="The key of the true labels, or a CSV file of them.")
-@click.option("--samples", type=click.Choice(["rows", "columns"]), help="Where the samples are, if the shapes leave it open.")
+@click.option(
+    "--samples",
+    type=click.Choice(["rows", "columns"]),
+    help="Where the samples are, if the shapes leave it open.",
+)
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of k-means (default 0).")
 @click.option("--output", "-o", help="Save each sample's cluster to this CSV file.")
 @click.option("--plot", help="Save a picture of the weights and the clusters (.png, .svg or .pdf).")
@@ -56,20 +79,39 @@ def _scores(truth: Array, found: Array) -> dict[str, float]:
 @quiet_option
 @json_option
 def cluster(
-    files: tuple[str, ...], clusters: int | None, paradigm: Any, max_weight: float | None, neighbors: int | None, seed: int,
-    output: str | None, plot: str | None, force: bool, quiet: bool, as_json: bool, **layout: Any,
+    files: tuple[str, ...],
+    clusters: int | None,
+    paradigm: Any,
+    max_weight: float | None,
+    neighbors: int | None,
+    seed: int,
+    output: str | None,
+    plot: str | None,
+    force: bool,
+    quiet: bool,
+    as_json: bool,
+    **layout: Any,
 ) -> None:
     """Cluster multi-view data. FILES are one .mat or .npz file, or one CSV file per view."""
     for target in filter(None, (output, plot)):
         check_target(target, [*files, layout["labels"] or files[0]], overwrite=force)
     if plot and output and Path(plot).resolve() == Path(output).resolve():
         raise InputError("--output and --plot name the same file.")
-    pictures = plot and choice(Path(plot).suffix.lower(), "kind of picture", (".png", ".svg", ".pdf")) and upcvx.plot
+    pictures = (
+        plot and choice(Path(plot).suffix.lower(), "kind of picture", (".png", ".svg", ".pdf")) and upcvx.plot
+    )
     data = upcvx.io.load_views(files, **layout)
     if clusters is None and data.labels is None:
         raise InputError("There are no labels to count, so give --clusters.")
     k = clusters or len(np.unique(np.asarray(data.labels)))
-    model = upcvx.models.MultiViewSpectralClustering(k, paradigm=paradigm, max_weight=max_weight, n_neighbors=neighbors, random_state=seed, progress=not quiet)
+    model = upcvx.models.MultiViewSpectralClustering(
+        k,
+        paradigm=paradigm,
+        max_weight=max_weight,
+        n_neighbors=neighbors,
+        random_state=seed,
+        progress=not quiet,
+    )
     found = model.fit_predict(dict(zip(data.names, data.views, strict=True)))
     if output:
         write_csv(output, [["cluster"], *found[:, None].tolist()])
@@ -79,12 +121,23 @@ def cluster(
         pictures.clusters(model, ax=right)
         with written_whole(plot) as scratch:
             figure.savefig(scratch)
-    show(Clustering(data.names, model.weights_, model.losses_, found, {} if data.labels is None else _scores(data.labels, found)), as_json)
+    show(
+        Clustering(
+            data.names,
+            model.weights_,
+            model.losses_,
+            found,
+            {} if data.labels is None else _scores(data.labels, found),
+        ),
+        as_json,
+    )
 
 
 @click.command()
 @click.argument("file")
-@click.option("--seeds", type=click.IntRange(min=1), default=20, help="The k-means seeds for the spread (default 20).")
+@click.option(
+    "--seeds", type=click.IntRange(min=1), default=20, help="The k-means seeds for the spread (default 20)."
+)
 @quiet_option
 @json_option
 def reproduce(file: str, seeds: int, quiet: bool, as_json: bool) -> None:

@@ -39,7 +39,9 @@ def paradigm_options(command: Callable[..., Any]) -> Callable[..., Any]:
             spec["name"] = "LogLoss"
         return command(paradigm=paradigm_from(spec) if spec else None, **options)
 
-    decorated = click.option("--log-loss", is_flag=True, help="LogLoss, which has no parameter.")(with_paradigm)
+    decorated = click.option("--log-loss", is_flag=True, help="LogLoss, which has no parameter.")(
+        with_paradigm
+    )
     for name, text in reversed(PARAMETERS.items()):
         decorated = click.option(f"--{name}", type=int if name == "k" else float, help=text)(decorated)
     return decorated
@@ -47,7 +49,9 @@ def paradigm_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def required(paradigm: "Paradigm | None") -> "Paradigm":
     if paradigm is None:
-        raise InputError("Name a paradigm: --lam and --q, --gamma, --p, --k, --temperature, --strength or --log-loss.")
+        raise InputError(
+            "Name a paradigm: --lam and --q, --gamma, --p, --k, --temperature, --strength or --log-loss."
+        )
     return paradigm
 
 

@@ -29,14 +29,20 @@ def _numbers(words: tuple[str, ...]) -> list[float] | None:
             numbers.append(float(word))
         except ValueError:
             if word.startswith("-"):
-                known = [name for option in click.get_current_context().command.params for name in option.opts]
+                known = [
+                    name for option in click.get_current_context().command.params for name in option.opts
+                ]
                 raise unknown("option", word, known) from None
             if len(words) > 1 and not any(other.startswith("--") for other in words):
-                raise InputError(f"{word!r} is not a number. Give numbers separated by spaces, or one file.") from None
+                raise InputError(
+                    f"{word!r} is not a number. Give numbers separated by spaces, or one file."
+                ) from None
     return numbers if len(numbers) == len(words) else None
 
 
-def _load(words: tuple[str, ...], paradigm: Paradigm | None, **limits: Any) -> tuple[WeightProblem, NumberTable]:
+def _load(
+    words: tuple[str, ...], paradigm: Paradigm | None, **limits: Any
+) -> tuple[WeightProblem, NumberTable]:
     """The problem, and the rows of losses to put into it."""
     numbers = _numbers(words)
     if numbers is None and Path(words[0]).suffix.lower() in (".toml", ".json"):
@@ -65,17 +71,32 @@ def check(lam: float, q: float, as_json: bool) -> int:
 @paradigm_options
 @click.option("--lower", type=float, help="A lower bound on each weight.")
 @click.option("--upper", type=float, help="An upper bound on each weight.")
-@click.option("--solver", default="analytic", help="The solver to try first, such as CLARABEL (default analytic).")
+@click.option(
+    "--solver", default="analytic", help="The solver to try first, such as CLARABEL (default analytic)."
+)
 @click.option("--tol", type=float, default=1e-8, help="The largest error of a weight (default 1e-8).")
 @click.option("--output", "-o", help="Also save the weights to this CSV file.")
 @force_option
 @json_option
-def solve(losses: tuple[str, ...], paradigm: Paradigm | None, solver: str, tol: float, output: str | None, force: bool, as_json: bool, **limits: Any) -> None:
+def solve(
+    losses: tuple[str, ...],
+    paradigm: Paradigm | None,
+    solver: str,
+    tol: float,
+    output: str | None,
+    force: bool,
+    as_json: bool,
+    **limits: Any,
+) -> None:
     """Print certified weights. LOSSES are numbers, a CSV file, or a TOML or JSON spec."""
     problem, table = _load(losses, paradigm, **limits)
     if output:
         check_target(output, losses, overwrite=force)
-    result = problem.solve(solver, tol=tol) if len(table.values) == 1 else problem.solve_many(table.values, solver=solver, tol=tol)
+    result = (
+        problem.solve(solver, tol=tol)
+        if len(table.values) == 1
+        else problem.solve_many(table.values, solver=solver, tol=tol)
+    )
     if output:
         header = [str(name) for name in problem.names or (f"item {i}" for i in range(len(problem.losses)))]
         write_csv(output, _labelled([header, *np.atleast_2d(result.weights).tolist()], table.labels))
@@ -83,7 +104,9 @@ def solve(losses: tuple[str, ...], paradigm: Paradigm | None, solver: str, tol: 
         return show_json({"paradigm": problem.paradigm, **vars(result), "labels": table.labels})
     shown = replace(result.table(), title=f"Weights under {problem.paradigm}")
     if table.labels and len(table.labels) > 1:
-        shown = replace(shown, rows=[[label, *row[1:]] for label, row in zip(table.labels, shown.rows, strict=True)])
+        shown = replace(
+            shown, rows=[[label, *row[1:]] for label, row in zip(table.labels, shown.rows, strict=True)]
+        )
     return click.echo(shown.text(None))
 
 
@@ -99,7 +122,15 @@ def _labelled(rows: list[Any], labels: tuple[str, ...] | None) -> list[Any]:
 @click.option("--orthant", is_flag=True, help="Drop sum(a) = 1, as Lemma 2 does.")
 @click.option("--solver", "solvers", multiple=True, help="A solver to check; repeat for more (default all).")
 @json_option
-def verify(losses: tuple[str, ...], paradigm: Paradigm | None, weights: str | None, coefficients: bool, orthant: bool, solvers: tuple[str, ...], as_json: bool) -> int:
+def verify(
+    losses: tuple[str, ...],
+    paradigm: Paradigm | None,
+    weights: str | None,
+    coefficients: bool,
+    orthant: bool,
+    solvers: tuple[str, ...],
+    as_json: bool,
+) -> int:
     """Check the conic solvers, or your weights, against the closed forms; exit 1 on a mismatch."""
     problem, table = _load(losses, paradigm)
     problem = replace(problem, domain="orthant") if orthant else problem
@@ -108,8 +139,13 @@ def verify(losses: tuple[str, ...], paradigm: Paradigm | None, weights: str | No
         theirs = _aligned(upcvx.io.load_losses(weights), table)
         plain = not problem.parts and problem.prior_weights is None
         report = upcvx.crosscheck_outputs(
-            table.values, theirs.values, problem.paradigm if plain else problem, domain=problem.domain,
-            returns="coefficients" if coefficients else "weights", rounding=theirs.rounding(), labels=table.labels,
+            table.values,
+            theirs.values,
+            problem.paradigm if plain else problem,
+            domain=problem.domain,
+            returns="coefficients" if coefficients else "weights",
+            rounding=theirs.rounding(),
+            labels=table.labels,
         )
     elif coefficients:
         raise InputError("--coefficients describes the file given with --weights.")
@@ -125,7 +161,9 @@ def _aligned(weights: NumberTable, losses: NumberTable) -> NumberTable:
     if not set(ours) & set(theirs) or ours == theirs:
         return weights
     if sorted(ours) != sorted(set(theirs)):
-        raise InputError(f"The losses are for {', '.join(ours)}, but the weights are for {', '.join(theirs)}.")
+        raise InputError(
+            f"The losses are for {', '.join(ours)}, but the weights are for {', '.join(theirs)}."
+        )
     return replace(weights, values=weights.values[:, [theirs.index(name) for name in ours]])
 
 
@@ -133,9 +171,16 @@ def _worst(reports: list[Report]) -> Report:
     """One report for many rows, with the worst row of each check."""
     if len(reports) == 1:
         return reports[0]
-    checks = [replace(check, note=f"row {row}, {check.note}") for row, report in enumerate(reports) for check in report.checks]
+    checks = [
+        replace(check, note=f"row {row}, {check.note}")
+        for row, report in enumerate(reports)
+        for check in report.checks
+    ]
     worst: dict[Any, Any] = dict.fromkeys((check.name, check.solver) for check in checks)
-    worst |= {(check.name, check.solver): check for check in sorted(checks, key=lambda check: (not check.ok, check.error))}
+    worst |= {
+        (check.name, check.solver): check
+        for check in sorted(checks, key=lambda check: (not check.ok, check.error))
+    }
     skipped: dict[Any, None] = dict.fromkeys(skip for report in reports for skip in report.skipped)
     return upcvx.Report.of(f"{reports[0].subject}, worst of {len(reports)} rows", [*worst.values(), *skipped])
 
@@ -152,4 +197,6 @@ def families(output: str, paradigm: Paradigm | None, items: int, seed: int, forc
     made = upcvx.loss_families(required(paradigm), seed, n_items=items)
     rows = [[name, *row.tolist()] for name, group in made.items() for row in group]
     write_csv(output, [["family", *(f"f{i + 1}" for i in range(items))], *rows])
-    click.echo(f"Wrote {len(rows)} rows. Save one row of weights for each, then run upcvx verify with --weights.")
+    click.echo(
+        f"Wrote {len(rows)} rows. Save one row of weights for each, then run upcvx verify with --weights."
+    )

@@ -30,7 +30,9 @@ def separator_of(text: str) -> str:
     """The first separator that most of the last lines hold; titles at the top do not count."""
     lines = [re.sub(r'"[^"]*"', "x", line).strip(" ") for line in text[-1_000_000:].splitlines()[-200:]]
     lines = [line for line in lines if line.strip(" \t;,|") and not line.startswith("#")]
-    lines = [line for line in lines if any(to_number(cell) is not None for cell in re.split(r"[;\t|, ]", line))] or lines
+    lines = [
+        line for line in lines if any(to_number(cell) is not None for cell in re.split(r"[;\t|, ]", line))
+    ] or lines
     for mark in ";\t|,":
         if 2 * sum(mark in line for line in lines) > len(lines):
             return mark
@@ -40,7 +42,9 @@ def separator_of(text: str) -> str:
 def split(text: str, separator: str) -> list[Row]:
     """The rows that are not blank, without padding or trailing empty cells."""
     if "\0" in text:
-        raise InputError("it holds NUL bytes, so it is binary or UTF-16. Save it as CSV with the encoding UTF-8")
+        raise InputError(
+            "it holds NUL bytes, so it is binary or UTF-16. Save it as CSV with the encoding UTF-8"
+        )
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows = []
     try:
@@ -61,8 +65,14 @@ def check_decimal_marks(cells: list[str], separator: str) -> None:
     with_comma = [cell for cell in cells if "," in cell] if "," in joined else []
     if with_comma and "." in joined:
         with_point = next(cell for cell in cells if "." in cell)
-        raise InputError(f"it mixes {with_comma[0]!r} with {with_point!r}. Use one decimal mark, and no thousands separators")
+        raise InputError(
+            f"it mixes {with_comma[0]!r} with {with_point!r}. Use one decimal mark, and no thousands "
+            "separators"
+        )
     mark = "." if separator == ";" else ","  # the one that is unusual for decimals in such a file
     marked = [cell for cell in cells if mark in cell] if mark in joined else []
     if marked and all(THOUSANDS[mark].fullmatch(cell) for cell in marked):
-        raise InputError(f"{marked[0]!r} could hold a decimal mark or a thousands separator. Save it with commas between columns and decimal points")
+        raise InputError(
+            f"{marked[0]!r} could hold a decimal mark or a thousands separator. Save it with commas "
+            "between columns and decimal points"
+        )

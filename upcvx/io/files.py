@@ -31,7 +31,9 @@ def read_text(path: PathLike) -> str:
     try:
         return unicodedata.normalize("NFC", existing(path, MAX_TEXT_BYTES).read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8 (in Excel, as CSV UTF-8).") from None
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it with the encoding UTF-8 (in Excel, as CSV UTF-8)."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -11,7 +11,6 @@ from upcvx.io.files import PathLike, read_text
 from upcvx.modelling.problem import WeightProblem
 
 
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     distinct([key for key, _ in pairs])
     return dict(pairs)
@@ -32,7 +31,9 @@ def load_spec(path: PathLike) -> WeightProblem:
     """The problem that a ``.toml`` or ``.json`` file describes; see `WeightProblem.from_spec`."""
     text, is_json = read_text(path), Path(path).suffix.lower() == ".json"
     try:
-        spec = _tidied(json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text))
+        spec = _tidied(
+            json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
+        )
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
     return WeightProblem.from_spec(spec)

@@ -28,7 +28,9 @@ class NumberTable:
 
     def rounding(self) -> Array:
         """How far each value may have been rounded, by the most digits that any cell shows."""
-        written = [d.as_tuple() for cell in self.cells if (d := Decimal(cell.translate(TO_POINTS))).is_finite() and d]
+        written = [
+            d.as_tuple() for cell in self.cells if (d := Decimal(cell.translate(TO_POINTS))).is_finite() and d
+        ]
         decimals = max((-int(number.exponent) for number in written), default=0)
         digits = max((len(number.digits) for number in written), default=1)
         with np.errstate(all="ignore"):
@@ -64,14 +66,22 @@ def _split_head(rows: list[Row]) -> tuple[Row | None, list[Row]]:
     """The last row above the numbers, and the rows from there on."""
     start = next((index for index, row in enumerate(rows) if _is_data(row)), None)
     if start is None:
-        raise InputError(f"it holds no numbers; its last line is {rows[-1].cells[:4]}" if rows else "it is empty")
+        raise InputError(
+            f"it holds no numbers; its last line is {rows[-1].cells[:4]}" if rows else "it is empty"
+        )
     first, after = rows[start].cells, rows[start + 1 :]
-    counts_from_zero = [cell for cell in first if cell] == [str(i) for i in range(len(first) - (not first[0]))]
+    counts_from_zero = [cell for cell in first if cell] == [
+        str(i) for i in range(len(first) - (not first[0]))
+    ]
     if after and counts_from_zero and not first[0]:  # pandas' default header, over its index
         return rows[start], after
     if after and counts_from_zero and len(first) > 2 and not all(cell.isdigit() for cell in after[0].cells):
-        raise InputError(f"line {rows[start].line} (0, 1, 2, ...) could be a header or numbers. Give the columns names")
-    return (rows[start - 1] if start else None), [row for row in rows[start:] if not row.cells[0].startswith("# ")]
+        raise InputError(
+            f"line {rows[start].line} (0, 1, 2, ...) could be a header or numbers. Give the columns names"
+        )
+    return (rows[start - 1] if start else None), [
+        row for row in rows[start:] if not row.cells[0].startswith("# ")
+    ]
 
 
 def _parse(rows: list[Row], separator: str) -> NumberTable:
@@ -79,7 +89,10 @@ def _parse(rows: list[Row], separator: str) -> NumberTable:
     width = len(body[0].cells)
     for row in body:
         if len(row.cells) != width:
-            raise InputError(f"line {row.line} has {len(row.cells)} cells, but line {body[0].line} has {width}. Rows must be equally long, with inf for an absent item")
+            raise InputError(
+                f"line {row.line} has {len(row.cells)} cells, but line {body[0].line} has {width}. Rows "
+                "must be equally long, with inf for an absent item"
+            )
     columns = dict(enumerate(zip(*(row.cells for row in body), strict=True)))
     names = _header(head, columns, separator)
     columns = {j: cells for j, cells in columns.items() if any(cells) or (names and names[j])}
@@ -93,7 +106,9 @@ def _parse(rows: list[Row], separator: str) -> NumberTable:
     except ValueError:
         index = next(index for index, cell in enumerate(cells) if to_number(cell) is None)
         line, column = body[index % len(body)].line, list(columns)[index // len(body)] + 1
-        raise InputError(f"line {line}, column {column} holds {cells[index]!r}, which is not a number") from None
+        raise InputError(
+            f"line {line}, column {column} holds {cells[index]!r}, which is not a number"
+        ) from None
     check_decimal_marks(cells, separator)
     kept = tuple(names[j] or f"column {j + 1}" for j in columns) if names else None
     return NumberTable(values.reshape(len(columns), -1).T, kept, labels, cells)
@@ -102,33 +117,52 @@ def _parse(rows: list[Row], separator: str) -> NumberTable:
 def _header(head: Row | None, columns: dict[int, tuple[str, ...]], separator: str) -> list[str] | None:
     """One name per column, or None if the row above the numbers is only a title."""
     names, width = head.cells if head else [], len(columns)
-    if separator == "," and len(names) < width and width % 2 == 0 and all("".join(cells).lstrip("-").isdigit() for cells in columns.values()):
+    if (
+        separator == ","
+        and len(names) < width
+        and width % 2 == 0
+        and all("".join(cells).lstrip("-").isdigit() for cells in columns.values())
+    ):
         leading_zero = any(re.match(r"0\d", cell) for cell in columns[1])
         if leading_zero or 2 * len(names) == width:
-            raise InputError(f"'{columns[0][0]},{columns[1][0]}' could be two numbers or one with a decimal comma. Use decimal points, or name each column")
+            raise InputError(
+                f"'{columns[0][0]},{columns[1][0]}' could be two numbers or one with a decimal comma. Use "
+                "decimal points, or name each column"
+            )
     if head is None or len(names) == width:
         return [name.removeprefix("# ") for name in names] or None
-    if len(names) == width - 1 and (to_number(columns[0][0]) is None or _counts(columns[0])):  # R names no index
+    if len(names) == width - 1 and (
+        to_number(columns[0][0]) is None or _counts(columns[0])
+    ):  # R names no index
         return ["", *names]
     if len(names) > 1 and separator != " " and not names[0].startswith("#"):
-        raise InputError(f"the header on line {head.line} has {len(names)} names, but the rows have {width} cells")
+        raise InputError(
+            f"the header on line {head.line} has {len(names)} names, but the rows have {width} cells"
+        )
     return None
 
 
 def _counts(cells: tuple[str, ...]) -> bool:
-    return cells[0] in ("0", "1") and all(cell == str(count) for count, cell in enumerate(cells, int(cells[0])))
+    return cells[0] in ("0", "1") and all(
+        cell == str(count) for count, cell in enumerate(cells, int(cells[0]))
+    )
 
 
 def _is_index(columns: dict[int, tuple[str, ...]], name: str | None) -> bool:
     first, *others = columns.values()
     if not all(cell.isdigit() for cell in first):
         return False
-    if name is not None and (name.casefold() in INDEX_NAMES or (name == "X" and len(first) > 1 and _counts(first))):
+    if name is not None and (
+        name.casefold() in INDEX_NAMES or (name == "X" and len(first) > 1 and _counts(first))
+    ):
         return True
     if len(first) > 2 and _counts(first) and not all(cell.isdigit() for column in others for cell in column):
         if any(to_number(column[0]) is None for column in others):
             return True
-        raise InputError("the first column counts the rows, so it could be an index or numbers. Name it 'index', or write its numbers as 1.0, 2.0, ...")
+        raise InputError(
+            "the first column counts the rows, so it could be an index or numbers. Name it 'index', or "
+            "write its numbers as 1.0, 2.0, ..."
+        )
     return False
 
 
@@ -136,7 +170,10 @@ def _take_labels(columns: dict[int, tuple[str, ...]]) -> tuple[str, ...] | None:
     """Remove and return a column of text: the first one, or the second of two."""
     for j in list(columns)[: 2 if len(columns) == 2 else len(columns) > 1]:
         cells = columns[j]
-        if all(to_number(cell) is None and cell.casefold() not in MISSING and not QUANTITY.fullmatch(cell) for cell in cells):
+        if all(
+            to_number(cell) is None and cell.casefold() not in MISSING and not QUANTITY.fullmatch(cell)
+            for cell in cells
+        ):
             if len(cells) > 1 and cells[-1].casefold() in TOTALS:
                 raise InputError(f"its last row, {cells[-1]!r}, looks like a summary. Remove or rename it")
             return columns.pop(j)

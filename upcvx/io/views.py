@@ -17,7 +17,10 @@ from upcvx.io.files import PathLike, existing, read_text
 from upcvx.io.tables import load_table
 
 MAX_BYTES = 4_000_000_000
-LABEL_NAMES = re.compile(r"(y|gt|gnd|truth|ground_?truth|(true_?|class_?)?labels?|class(es|id)?|targets?|y_?true)(\[\d+\])?", re.IGNORECASE)
+LABEL_NAMES = re.compile(
+    r"(y|gt|gnd|truth|ground_?truth|(true_?|class_?)?labels?|class(es|id)?|targets?|y_?true)(\[\d+\])?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,11 @@ class Views:
 
 
 def load_views(
-    path: PathLike | Sequence[PathLike], *, views: Sequence[str] | None = None, labels: PathLike | None = None, samples: str | None = None
+    path: PathLike | Sequence[PathLike],
+    *,
+    views: Sequence[str] | None = None,
+    labels: PathLike | None = None,
+    samples: str | None = None,
 ) -> Views:
     """Read a ``.mat`` (any version) or ``.npz`` file, or one CSV file per view. Nothing is unpickled.
 
@@ -45,12 +52,19 @@ def load_views(
     for source in paths:
         for name, array in _read(source):
             arrays[name if name not in arrays else f"{source}:{name}"] = array
-    found = ", ".join(f"{name} {'x'.join(map(str, array.shape))}" for name, array in list(arrays.items())[:24]) or "nothing"
+    found = (
+        ", ".join(f"{name} {'x'.join(map(str, array.shape))}" for name, array in list(arrays.items())[:24])
+        or "nothing"
+    )
     try:
         from_file = labels is not None and Path(labels).suffix != "" and str(labels) not in arrays
-        classes, label_keys = (_label_file(Path(str(labels))), []) if from_file else _find_labels(arrays, labels)
+        classes, label_keys = (
+            (_label_file(Path(str(labels))), []) if from_file else _find_labels(arrays, labels)
+        )
         chosen = _find_views({name: array for name, array in arrays.items() if name not in label_keys}, views)
-        matrices = _oriented(list(chosen.values()), classes, samples or ("rows" if _is_text(paths[0]) else None))
+        matrices = _oriented(
+            list(chosen.values()), classes, samples or ("rows" if _is_text(paths[0]) else None)
+        )
     except InputError as error:
         raise InputError(f"{error} Found in {', '.join(map(str, paths))}: {found}.") from None
     return Views(matrices, classes, list(chosen))
@@ -79,12 +93,16 @@ def _read(path: Path) -> Iterator[tuple[str, Any]]:
 def _read_npz(path: Path) -> dict[str, Any]:
     with zipfile.ZipFile(path) as archive:
         if (size := sum(entry.file_size for entry in archive.infolist())) > MAX_BYTES:
-            raise InputError(f"{path} unpacks to {size / 1e6:,.0f} MB; the limit is {MAX_BYTES / 1e6:,.0f} MB.")
+            raise InputError(
+                f"{path} unpacks to {size / 1e6:,.0f} MB; the limit is {MAX_BYTES / 1e6:,.0f} MB."
+            )
     with np.load(path, allow_pickle=False) as arrays:
         try:
             return {name: np.squeeze(array) for name, array in arrays.items()}
         except ValueError as error:
-            raise InputError(f"Cannot read {path} ({error}). upcvx never unpickles; save each view under its own key.") from None
+            raise InputError(
+                f"Cannot read {path} ({error}). upcvx never unpickles; save each view under its own key."
+            ) from None
 
 
 def _read_mat(path: Path) -> dict[str, Any]:
@@ -122,25 +140,37 @@ def _under(key: str, arrays: dict[str, Any]) -> list[str]:
 
 
 def _label_file(path: Path) -> Array:
-    """The last column. A first row that never recurs is a header if it has a usual name or is the only text."""
+    """The last column. Its first cell is a header if it has a usual name or is the only text."""
     text = read_text(path)
     separator = separator_of(text)
     rows = [row.cells for row in split(text, "," if separator == " " else separator)]
     cells = rows[0] if len(rows) == 1 else [row[-1] for row in rows]
     numeric = all(re.fullmatch(r"-?\d+(\.0*)?(e\+\d+)?", cell) for cell in cells[1:])
-    if cells and (LABEL_NAMES.fullmatch(cells[0]) or cells[0] in ("x", "cluster") or not rows[0][0] or (numeric and cells[0][0].isalpha())):
+    if cells and (
+        LABEL_NAMES.fullmatch(cells[0])
+        or cells[0] in ("x", "cluster")
+        or not rows[0][0]
+        or (numeric and cells[0][0].isalpha())
+    ):
         cells = cells[1:]
     return np.array(cells, dtype=float).astype(int) if numeric and cells else np.array(cells)
 
 
 def _find_labels(arrays: dict[str, Any], key: Any) -> tuple[Array | None, list[str]]:
-    keys = _under(str(key), arrays) if key else [name for name in arrays if LABEL_NAMES.fullmatch(name.split(".")[-1])]
+    keys = (
+        _under(str(key), arrays)
+        if key
+        else [name for name in arrays if LABEL_NAMES.fullmatch(name.split(".")[-1])]
+    )
     as_labels = {name: classes for name in keys if (classes := _as_labels(arrays[name])) is not None}
     if key and not as_labels:
         raise InputError(f"{key} does not hold one label per sample.")
     candidates = list(as_labels.values())
     if any(not np.array_equal(candidates[0], other) for other in candidates[1:]):
-        raise InputError(f"The labels could be any of {', '.join(list(as_labels)[:6])}. Choose one with labels= (--labels).")
+        raise InputError(
+            f"The labels could be any of {', '.join(list(as_labels)[:6])}. Choose one with labels= "
+            "(--labels)."
+        )
     return (candidates[0] if candidates else None), list(as_labels)
 
 
@@ -176,18 +206,32 @@ def _oriented(matrices: list[Any], labels: Array | None, samples: str | None) ->
     """The matrices with their samples in rows."""
     if samples is not None:
         flip = choice(samples, "value of samples", ("rows", "columns")) == "columns"
-        counts = {matrix.shape[-1 if flip else 0] for matrix in matrices} | (set() if labels is None else {len(labels)})
+        counts = {matrix.shape[-1 if flip else 0] for matrix in matrices} | (
+            set() if labels is None else {len(labels)}
+        )
         if len(counts) > 1:
-            raise InputError(f"With samples in {samples}, the views and labels differ in length: {sorted(counts)}.")
+            raise InputError(
+                f"With samples in {samples}, the views and labels differ in length: {sorted(counts)}."
+            )
     else:
         counts = set.intersection(*(set(matrix.shape) for matrix in matrices))
         counts &= counts if labels is None else {len(labels)}
         if not counts:
-            raise InputError("The views and labels share no number of samples. Choose with views= (--view) and labels= (--labels).")
+            raise InputError(
+                "The views and labels share no number of samples. Choose with views= (--view) and "
+                "labels= (--labels)."
+            )
         if len(counts) > 1:
             raise InputError("Samples could be in rows or in columns. Say which with samples= (--samples).")
         # A square view follows the others.
-        sides = {matrix.shape[0] not in counts for matrix in matrices if matrix.ndim == 2 and len(set(matrix.shape)) == 2}
+        sides = {
+            matrix.shape[0] not in counts
+            for matrix in matrices
+            if matrix.ndim == 2 and len(set(matrix.shape)) == 2
+        }
         flip = sides == {True}
     (n,) = counts
-    return [m.reshape(n, 1) if m.ndim == 1 else m.T if m.shape[1] == n and (flip or m.shape[0] != n) else m for m in matrices]
+    return [
+        m.reshape(n, 1) if m.ndim == 1 else m.T if m.shape[1] == n and (flip or m.shape[0] != n) else m
+        for m in matrices
+    ]

@@ -57,8 +57,22 @@ class JointResult(Result):
         """``x`` is the user's to change, so it is not made read-only."""
 
     def table(self) -> Table:
-        kind = "Global optimum" if self.is_global else "Local solution" if self.converged else "Not converged (local search)"
-        rows = list(zip(self.names or range(len(self.losses)), self.losses, self.weights, self.coefficients, strict=True))
+        kind = (
+            "Global optimum"
+            if self.is_global
+            else "Local solution"
+            if self.converged
+            else "Not converged (local search)"
+        )
+        rows = list(
+            zip(
+                self.names or range(len(self.losses)),
+                self.losses,
+                self.weights,
+                self.coefficients,
+                strict=True,
+            )
+        )
         note = f"value {self.value:.10g}; {self.n_iter} fits; stationarity {self.stationarity:.1e}"
         return Table(kind, ("item", "loss", "weight", "coefficient"), rows, [note])
 
@@ -82,14 +96,23 @@ class Point:
         c, old, new = (values[present] for values in (previous.coefficients, previous.losses, self.losses))
         penalty_change = self.penalty - previous.penalty
         # The floor keeps the jitter of a loss that has vanished from counting as a change.
-        unit = c @ (abs(old) + 1e-6 * abs(old).max(initial=0.0)) + abs(previous.penalty) or np.finfo(float).tiny
-        movement = max((c @ abs(new - old) + abs(penalty_change)) / unit, abs(self.weights - previous.weights).max())
+        unit = (
+            c @ (abs(old) + 1e-6 * abs(old).max(initial=0.0)) + abs(previous.penalty) or np.finfo(float).tiny
+        )
+        movement = max(
+            (c @ abs(new - old) + abs(penalty_change)) / unit, abs(self.weights - previous.weights).max()
+        )
         return float((c @ (new - old) + penalty_change) / unit), float(movement)
 
 
 def _same_array(new: Any, old: Any) -> bool:
     arrays = isinstance(new, np.ndarray) and isinstance(old, np.ndarray) and new.shape == old.shape
-    return arrays and new.dtype.kind == "f" and new.size > 0 and bool(abs(new - old).max() <= 1e-14 * abs(old).max())
+    return (
+        arrays
+        and new.dtype.kind == "f"
+        and new.size > 0
+        and bool(abs(new - old).max() <= 1e-14 * abs(old).max())
+    )
 
 
 @dataclass(frozen=True)
@@ -117,20 +140,32 @@ class Model:
         else:
             problem = self.weight_model(WeightProblem(given, paradigm))
             if not isinstance(problem, WeightProblem):
-                raise InputError(f"weight_model must return the WeightProblem that it builds, got {problem!r}.")
+                raise InputError(
+                    f"weight_model must return the WeightProblem that it builds, got {problem!r}."
+                )
             solution = problem.solve("analytic")
             weights, value, shares = solution.weights, solution.value, paradigm._shares_at(solution.weights)
         penalty = 0.0 if self.regularizer is None else number(float(self.regularizer(x)), "regularizer(x)")
         with np.errstate(all="ignore"):
             coefficients = self._coefficients(losses, weights, shares)
         # A fit may change its model in place, and a round may have to be undone.
-        return Point(copy.deepcopy(x), losses, item_names(given), weights, coefficients, penalty, float(value + penalty))
+        return Point(
+            copy.deepcopy(x),
+            losses,
+            item_names(given),
+            weights,
+            coefficients,
+            penalty,
+            float(value + penalty),
+        )
 
     def _coefficients(self, losses: Array, weights: Array, shares: Array) -> Array:
         total = 1.0
         if isinstance(self.paradigm, Concave) and (self.regularizer is not None or losses.min() == 0):
             exact = self.paradigm.coefficients(losses)
-            exact = np.where(exact < np.inf, exact, STIFFEST * (exact[exact < np.inf].max(initial=0.0) or 1.0))
+            exact = np.where(
+                exact < np.inf, exact, STIFFEST * (exact[exact < np.inf].max(initial=0.0) or 1.0)
+            )
             total = exact.sum()
             shares = exact / total if self.weight_model is None else shares
         elif isinstance(self.paradigm, ExponentialDecay):
@@ -139,7 +174,8 @@ class Model:
             return shares
         if not 1e-290 < total < 1e290:
             raise SolveError(
-                f"The coefficients of {self.paradigm} are beyond the range of floats, so the losses cannot be "
+                f"The coefficients of {self.paradigm} are beyond the range of floats, so the losses "
+                "cannot be "
                 "weighed against a regularizer. Use LogLoss(), the limit of a large gamma."
             )
         return shares * total
@@ -147,7 +183,11 @@ class Model:
     def refit(self, point: Point, coefficients: Array | None = None) -> Point:
         if point.value == -np.inf:  # a zero loss under LogLoss, which nothing beats
             return point
-        new = self.point(self.fit((point.coefficients if coefficients is None else coefficients).copy(), copy.deepcopy(point.x)))
+        new = self.point(
+            self.fit(
+                (point.coefficients if coefficients is None else coefficients).copy(), copy.deepcopy(point.x)
+            )
+        )
         if new.losses.shape != point.losses.shape:
             raise InputError(f"losses(x) gave {len(point.losses)} losses, and then {len(new.losses)}.")
         return new
@@ -164,15 +204,21 @@ class Model:
                 eased = np.minimum(point.coefficients, factor * moderate.sum())
                 yield self.refit(point, eased if self.regularizer else eased / eased.sum())
 
-    def run(self, x0: Any, first: Array | None = None, *, callback: Any = None, **options: Any) -> Rounds[Point]:
+    def run(
+        self, x0: Any, first: Array | None = None, *, callback: Any = None, **options: Any
+    ) -> Rounds[Point]:
         """Alternate from ``x0``, or from a fit to the coefficients ``first``."""
         fits_first = x0 is None or first is not None
         start = self.point(self._first_fit(first, x0) if fits_first else x0)
         if callback is not None:
-            options["callback"] = lambda count, point: callback(self.result(Rounds(point, [point.value], count, np.nan, False)))
+            options["callback"] = lambda count, point: callback(
+                self.result(Rounds(point, [point.value], count, np.nan, False))
+            )
             if fits_first:
                 options["callback"](1, start)
-        return run_rounds(start, self.refit, done=int(fits_first), descends=self.descends, escapes=self.escapes, **options)
+        return run_rounds(
+            start, self.refit, done=int(fits_first), descends=self.descends, escapes=self.escapes, **options
+        )
 
     def _first_fit(self, coefficients: Array | None, x0: Any) -> Any:
         try:
@@ -181,7 +227,8 @@ class Model:
             if coefficients is not None:
                 raise
             raise InputError(
-                "Without x0 or n_losses the first call is fit(None, None), an unweighted fit, and that failed: "
+                "Without x0 or n_losses the first call is fit(None, None), an unweighted fit, and that "
+                "failed: "
                 f"{error}. Pass x0, or n_losses to start from equal coefficients."
             ) from error
 
@@ -189,10 +236,22 @@ class Model:
         point = rounds.state
         shares, history = point.coefficients / point.coefficients.sum(), np.array(rounds.history)
         return JointResult(
-            point.x, point.weights, shares, point.losses, rounds.history[-1], history, rounds.converged, False, rounds.movement, rounds.n_iter, point.names
+            point.x,
+            point.weights,
+            shares,
+            point.losses,
+            rounds.history[-1],
+            history,
+            rounds.converged,
+            False,
+            rounds.movement,
+            rounds.n_iter,
+            point.names,
         )
 
-    def best_of(self, starts: Sequence[tuple[Any, Array | None]], n_jobs: int | None, **options: Any) -> JointResult:
+    def best_of(
+        self, starts: Sequence[tuple[Any, Array | None]], n_jobs: int | None, **options: Any
+    ) -> JointResult:
         """The lowest of the runs from ``starts``, each a pair of `run`'s first two arguments."""
         runs = spread(partial(self.run, **options), starts, n_jobs)
         best = min(runs, key=lambda rounds: self._rank(rounds.state))
@@ -205,7 +264,9 @@ class Model:
         if not isinstance(self.paradigm, ExponentialDecay):
             return point.value, 0.0
         with np.errstate(all="ignore"):
-            return point.value, np.logaddexp.reduce((self.paradigm.gamma * np.log(point.weights) + np.log(point.losses))[point.weights > 0])
+            return point.value, np.logaddexp.reduce(
+                (self.paradigm.gamma * np.log(point.weights) + np.log(point.losses))[point.weights > 0]
+            )
 
 
 def random_coefficients(n: int, n_starts: int, seed: int) -> list[Array]:
@@ -262,11 +323,18 @@ def alternate(
     >>> round(float(result.x), 6)  # the median
     2.0
     """
-    for name, function in {"fit": fit, "losses": losses, "regularizer": regularizer or fit, "weight_model": weight_model or fit}.items():
+    for name, function in {
+        "fit": fit,
+        "losses": losses,
+        "regularizer": regularizer or fit,
+        "weight_model": weight_model or fit,
+    }.items():
         if not callable(function):
             raise InputError(f"{name} must be a function, got {function!r}.")
     model = Model(require_paradigm(paradigm), fit, losses, regularizer, weight_model)
-    runs: list[tuple[Any, Array | None]] = [(start, None) for start in ([] if x0 is None else [x0]) + list(starts)]
+    runs: list[tuple[Any, Array | None]] = [
+        (start, None) for start in ([] if x0 is None else [x0]) + list(starts)
+    ]
     if not runs:
         runs = [(None, None if n_losses is None else np.full(integer(n_losses, "n_losses"), 1 / n_losses))]
     if n_starts != 1:

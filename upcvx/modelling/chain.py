@@ -47,19 +47,31 @@ def solve(
     diagnosis.screen(problem, form)
     tried: list[tuple[Attempt, Array | None]] = []
     for route in _routes(form, solver, fallback, bool(options)):
-        attempt, raw_weights, answer = _try(form, route, tol, {} if tried else options, tried[-1][1] if tried else None)
+        attempt, raw_weights, answer = _try(
+            form, route, tol, {} if tried else options, tried[-1][1] if tried else None
+        )
         tried.append((attempt, raw_weights))
         if attempt.accepted and answer is not None:
             attempts = tuple(replace(a, raw_error=_distance(form, raw, answer.weights)) for a, raw in tried)
             value = form.objective.value(answer.weights, answer.penalty).item()
-            prices = shadow_prices(problem, lowered, answer.weights, answer.multipliers, answer.prices, answer.duals)
+            prices = shadow_prices(
+                problem, lowered, answer.weights, answer.multipliers, answer.prices, answer.duals
+            )
             certificate = answer.certificate.row(0)
-            return Solution(answer.weights[:, 0], value, route, certificate, attempts, prices, problem.names), answer
+            return Solution(
+                answer.weights[:, 0], value, route, certificate, attempts, prices, problem.names
+            ), answer
         if len(tried) == 1 and (answer is None or not answer.certificate):
             diagnosis.rule_out(problem, form, attempt.status)
     attempts = tuple(attempt for attempt, _ in tried)
-    remedy = "Rescale the constraints or loosen tol." if fallback else "Allow fallback=True, or name another solver."
-    raise SolveError(f"No answer could be certified to tol={tol:g} ({'; '.join(map(str, attempts))}). {remedy}", attempts)
+    remedy = (
+        "Rescale the constraints or loosen tol."
+        if fallback
+        else "Allow fallback=True, or name another solver."
+    )
+    raise SolveError(
+        f"No answer could be certified to tol={tol:g} ({'; '.join(map(str, attempts))}). {remedy}", attempts
+    )
 
 
 def _routes(form: Form, solver: str | None, fallback: bool, has_options: bool) -> Iterator[str]:
@@ -70,7 +82,9 @@ def _routes(form: Form, solver: str | None, fallback: bool, has_options: bool) -
     if first and has_options:
         raise InputError("The analytic route takes no solver options.")
     if first and not affine and not fallback:
-        raise InputError("The analytic route covers priors, bounds, groups and linear rows, but no general convex parts.")
+        raise InputError(
+            "The analytic route covers priors, bounds, groups and linear rows, but no general convex parts."
+        )
     if first and affine:
         yield first
     if first and not fallback:
@@ -81,14 +95,18 @@ def _routes(form: Form, solver: str | None, fallback: bool, has_options: bool) -
         first = conic.solver_name(solver or conic.PREFERRED[0])
         yield first
     if fallback:
-        yield from (route for route in [ANALYTIC if affine else NEWTON, *conic.default_solvers()] if route != first)
+        yield from (
+            route for route in [ANALYTIC if affine else NEWTON, *conic.default_solvers()] if route != first
+        )
 
 
 def _distance(form: Form, raw: Array | None, weights: Array) -> float:
     return float("nan") if raw is None else float(np.max(abs(raw - weights) / form.size(weights)))
 
 
-def _try(form: Form, route: str, tol: float, options: Mapping[str, Any], start: Array | None) -> tuple[Attempt, Array | None, Answer | None]:
+def _try(
+    form: Form, route: str, tol: float, options: Mapping[str, Any], start: Array | None
+) -> tuple[Attempt, Array | None, Answer | None]:
     if route == ANALYTIC:
         answer = analytic_answer(form, tol)
         ok = bool(answer.certificate)
@@ -110,7 +128,9 @@ def _try(form: Form, route: str, tol: float, options: Mapping[str, Any], start: 
         answer = _general_answer(form, form.general, raw, raw.weights, tol)
     error = _distance(form, raw.weights, answer.weights) if answer.certificate else float("nan")
     # A linear problem can have many optima, so there a solver is near if its objective is.
-    near = error <= POLISH_RADIUS or (form.is_linear and bool(certify(form, raw.weights, raw.multipliers, 1e-6)))
+    near = error <= POLISH_RADIUS or (
+        form.is_linear and bool(certify(form, raw.weights, raw.multipliers, 1e-6))
+    )
     accepted = near and bool(answer.certificate)
     return Attempt(route, raw.status, accepted, error, accepted, raw.exponent), raw.weights, answer
 
@@ -131,6 +151,8 @@ def _general_answer(form: Form, parts: General, raw: "Raw", weights: Array, tol:
         room = np.minimum(weights - form.lower, form.upper - weights)
         weights = weights + np.nan_to_num(room / room.sum()) * (1 - weights.sum())
     penalty, violation = general.evaluate(form, parts, weights)
-    gap = general.pricing_gap(form, parts, weights, penalty, raw.prices, gap_unit(form, weights, raw.prices).item())
+    gap = general.pricing_gap(
+        form, parts, weights, penalty, raw.prices, gap_unit(form, weights, raw.prices).item()
+    )
     certificate = certify(form, weights, raw.multipliers, tol, GeneralEvidence(raw.prices, gap, violation))
     return Answer(weights, raw.multipliers, certificate, penalty, raw.prices, raw.duals)

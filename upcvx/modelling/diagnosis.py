@@ -32,7 +32,9 @@ def rule_out(problem: "WeightProblem", form: Form, status: str) -> None:
         raise _conflict(problem)
     can_escape = form.general is not None and (not form.simplex or bool(form.general.penalties))
     if status == "unbounded" and can_escape:
-        raise UnboundedError("The objective falls without limit. Bound the weights or the penalties' own variables.")
+        raise UnboundedError(
+            "The objective falls without limit. Bound the weights or the penalties' own variables."
+        )
 
 
 def _is_infeasible(form: Form) -> bool:
@@ -54,5 +56,8 @@ def _conflict(problem: "WeightProblem") -> InfeasibleError:
     domain = "weights >= 0" + (" that sum to 1" if problem.domain == "simplex" else "")
     absent = int(np.sum(problem._lowered().form.objective.costs == np.inf))
     note = f" Absent items ({absent}) have weight 0." if absent else ""
-    message = f"The constraints are infeasible: no {domain} satisfy {' together with '.join(map(str, problem.parts))}.{note}"
+    message = (
+        f"The constraints are infeasible: no {domain} satisfy "
+        f"{' together with '.join(map(str, problem.parts))}.{note}"
+    )
     return InfeasibleError(message, [part.name for part in problem.parts])

@@ -1,6 +1,5 @@
 """Users' CVXPY expressions: check them, and recognise the affine ones as rows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
@@ -34,10 +33,12 @@ class Weights(cp.Variable):
         return (super(Weights, self).__getitem__(position) for position in range(self.size))
 
 
-def call(function: Callable[[Any], Any], weights: Weights, name: str) -> Any:
+def call(function: Any, weights: Weights, name: str) -> Any:
     """What the user's ``function`` makes of the weights."""
     if not callable(function):
-        raise InputError(f"{name} must be a function of the weights, such as lambda a: ..., got {function!r}.")
+        raise InputError(
+            f"{name} must be a function of the weights, such as lambda a: ..., got {function!r}."
+        )
     try:
         return function(weights)
     except UpcvxError:
@@ -91,12 +92,30 @@ def constraint_part(constraint: Any, weights: Weights, name: str) -> Part:
     constraint = convex_constraint(constraint, name)
     plain = isinstance(constraint, Equality | Inequality | NonNeg | Zero) and not constraint.parameters()
     if not plain or not constraint.expr.is_affine() or [v.id for v in constraint.variables()] != [weights.id]:
-        return Convex(name, constraint)
+        return _in_units_of_weight(constraint, weights, name)
     if constraint.size * weights.size > MAX_AFFINE_ENTRIES or constraint.expr.is_complex():
-        return Convex(name, constraint)
+        return _in_units_of_weight(constraint, weights, name)
     with exclusive():
         weights.value = np.zeros(weights.size)
         matrix, offset = affine_map(constraint.expr, [weights])
     matrix, limit = matrix.toarray(), 0.0 - offset
     at_least = None if isinstance(constraint, Inequality) else limit
     return rows(name, matrix, at_least, None if isinstance(constraint, NonNeg) else limit, None)
+
+
+def _in_units_of_weight(constraint: cp.Constraint, weights: Weights, name: str) -> Convex:
+    """Divide a constraint by how much it varies with the weights, or tolerances would depend on its units."""
+    values: list[Any] = []
+    with exclusive():
+        for probe in np.random.default_rng(0).dirichlet(np.ones(weights.size), 3):
+            weights.value = probe
+            values.append(constraint.expr.value if isinstance(constraint, Equality | Inequality) else None)
+        if any(value is None for value in values):
+            return Convex(name, constraint, str(constraint))
+        spread = np.ptp(np.real(values), axis=0)
+        varies = np.isfinite(spread) & (spread > 1e-12 * np.max(np.abs(values), axis=0))
+        unit = np.where(varies & ~((spread > 1e-3) & (spread < 10)), spread, 1.0)
+    scaled = constraint.expr / unit
+    return Convex(
+        name, scaled == 0 if isinstance(constraint, Equality) else scaled <= 0, str(constraint), unit=unit
+    )

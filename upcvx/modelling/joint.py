@@ -68,11 +68,18 @@ def minimize(
     result = None if x is None else _confirmed(model, x, options)
     if result is not None and _is_tight(paradigm, result.losses):
         return _in_user_terms(step, replace(result, is_global=result.converged))
-    return _in_user_terms(step, model.best_of([*starts, (x, None)] if x is not None else starts, n_jobs, **options))
+    return _in_user_terms(
+        step, model.best_of([*starts, (x, None)] if x is not None else starts, n_jobs, **options)
+    )
 
 
 def compile_model(
-    paradigm: Paradigm, losses: Any, regularizer: Any, constraints: Any, solver: str | None = None, weight_model: WeightModel | None = None
+    paradigm: Paradigm,
+    losses: Any,
+    regularizer: Any,
+    constraints: Any,
+    solver: str | None = None,
+    weight_model: WeightModel | None = None,
 ) -> tuple["XStep", Model]:
     from upcvx.modelling.xstep import XStep
     from upcvx.solvers.conic import exclusive
@@ -84,10 +91,16 @@ def compile_model(
 
 
 def _stacked_start(step: "XStep", x0: Mapping[Any, Any]) -> Array:
-    given = {getattr(variable, "id", None): value for variable, value in x0.items()} if isinstance(x0, Mapping) else {}
+    given = (
+        {getattr(variable, "id", None): value for variable, value in x0.items()}
+        if isinstance(x0, Mapping)
+        else {}
+    )
     for variable in step.variables:
         if variable.id not in given or np.shape(given[variable.id]) != variable.shape:
-            raise InputError(f"x0 must map the variable {variable.name()} to a value of shape {variable.shape}.")
+            raise InputError(
+                f"x0 must map the variable {variable.name()} to a value of shape {variable.shape}."
+            )
     return step.stacked([floats(given[variable.id], "x0") for variable in step.variables]).astype(float)
 
 
@@ -105,7 +118,9 @@ def _confirmed(model: Model, x: Array, options: dict[str, Any]) -> JointResult:
     gain = (point.value - checked.value) / (abs(point.value) or 1.0)
     if gain > 1e-11:
         return model.best_of([(x, None)], None, **options)
-    return model.result(Rounds(point, [point.value], 1, checked.change_from(point)[1] if gain > 0 else 0.0, True))
+    return model.result(
+        Rounds(point, [point.value], 1, checked.change_from(point)[1] if gain > 0 else 0.0, True)
+    )
 
 
 def _solve_if_convex(step: "XStep", model: Model) -> Array | None:
@@ -119,14 +134,20 @@ def _solve_if_convex(step: "XStep", model: Model) -> Array | None:
     is_inverse = isinstance(paradigm, Unified) and paradigm.q <= -1 and paradigm.lam > 0
     if model.weight_model is None and paradigm == RootLoss(1):
         return step.fit(np.ones(n), None)
-    if model.weight_model is not None or not (is_root or is_inverse) or any(found is None for found in step.pieces[:-1]):
+    if (
+        model.weight_model is not None
+        or not (is_root or is_inverse)
+        or any(found is None for found in step.pieces[:-1])
+    ):
         return None
     units = np.where(step.sizes_at_zero > 0, step.sizes_at_zero, 1.0)[:-1]
     with exclusive():
         roots = [step.root(i, np.sqrt(unit)) for i, unit in enumerate(units)]
         objective, size, constraints = _convex_form(paradigm, roots, units)
         try:
-            return step.solve(cp.Problem(cp.Minimize((objective + step.terms[-1]) / size), step.constraints + constraints))
+            return step.solve(
+                cp.Problem(cp.Minimize((objective + step.terms[-1]) / size), step.constraints + constraints)
+            )
         except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
             return step.fit(np.full(n, 1 / n), None)
 
@@ -137,7 +158,11 @@ def _convex_form(paradigm: Any, roots: list[Any], units: Array) -> tuple[Any, fl
 
     if isinstance(paradigm, RootLoss):
         norms, sizes = cp.hstack([cp.norm2(root) for root in roots]), units**paradigm.p
-        return sizes @ (norms if paradigm.p == 0.5 else cp.power(norms, 2 * paradigm.p, approx=False)), sizes.sum(), []
+        return (
+            sizes @ (norms if paradigm.p == 0.5 else cp.power(norms, 2 * paradigm.p, approx=False)),
+            sizes.sum(),
+            [],
+        )
     n, q = len(units), paradigm.q
     s = cp.Variable(n, nonneg=True)  # 1 / (n * a), with sum(a) = 1 relaxed to <= 1
     fit = sum(units[i] / n * cp.quad_over_lin(root, s[i]) for i, root in enumerate(roots))

@@ -30,7 +30,9 @@ def _per_problem(values: Array, which: Any) -> Array:
     if values.ndim == 1:
         return values[:, None]
     if which is None:
-        raise InputError(f"A prior or limit of shape {values.shape} varies by row, which only solve_many allows.")
+        raise InputError(
+            f"A prior or limit of shape {values.shape} varies by row, which only solve_many allows."
+        )
     return values[which].T
 
 
@@ -79,17 +81,27 @@ def _one_sided_rows(problem: "WeightProblem", shape: tuple[int, ...], which: Any
         span = slice(start, start := start + len(part.matrix))
         low[span], high[span] = _per_problem(part.at_least, which), _per_problem(part.at_most, which)
     equal = (low == high).all(axis=1)
-    above, below = np.flatnonzero((high < np.inf).any(axis=1)), np.flatnonzero(((low > -np.inf).any(axis=1) & ~equal) | (low == np.inf).any(axis=1))
+    above, below = (
+        np.flatnonzero((high < np.inf).any(axis=1)),
+        np.flatnonzero(((low > -np.inf).any(axis=1) & ~equal) | (low == np.inf).any(axis=1)),
+    )
     sources = np.concatenate([above, below])
     # Powers of two scale the rows without rounding them.
-    factors = np.ldexp(np.repeat([1.0, -1.0], [len(above), len(below)]), -np.frexp(abs(matrix[sources]).max(axis=1))[1])
+    factors = np.ldexp(
+        np.repeat([1.0, -1.0], [len(above), len(below)]), -np.frexp(abs(matrix[sources]).max(axis=1))[1]
+    )
     reach = 2.0 if problem.domain == "simplex" else 1e150  # no row gets this far
     limits = np.clip(np.concatenate([high[above], low[below]]) * factors[:, None], -reach, reach)
     return matrix[sources] * factors[:, None], equal[sources], limits, sources, factors
 
 
 def shadow_prices(
-    problem: "WeightProblem", lowered: Lowered, weights: Array, multipliers: Array, prices: Any, duals: tuple[Any, ...]
+    problem: "WeightProblem",
+    lowered: Lowered,
+    weights: Array,
+    multipliers: Array,
+    prices: Any,
+    duals: tuple[Any, ...],
 ) -> dict[str, Any]:
     """The change in the optimal value per unit rise of each limit, for a single problem."""
     form, gain = lowered.form, np.asarray(lowered.form.objective.gain).item()
@@ -104,7 +116,9 @@ def shadow_prices(
     row_prices = -gain * multipliers[:, 0]
     for j in np.flatnonzero(_forcing(form.rows, form.equal, form.limits)):
         members = np.flatnonzero(form.rows[j])
-        row_prices[j] += np.sign(form.rows[j].sum()) * (pulls[members] / abs(form.rows[j, members])).min(initial=0.0)
+        row_prices[j] += np.sign(form.rows[j].sum()) * (pulls[members] / abs(form.rows[j, members])).min(
+            initial=0.0
+        )
     total_rows = sum(len(part.matrix) for part in problem.parts if isinstance(part, Rows))
     by_row = np.bincount(lowered.sources, row_prices * lowered.factors, minlength=total_rows)
 
@@ -123,5 +137,5 @@ def shadow_prices(
             found[part.name] = own.item() if len(own) == 1 else own
         elif not part.is_penalty:
             dual = next(general)
-            found[part.name] = None if dual is None else (-gain * dual if dual.ndim else -gain * dual.item())
+            found[part.name] = None if dual is None else (-gain * dual / part.unit)[()]
     return found

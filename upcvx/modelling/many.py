@@ -43,9 +43,9 @@ def solve_many(
         weights[span], numbers[:, span] = piece[:2]
         solvers += piece[2]
         errors |= piece[3]
-    value, levels, *evidence = numbers
+    value, levels, error, error_bound, gap, violation = numbers
     level = LEVELS[int(np.nanmax(levels, initial=0))]
-    certificate = Certificate(level, evidence[0] <= tol, *evidence, tol)  # type: ignore[call-arg]
+    certificate = Certificate(level, error <= tol, error, error_bound, gap, violation, tol)
     return Solutions(weights, value, tuple(solvers), certificate, errors, problem.names)
 
 
@@ -55,7 +55,14 @@ def _numbers(value: Any, certificate: Certificate) -> Array:
 
 
 def _solve_piece(
-    problem: "WeightProblem", losses: Array, first_row: int, *, batched: bool, solver: str | None, tol: float, on_error: str
+    problem: "WeightProblem",
+    losses: Array,
+    first_row: int,
+    *,
+    batched: bool,
+    solver: str | None,
+    tol: float,
+    on_error: str,
 ) -> tuple[Array, Array, list[str], dict[int, str]]:
     """Solve all rows at once where that certifies, and the rest one by one through the chain."""
     weights, numbers = np.full(losses.shape, np.nan), np.full((2 + len(EVIDENCE), len(losses)), np.nan)
@@ -77,7 +84,9 @@ def _solve_piece(
     return weights, numbers, solvers, errors
 
 
-def _solve_together(problem: "WeightProblem", losses: Array, tol: float, weights: Array, numbers: Array) -> None:
+def _solve_together(
+    problem: "WeightProblem", losses: Array, tol: float, weights: Array, numbers: Array
+) -> None:
     """Fill in the rows that the analytic route certifies."""
     columns = items_first(losses)
     best = columns.min(axis=0)
@@ -92,4 +101,6 @@ def _solve_together(problem: "WeightProblem", losses: Array, tol: float, weights
             answer = analytic_answer(part, tol)
             ok = answer.certificate.ok
             weights[valid[group][ok]] = answer.weights.T[ok]
-            numbers[:, valid[group][ok]] = _numbers(part.objective.value(answer.weights), answer.certificate)[:, ok]
+            numbers[:, valid[group][ok]] = _numbers(part.objective.value(answer.weights), answer.certificate)[
+                :, ok
+            ]

@@ -48,10 +48,12 @@ class Convex:
 
     name: str
     expression: Any
+    text: str
     is_penalty: bool = False
+    unit: Any = 1.0  # the user's constraint is this times ``expression``
 
     def __str__(self) -> str:
-        return f"{self.name} ({str(self.expression)[:120]})"
+        return f"{self.name} ({self.text[:120]})"
 
 
 Part: TypeAlias = Bound | Rows | Convex

@@ -9,7 +9,18 @@ import numpy as np
 
 from upcvx.base.convexity import classify
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, Names, check_losses, choice, distinct, floats, is_instance, item_names, number, vector
+from upcvx.base.inputs import (
+    Array,
+    Names,
+    check_losses,
+    choice,
+    distinct,
+    floats,
+    is_instance,
+    item_names,
+    number,
+    vector,
+)
 from upcvx.modelling import chain, diagnosis, many, parts
 from upcvx.modelling.items import Items
 from upcvx.modelling.lowering import Lowered, lower
@@ -66,7 +77,11 @@ class WeightProblem:
         vars(self).update(copy.deepcopy(state) if state["variable"] is not None else state)
 
     def __repr__(self) -> str:
-        pieces = [f"{len(self.losses)} items on the {self.domain}", repr(self.paradigm), *map(str, self.parts)]
+        pieces = [
+            f"{len(self.losses)} items on the {self.domain}",
+            repr(self.paradigm),
+            *map(str, self.parts),
+        ]
         return f"<WeightProblem: {'; '.join(pieces + ['a prior'] * (self.prior_weights is not None))}>"
 
     @property
@@ -96,25 +111,46 @@ class WeightProblem:
         return problem
 
     def group(
-        self, items: Iterable[Hashable], *, at_most: Any = None, at_least: Any = None, exactly: Any = None, name: str | None = None
+        self,
+        items: Iterable[Hashable],
+        *,
+        at_most: Any = None,
+        at_least: Any = None,
+        exactly: Any = None,
+        name: str | None = None,
     ) -> Self:
         """Limit the total weight of ``items``, given by name or position."""
         index = self.items
-        members = [index.position(item) for item in (items if np.iterable(items) and not isinstance(items, str) else [items])]
+        members = [
+            index.position(item)
+            for item in (items if np.iterable(items) and not isinstance(items, str) else [items])
+        ]
         if not members or len(set(members)) < len(members):
             raise InputError(f"A group needs one or more items, each once; got {items!r}.")
         listed = ", ".join([index.label(position) for position in members[:8]] + ["..."] * (len(members) > 8))
         row = np.bincount(members, minlength=index.count).astype(float)
-        return self.linear(row, at_most=at_most, at_least=at_least, exactly=exactly, name=name or f"group({listed})")
+        return self.linear(
+            row, at_most=at_most, at_least=at_least, exactly=exactly, name=name or f"group({listed})"
+        )
 
-    def linear(self, A: Any, *, at_most: Any = None, at_least: Any = None, exactly: Any = None, name: str | None = None) -> Self:
+    def linear(
+        self,
+        A: Any,
+        *,
+        at_most: Any = None,
+        at_least: Any = None,
+        exactly: Any = None,
+        name: str | None = None,
+    ) -> Self:
         """Limit ``A @ a``. ``A`` is a matrix, one row, or ``{name: coefficient}``."""
         if is_instance(A, "scipy.sparse", "sparray", "spmatrix"):
             self._check_size(A.shape[0])
             A = A.toarray()
         matrix, limits = self.items.spread(A, "A", 0.0), [at_least, at_most, exactly]
         if matrix.ndim == 1:  # so a vector of limits has one entry per row of losses
-            limits = [x if x is None or np.size(x) == 1 else floats(x, "The limit")[..., None] for x in limits]
+            limits = [
+                x if x is None or np.size(x) == 1 else floats(x, "The limit")[..., None] for x in limits
+            ]
         return self._with(parts.rows(self._new_name(name or "linear"), np.atleast_2d(matrix), *limits))
 
     def prior(self, weights: Any) -> Self:
@@ -126,7 +162,9 @@ class WeightProblem:
             raise InputError("A prior needs finite entries >= 0, of which at least one is positive.")
         return replace(self, prior_weights=prior / prior.max(axis=-1, keepdims=True))
 
-    def subject_to(self, constraints: Callable[[Any], Any] | Sequence[Callable[[Any], Any]], *, name: str | None = None) -> Self:
+    def subject_to(
+        self, constraints: Callable[[Any], Any] | Sequence[Callable[[Any], Any]], *, name: str | None = None
+    ) -> Self:
         """Add what ``constraints(a)`` returns: a DCP constraint, or a list of them.
 
         ``a`` is a CVXPY variable that also takes item names as indices.
@@ -147,7 +185,9 @@ class WeightProblem:
 
         problem, label = self._with_variable(), self._new_name(name or "penalty")
         made = expressions.call(penalty, problem.variable, label)
-        return problem._with(Convex(label, expressions.convex_scalar(made, label), is_penalty=True))
+        return problem._with(
+            Convex(label, expressions.convex_scalar(made, label), str(made), is_penalty=True)
+        )
 
     def to_cvxpy(self, solver: str | None = None) -> tuple[Any, Any]:
         """A DCP ``cvxpy.Problem``, and the expression of the weights in it.
@@ -164,7 +204,9 @@ class WeightProblem:
             scaled, model = conic.to_model(form, solver)
             return model.problem, scaled.weights(model.b)
 
-    def solve(self, solver: str | None = None, fallback: bool = True, tol: float = 1e-8, **solver_options: Any) -> Solution:
+    def solve(
+        self, solver: str | None = None, fallback: bool = True, tol: float = 1e-8, **solver_options: Any
+    ) -> Solution:
         """Return certified weights, or raise.
 
         Args:
@@ -183,7 +225,13 @@ class WeightProblem:
             return chain.solve(self, solver, fallback, number(tol, "tol", above=0), solver_options)[0]
 
     def solve_many(
-        self, loss_rows: Any, *, solver: str | None = None, tol: float = 1e-8, on_error: str = "raise", n_jobs: int | None = None
+        self,
+        loss_rows: Any,
+        *,
+        solver: str | None = None,
+        tol: float = 1e-8,
+        on_error: str = "raise",
+        n_jobs: int | None = None,
     ) -> Solutions:
         """Solve and certify this model for each row of ``loss_rows``, in place of its own losses.
 
@@ -198,7 +246,9 @@ class WeightProblem:
         """
         losses = self.items.spread(loss_rows, "loss_rows")
         if losses.ndim != 2 or not len(losses):
-            raise InputError(f"loss_rows needs one or more rows of {len(self.losses)} losses, got shape {losses.shape}.")
+            raise InputError(
+                f"loss_rows needs one or more rows of {len(self.losses)} losses, got shape {losses.shape}."
+            )
         on_error = choice(on_error, "on_error", ("raise", "nan"))
         return many.solve_many(self, losses, solver, number(tol, "tol", above=0), on_error, n_jobs)
 
@@ -234,13 +284,17 @@ class WeightProblem:
         count = self._row_count() + new_rows
         if count > MAX_ROWS or count * len(self.losses) > MAX_ROW_ENTRIES:
             raise InputError(
-                f"{count:,} linear rows of {len(self.losses):,} items exceed the limit of {MAX_ROWS:,} rows and "
+                f"{count:,} linear rows of {len(self.losses):,} items exceed the limit of {MAX_ROWS:,} "
+                "rows and "
                 f"{MAX_ROW_ENTRIES:,} entries. Limits on single weights belong in bounds()."
             )
 
     def _varying(self) -> list[Array]:
         """The priors and limits that have one entry per row of losses."""
-        arrays = [self.prior_weights, *(value for part in self.parts for value in parts.limits_of(part).values())]
+        arrays = [
+            self.prior_weights,
+            *(value for part in self.parts for value in parts.limits_of(part).values()),
+        ]
         return [array for array in arrays if array is not None and array.ndim == 2]
 
     def _rows(self, rows: int | slice) -> Self:
@@ -249,7 +303,10 @@ class WeightProblem:
         def cut(array: Any) -> Any:
             return array[rows] if array is not None and array.ndim == 2 else array
 
-        cut_parts = [replace(part, **{name: cut(value) for name, value in parts.limits_of(part).items()}) for part in self.parts]
+        cut_parts = [
+            replace(part, **{name: cut(value) for name, value in parts.limits_of(part).items()})
+            for part in self.parts
+        ]
         return self._changed(parts=tuple(cut_parts), prior_weights=cut(self.prior_weights))
 
 

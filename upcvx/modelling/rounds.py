@@ -64,19 +64,31 @@ def run_rounds(
         worse = new.value >= state.value if descends else True
         if worse and rise > INEXACT:
             problem = (
-                f"The fit raised the objective in round {count}, from {state.value:.10g} to {new.value:.10g}, so "
-                "the run stopped at the round before. A fit must lower sum(coefficients * losses); if it adds a "
+                f"The fit raised the objective in round {count}, from {state.value:.10g} to "
+                f"{new.value:.10g}, so "
+                "the run stopped at the round before. A fit must lower sum(coefficients * losses); if it "
+                "adds a "
                 "penalty of its own, pass that as the regularizer."
             )
             return Rounds(state, history, count, movement, False, problem)
         stalled = descends and new.value > state.value + ROUNDING * abs(state.value)
         state = state if stalled else new
         if stalled or movement <= tol:
-            better = next((other for other in escapes(state) if other.value < state.value - ROUNDING * abs(state.value)), None)
+            better = next(
+                (
+                    other
+                    for other in escapes(state)
+                    if other.value < state.value - ROUNDING * abs(state.value)
+                ),
+                None,
+            )
             stalled, state = better is None, better or state
         history.append(min(state.value, history[-1]) if descends else state.value)
         stop = callback is not None and callback(count, state) is True
         if stalled or stop:
             return Rounds(state, history, count, movement, stalled)
-    problem = f"No convergence in max_iter={max_iter} rounds: the last one moved by {movement:.1e}, and tol={tol:g}."
+    problem = (
+        f"No convergence in max_iter={max_iter} rounds: the last one moved by {movement:.1e}, and "
+        f"tol={tol:g}."
+    )
     return Rounds(state, history, max_iter, movement, False, problem)

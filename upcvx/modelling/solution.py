@@ -69,12 +69,19 @@ class Solution(Result):
         return iter(self.weights)
 
     def table(self) -> Table:
-        rows = [(name, f"{weight:.6f}") for name, weight in zip(self.names or range(len(self.weights)), self.weights, strict=True)]
+        rows = [
+            (name, f"{weight:.6f}")
+            for name, weight in zip(self.names or range(len(self.weights)), self.weights, strict=True)
+        ]
         notes = [f"value {self.value:.10g}; solver {self.solver}; certified: {self.certificate.summary()}"]
-        notes += [str(attempt) for attempt in self.attempts if self.solver != "analytic" or len(self.attempts) > 1]
+        notes += [
+            str(attempt) for attempt in self.attempts if self.solver != "analytic" or len(self.attempts) > 1
+        ]
         for name, price in self.shadow_prices.items():
             if name != "sum" and np.any(price):
-                notes.append(f"shadow price of {name}: {np.array2string(np.asarray(price), precision=6, threshold=12)}")
+                notes.append(
+                    f"shadow price of {name}: {np.array2string(np.asarray(price), precision=6, threshold=12)}"
+                )
         return Table("Weights", ("item", "weight"), rows, notes)
 
 
@@ -106,5 +113,8 @@ class Solutions(Result):
             [row, *(f"{weight:.6f}" for weight in weights), value, solver, f"{error:.1e}"]
             for row, (weights, value, solver, error) in enumerate(fields)
         ]
-        notes = [f"worst {self.certificate.summary()}", *(f"row {row}: {text}" for row, text in self.errors.items())]
+        notes = [
+            f"worst {self.certificate.summary()}",
+            *(f"row {row}: {text}" for row, text in self.errors.items()),
+        ]
         return Table("Weights", header, rows, notes)

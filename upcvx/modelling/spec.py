@@ -14,12 +14,29 @@ if TYPE_CHECKING:
 
 # Without a name, the first paradigm here that has all the given parameters is meant.
 PARADIGMS: tuple[Any, ...] = (
-    paradigms.Unified, paradigms.ExponentialDecay, paradigms.RootLoss, paradigms.KSparse, paradigms.Entropy,
-    paradigms.LogBarrier, paradigms.NormRegularization, paradigms.LogLoss,
+    paradigms.Unified,
+    paradigms.ExponentialDecay,
+    paradigms.RootLoss,
+    paradigms.KSparse,
+    paradigms.Entropy,
+    paradigms.LogBarrier,
+    paradigms.NormRegularization,
+    paradigms.LogLoss,
 )
 PARAMETERS = ("lam", "q", "gamma", "p", "k", "temperature", "strength")
 LIMITS = ("at_most", "at_least", "exactly", "name")
-KEYS = ("losses", "names", "paradigm", "domain", "bounds", "groups", "linear", "prior", "format_version", *PARAMETERS)
+KEYS = (
+    "losses",
+    "names",
+    "paradigm",
+    "domain",
+    "bounds",
+    "groups",
+    "linear",
+    "prior",
+    "format_version",
+    *PARAMETERS,
+)
 
 
 def _table(value: Any, where: str, keys: Sequence[str], required: str | None = None) -> dict[str, Any]:
@@ -66,7 +83,9 @@ def _entries(spec: Mapping[str, Any], key: str) -> list[Any]:
 def build(kind: "type[WeightProblem]", mapping: Mapping[str, Any]) -> "WeightProblem":
     spec = _table(mapping, "the spec", KEYS, required="losses")
     if spec.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"The spec has format_version {spec['format_version']!r}; this upcvx reads {FORMAT_VERSION}.")
+        raise InputError(
+            f"The spec has format_version {spec['format_version']!r}; this upcvx reads {FORMAT_VERSION}."
+        )
     parameters = {key: spec[key] for key in PARAMETERS if key in spec}
     named = spec.get("paradigm", {})
     if parameters and named and not isinstance(named, str):

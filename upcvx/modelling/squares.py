@@ -28,7 +28,9 @@ def pieces(expression: Any) -> list[cp.Expression] | None:
         return [cp.Constant(np.sqrt(expression.value))] if np.all(expression.value >= 0) else None
     if isinstance(expression, AddExpression) and all(arg.size == expression.size for arg in args):
         found = [pieces(arg) for arg in args]
-        return None if any(part is None for part in found) else [piece for part in found for piece in part or ()]
+        return (
+            None if any(part is None for part in found) else [piece for part in found for piece in part or ()]
+        )
     if isinstance(expression, Sum):
         return pieces(args[0])
     if isinstance(expression, Power) and expression.p.value == 2:
@@ -59,12 +61,19 @@ def affine_map(expression: cp.Expression, variables: list[cp.Variable]) -> tuple
     """
     offset, used = np.ravel(expression.value, order="F"), {variable.id for variable in expression.variables()}
     if sum(variable.size for variable in variables) <= PROBED_UP_TO:
-        columns = [_column(expression, offset, v, j) if v.id in used else 0 * offset for v in variables for j in range(v.size)]
+        columns = [
+            _column(expression, offset, v, j) if v.id in used else 0 * offset
+            for v in variables
+            for j in range(v.size)
+        ]
         return sp.csr_array(np.column_stack(columns)), offset
     gradients = {variable.id: gradient for variable, gradient in expression.grad.items()}
     blocks = [
-        gradients[v.id] if sp.issparse(gradients.get(v.id)) else
-        np.reshape(gradients[v.id], (v.size, expression.size)) if v.id in gradients else (v.size, expression.size)
+        gradients[v.id]
+        if sp.issparse(gradients.get(v.id))
+        else np.reshape(gradients[v.id], (v.size, expression.size))
+        if v.id in gradients
+        else (v.size, expression.size)
         for v in variables
     ]
     return sp.vstack([sp.csc_array(block) for block in blocks], format="csc").T, offset
@@ -97,9 +106,11 @@ class Square:
         columns = np.unique(matrix.indices)
         if matrix.shape[0] * len(columns) > min(MAX_DENSE_ENTRIES, 10_000 + 20 * matrix.nnz):
             return None
-        whole = np.column_stack([matrix[:, columns].toarray(), np.concatenate([offset for _, offset in maps])])
+        whole = np.column_stack(
+            [matrix[:, columns].toarray(), np.concatenate([offset for _, offset in maps])]
+        )
         if len(whole) > whole.shape[1]:
-            whole = np.linalg.qr(whole, mode="r")
+            whole = np.asarray(np.linalg.qr(whole, mode="r"))
         return cls(columns, whole[:, :-1], whole[:, -1])
 
     def residual(self, x: Any) -> Any:

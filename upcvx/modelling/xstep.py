@@ -38,7 +38,9 @@ class XStep:
         self.has_regularizer = regularizer is not None
         self.terms.append(convex_scalar(0.0 if regularizer is None else regularizer, "regularizer"))
         constraints = constraints if isinstance(constraints, list | tuple) else [constraints]
-        self.constraints = [convex_constraint(part, f"constraints[{i}]") for i, part in enumerate(constraints)]
+        self.constraints = [
+            convex_constraint(part, f"constraints[{i}]") for i, part in enumerate(constraints)
+        ]
         self.solver = solver and conic.solver_name(solver)
         found = {v.id: v for part in (*self.terms, *self.constraints) for v in part.variables()}
         self.variables = list(found.values())
@@ -50,12 +52,19 @@ class XStep:
         self._find_squares()
 
     def _find_squares(self) -> None:
-        attributes = {name for v in self.variables for name, value in v.attributes.items() if value is not None and value is not False}
+        attributes = {
+            name
+            for v in self.variables
+            for name, value in v.attributes.items()
+            if value is not None and value is not False
+        }
         simple = attributes <= {"nonneg", "nonpos"}
         before = [variable.value for variable in self.variables]
         self.assign(np.zeros(self.size))
         self.squares = [Square.of(found, self.variables) if simple else None for found in self.pieces]
-        self.sizes_at_zero = np.array([abs(np.nan_to_num(float(term.value), posinf=0.0)) for term in self.terms])
+        self.sizes_at_zero = np.array(
+            [abs(np.nan_to_num(float(term.value), posinf=0.0)) for term in self.terms]
+        )
         for variable, value in zip(self.variables, before, strict=True):
             variable.save_value(value)
         free = not attributes and not self.constraints and self.solver is None
@@ -80,10 +89,14 @@ class XStep:
         with conic.exclusive():
             if not all(self.squares[which]):
                 self.assign(x)
-            return np.array([
-                (square.residual(x) ** 2).sum() if square else max(float(term.value), 0.0 if term.is_nonneg() else -np.inf)
-                for term, square in zip(self.terms[which], self.squares[which], strict=True)
-            ])
+            return np.array(
+                [
+                    (square.residual(x) ** 2).sum()
+                    if square
+                    else max(float(term.value), 0.0 if term.is_nonneg() else -np.inf)
+                    for term, square in zip(self.terms[which], self.squares[which], strict=True)
+                ]
+            )
 
     def losses(self, x: Array) -> Any:
         values = self._values(x, slice(-1))
@@ -101,7 +114,9 @@ class XStep:
         new = self._least_squares(factors) if self.is_direct else self._conic(factors / size)
         rise = -np.inf if x is None else factors @ (self._values(new, slice(None)) - before) / size
         if not rise <= 1e-5:
-            raise SolveError("The solver's fit is worse than the model it started from. Rescale the data or the variables.")
+            raise SolveError(
+                "The solver's fit is worse than the model it started from. Rescale the data or the variables."
+            )
         return x if x is not None and rise > 1e-14 else new
 
     def _least_squares(self, factors: Array) -> Array:
@@ -120,7 +135,9 @@ class XStep:
         """An expression whose 2-norm is the root of a term that is a square, over ``unit``."""
         if square := self.squares[index]:
             x = cp.hstack([cp.vec(variable, order="F") for variable in self.variables])
-            return cp.Constant(0.0) + Square(square.columns, square.matrix / unit, square.offset / unit).residual(x)
+            return cp.Constant(0.0) + Square(
+                square.columns, square.matrix / unit, square.offset / unit
+            ).residual(x)
         return cp.hstack([cp.vec(piece, order="F") for piece in self.pieces[index] or ()]) / unit
 
     def _conic(self, factors: Array) -> Array:
@@ -129,7 +146,10 @@ class XStep:
         with conic.exclusive():
             if self._compiled is None:
                 parameter = cp.Parameter(len(self.terms), nonneg=True)
-                terms = [cp.sum_squares(self.root(i, unit)) if self.squares[i] else self._balanced(self.terms[i]) for i, unit in enumerate(units)]
+                terms = [
+                    cp.sum_squares(self.root(i, unit)) if self.squares[i] else self._balanced(self.terms[i])
+                    for i, unit in enumerate(units)
+                ]
                 objective = cp.Minimize(sum(parameter[i] * term for i, term in enumerate(terms)))
                 self._compiled = cp.Problem(objective, self.constraints), parameter
             problem, parameter = self._compiled
@@ -157,7 +177,9 @@ class XStep:
             if status == cp.INFEASIBLE:
                 raise self._conflict(solver)
             if status == cp.UNBOUNDED:
-                raise UnboundedError("The weighted losses fall without limit. Add a regularizer or constraints.")
+                raise UnboundedError(
+                    "The weighted losses fall without limit. Add a regularizer or constraints."
+                )
             if status in conic.SOLVED and all(_holds(part) for part in self.constraints):
                 used = {variable.id for variable in problem.variables()}
                 return self.stacked([v.value if v.id in used else np.zeros(v.shape) for v in self.variables])
@@ -171,12 +193,16 @@ class XStep:
 
         kept = list(range(len(self.constraints)))
         if not infeasible(kept):
-            return SolveError(f"{solver} calls a feasible problem infeasible. Rescale the data or the variables.")
+            return SolveError(
+                f"{solver} calls a feasible problem infeasible. Rescale the data or the variables."
+            )
         for index in list(kept):
             if infeasible([i for i in kept if i != index]):
                 kept.remove(index)
         listed = " together with ".join(f"constraints[{i}] ({str(self.constraints[i])[:120]})" for i in kept)
-        return InfeasibleError(f"Nothing satisfies {listed or 'the domains of the losses'}.", [f"constraints[{i}]" for i in kept])
+        return InfeasibleError(
+            f"Nothing satisfies {listed or 'the domains of the losses'}.", [f"constraints[{i}]" for i in kept]
+        )
 
 
 def _holds(constraint: Any) -> bool:

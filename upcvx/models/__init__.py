@@ -5,4 +5,10 @@ from upcvx.models.multitask import CalibratedMultiTaskRegressor
 from upcvx.models.propagation import MultiGraphPropagation
 from upcvx.models.spectral import MultiViewSpectralClustering, MultiViewSpectralEmbedding
 
-__all__ = ["CalibratedMultiTaskRegressor", "FuzzyCMeans", "MultiGraphPropagation", "MultiViewSpectralClustering", "MultiViewSpectralEmbedding"]
+__all__ = [
+    "CalibratedMultiTaskRegressor",
+    "FuzzyCMeans",
+    "MultiGraphPropagation",
+    "MultiViewSpectralClustering",
+    "MultiViewSpectralEmbedding",
+]

@@ -46,5 +46,7 @@ def capped(max_weight: Any, count: int) -> WeightModel | None:
     if max_weight is None:
         return None
     if number(max_weight, "max_weight") * count < 1 - 1e-13:
-        raise errors.InputError(f"max_weight={max_weight} is below 1/{count}, so {count} weights cannot sum to 1.")
+        raise errors.InputError(
+            f"max_weight={max_weight} is below 1/{count}, so {count} weights cannot sum to 1."
+        )
     return lambda problem: problem.bounds(upper=max_weight)

@@ -46,7 +46,9 @@ class Centres:
 
     def change_from(self, previous: "Centres") -> tuple[float, float]:
         shift = np.linalg.norm(self.following - self.at, axis=1).max()
-        return 0.0, float(shift / (self.spread + 1e-6 * abs(self.at).max() or 1.0))  # a weighted mean never fits worse
+        return 0.0, float(
+            shift / (self.spread + 1e-6 * abs(self.at).max() or 1.0)
+        )  # a weighted mean never fits worse
 
 
 class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -74,14 +76,23 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         objective_: The value at the end, which is the inertia for k-means.
         history_: The objective at the start and after each of the ``n_iter_`` rounds.
 
-    >>> model = FuzzyCMeans(2, init=[[0.0], [10.0]], paradigm=up.ExponentialDecay(1)).fit([[0], [2], [9], [11]])
-    >>> model.cluster_centers_.ravel()
+    >>> model = FuzzyCMeans(2, init=[[0.0], [10.0]], paradigm=up.ExponentialDecay(1))
+    >>> model.fit([[0], [2], [9], [11]]).cluster_centers_.ravel()
     array([ 1., 10.])
     """
 
     def __init__(
-        self, n_clusters: int = 8, *, paradigm: Paradigm | None = None, init: Any = "k-means++", n_init: int = 1, max_iter: int = 1000,
-        tol: float = 1e-6, random_state: Any = None, n_jobs: int | None = None, progress: bool = False,
+        self,
+        n_clusters: int = 8,
+        *,
+        paradigm: Paradigm | None = None,
+        init: Any = "k-means++",
+        n_init: int = 1,
+        max_iter: int = 1000,
+        tol: float = 1e-6,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
     ) -> None:
         self.n_clusters = n_clusters
         self.paradigm = paradigm
@@ -95,19 +106,30 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the centres."""
-        k, paradigm, X = integer(self.n_clusters, "n_clusters"), self._paradigm(), self._checked(X, reset=True)
-        if X.shape[0] < k:
-            raise InputError(f"n_clusters={k} exceeds n_samples={X.shape[0]}.")
+        k, paradigm, X = (
+            integer(self.n_clusters, "n_clusters"),
+            self._paradigm(),
+            self._checked(X, reset=True),
+        )
         points = Points(X, sample_weight)
         starts = [(start - points.origin,) for start in self._starts(points, k)]
-        best = min(spread(partial(self._run, points, paradigm), starts, self.n_jobs), key=lambda rounds: rounds.state.value)
+        best = min(
+            spread(partial(self._run, points, paradigm), starts, self.n_jobs),
+            key=lambda rounds: rounds.state.value,
+        )
         record(self, best)
-        self.cluster_centers_, self.objective_, self._n_features_out = best.state.at + points.origin, best.state.value, k
+        self.cluster_centers_, self.objective_, self._n_features_out = (
+            best.state.at + points.origin,
+            best.state.value,
+            k,
+        )
         self.labels_ = self._per_block(X, _nearest, ())
         if k > 1 and pdist(best.state.at).min() <= COINCIDENT * best.state.spread:
             message = (
-                f"Under {paradigm} some or all of the {k} centres collapsed to one point, as soft memberships do in "
-                "high dimensions. Use a sharper paradigm, such as ExponentialDecay(gamma=1.2) or a smaller lam, "
+                f"Under {paradigm} some or all of the {k} centres collapsed to one point, as soft "
+                "memberships do in "
+                "high dimensions. Use a sharper paradigm, such as ExponentialDecay(gamma=1.2) or a "
+                "smaller lam, "
                 "fewer clusters, or fewer dimensions."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -115,16 +137,26 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _run(self, points: Points, paradigm: Paradigm, start: Array) -> Rounds[Centres]:
         return run_rounds(
-            Centres.of(start, points, paradigm), lambda centres: Centres.of(centres.following, points, paradigm),
-            max_iter=self.max_iter, tol=self.tol, descends=not isinstance(paradigm, KSparse), progress=self.progress,
+            Centres.of(start, points, paradigm),
+            lambda centres: Centres.of(centres.following, points, paradigm),
+            max_iter=self.max_iter,
+            tol=self.tol,
+            descends=not isinstance(paradigm, KSparse),
+            progress=self.progress,
         )
 
     def _paradigm(self) -> Paradigm:
         paradigm = ExponentialDecay(2.0) if self.paradigm is None else require_paradigm(self.paradigm)
         if isinstance(paradigm, Concave):
-            raise InputError(f"{paradigm} would merge all centres, since each would answer to every point alone. Use ExponentialDecay.")
+            raise InputError(
+                f"{paradigm} would merge all centres, since each would answer to every point alone. Use "
+                "ExponentialDecay."
+            )
         if isinstance(paradigm, ExponentialDecay) and paradigm.gamma * np.log10(self.n_clusters) > 250:
-            raise InputError(f"Under {paradigm} the coefficients of {self.n_clusters} centres underflow. Use a smaller gamma.")
+            raise InputError(
+                f"Under {paradigm} the coefficients of {self.n_clusters} centres underflow. Use a smaller "
+                "gamma."
+            )
         return paradigm
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
@@ -132,7 +164,9 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             if not is_lazy(X):
                 return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32])
             if X.ndim != 2 or np.isnan(X.shape).any():
-                raise InputError(f"A Dask array must be 2-D with known chunks (see compute_chunk_sizes), got {X.shape}.")
+                raise InputError(
+                    f"A Dask array must be 2-D with known chunks (see compute_chunk_sizes), got {X.shape}."
+                )
             return validate_data(self, X, reset=reset, skip_check_array=True).rechunk({1: -1})
 
     def _starts(self, points: Points, k: int) -> list[Array]:
@@ -143,10 +177,16 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
                 raise InputError(f"init has shape {start.shape}, but {(k, self.n_features_in_)} is needed.")
             return [start]
         choice(self.init, "init", ("k-means++",))
+        if points.X.shape[0] < k:
+            raise InputError(f"n_clusters={k} exceeds n_samples={points.X.shape[0]}.")
         rng = check_random_state(self.random_state)
         sample, weights = points.sample(max(4096, 100 * k), rng)
         return [
-            np.resize(kmeans_plusplus(sample, min(k, len(sample)), sample_weight=weights, random_state=rng)[0], (k, sample.shape[1])) + points.origin
+            np.resize(
+                kmeans_plusplus(sample, min(k, len(sample)), sample_weight=weights, random_state=rng)[0],
+                (k, sample.shape[1]),
+            )
+            + points.origin
             for _ in range(integer(self.n_init, "n_init"))
         ]
 
@@ -155,7 +195,13 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if not is_lazy(X):
             return function(X, self.cluster_centers_)
         meta = np.empty((0,) * (1 + len(shape)), float if shape else int)
-        return X.map_blocks(function, self.cluster_centers_, chunks=(X.chunks[0], *shape), drop_axis=[] if shape else [1], meta=meta)
+        return X.map_blocks(
+            function,
+            self.cluster_centers_,
+            chunks=(X.chunks[0], *shape),
+            drop_axis=[] if shape else [1],
+            meta=meta,
+        )
 
     def predict(self, X: Any) -> Any:
         """The nearest centre of each point."""
@@ -178,7 +224,9 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _squares(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self._per_block(self._checked(X, reset=False), partial(cdist, metric="sqeuclidean"), (self.n_clusters,))
+        return self._per_block(
+            self._checked(X, reset=False), partial(cdist, metric="sqeuclidean"), (self.n_clusters,)
+        )
 
 
 def _nearest(X: Array, centres: Array) -> Array:

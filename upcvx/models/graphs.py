@@ -20,11 +20,15 @@ SHUFFLES, STANDARD_ERRORS = 12, 5.0
 class NeighborGraph:
     """Links each sample of a view to its nearest neighbours. ``matrix`` is the symmetric affinity."""
 
-    def __init__(self, view: Any, name: Any, affinity: str, n_neighbors: int, scaling: str, *, exact: bool) -> None:
+    def __init__(
+        self, view: Any, name: Any, affinity: str, n_neighbors: int, scaling: str, *, exact: bool
+    ) -> None:
         self.name, self.affinity, self.shape = name, affinity, view.shape
         self.members = np.flatnonzero(present_rows(view, name))
         if len(self.members) < 2:
-            raise InputError(f"View {name!r} has {len(self.members)} sample(s), and a graph needs at least 2.")
+            raise InputError(
+                f"View {name!r} has {len(self.members)} sample(s), and a graph needs at least 2."
+            )
         self.k = max(1, min(n_neighbors, len(self.members) - 2))
         self.scaler = scaler_for(view[self.members], scaling)
         with input_errors(f"View {name!r}: "):
@@ -48,7 +52,10 @@ class NeighborGraph:
         return kernel / kernel.sum(axis=1, keepdims=True)
 
     def _matrix(self, values: Array, indices: Array, rows: Array, height: int) -> sp.csr_array:
-        positions = (np.repeat(rows, values.shape[1]).astype(np.int32), self.members[indices].ravel().astype(np.int32))
+        positions = (
+            np.repeat(rows, values.shape[1]).astype(np.int32),
+            self.members[indices].ravel().astype(np.int32),
+        )
         matrix = sp.csr_array((values.ravel(), positions), shape=(height, self.shape[0]))
         matrix.eliminate_zeros()
         return matrix
@@ -58,9 +65,16 @@ class NeighborGraph:
         rows = np.flatnonzero(present_rows(view, self.name))
         if not len(rows):
             return (nothing := sp.csr_array((view.shape[0], self.shape[0]))), nothing
-        given = view[rows].toarray() if sp.issparse(view) and getattr(self.scaler, "with_mean", False) else view[rows]
+        given = (
+            view[rows].toarray()
+            if sp.issparse(view) and getattr(self.scaler, "with_mean", False)
+            else view[rows]
+        )
         squares, indices = self.neighbors.query(self.scaler.transform(given), self.k + 1)
-        links, twins = (self._matrix(values, indices, rows, view.shape[0]) for values in (self._weights(squares), 1.0 * (squares == 0)))
+        links, twins = (
+            self._matrix(values, indices, rows, view.shape[0])
+            for values in (self._weights(squares), 1.0 * (squares == 0))
+        )
         return links, twins
 
 
@@ -75,7 +89,9 @@ def _spread_over_copies(squares: Array, indices: Array) -> Array:
     members = np.random.default_rng(0).permutation(crowded)
     members = members[np.argsort(sets[members], kind="stable")]
     rows, columns = np.nonzero(sets[indices] >= 0)
-    first, last = (np.searchsorted(sets[members], sets[indices[rows, columns]], side) for side in ("left", "right"))
+    first, last = (
+        np.searchsorted(sets[members], sets[indices[rows, columns]], side) for side in ("left", "right")
+    )
     offsets = np.random.default_rng(1).integers(len(indices), size=len(indices))
     indices[rows, columns] = members[first + (offsets[rows] + columns) % (last - first)]
     return indices
@@ -96,7 +112,8 @@ class GivenGraph:
         matrix = sp.csr_array(view, copy=True)
         if (matrix.data < 0).any():
             raise InputError(
-                f"View {self.name!r} has {(matrix.data < 0).sum()} negative entries (down to {np.nanmin(matrix.data):g}), "
+                f"View {self.name!r} has {(matrix.data < 0).sum()} negative entries (down to "
+                f"{np.nanmin(matrix.data):g}), "
                 "but affinities must be >= 0. Use a non-negative kernel, such as the Gaussian."
             )
         matrix.data[np.isnan(matrix.data)] = 0.0  # a missing sample has no edges
@@ -133,8 +150,15 @@ def corroborated(affinities: list[sp.csr_array]) -> Array:
     for matrix, share in zip(affinities, shares, strict=True):
         # Two edges per sample meet about a hundred of the others' by chance, whatever n is.
         chosen = np.sort(rng.choice(matrix.nnz, min(matrix.nnz, max(2 * n, 3000)), replace=False))
-        ends = orders[:, np.searchsorted(matrix.indptr, chosen, "right") - 1].ravel(), orders[:, matrix.indices[chosen]].ravel()
-        others = (everything[ends] - share * matrix[ends]).reshape(len(orders), -1) if len(chosen) else np.zeros((len(orders), 0))
+        ends = (
+            orders[:, np.searchsorted(matrix.indptr, chosen, "right") - 1].ravel(),
+            orders[:, matrix.indices[chosen]].ravel(),
+        )
+        others = (
+            (everything[ends] - share * matrix[ends]).reshape(len(orders), -1)
+            if len(chosen)
+            else np.zeros((len(orders), 0))
+        )
         real, *chance = others @ matrix.data[chosen]
         verdicts.append(real > np.mean(chance) + STANDARD_ERRORS * np.std(chance) + 1e-9 / n**2)
     return np.array(verdicts)

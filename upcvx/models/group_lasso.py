@@ -30,15 +30,18 @@ class Tasks:
 
     @classmethod
     def of(cls, matrices: list[Array], targets: list[Array]) -> "Tasks":
-        """Stack tasks, of which there may be several per matrix. Tall ones shrink, keeping all residual norms."""
+        """Stack tasks, which may share a matrix. Tall ones shrink, keeping all residual norms."""
         d, per_matrix = matrices[0].shape[1], len(targets) // len(matrices)
         rows = min(max(map(len, matrices)), d + 1)
         X, Y = np.zeros((len(matrices), rows, d)), np.zeros((len(matrices), per_matrix, rows))
         for t, matrix in enumerate(matrices):
             own = np.array(targets[t * per_matrix : (t + 1) * per_matrix])
             if len(matrix) > rows:
-                small = np.linalg.qr(np.column_stack([matrix, own.T]), mode="r")
-                matrix, own = small[:d, :d], np.vstack([small[:d, d:], np.linalg.norm(small[d:, d:], axis=0)]).T
+                small = np.asarray(np.linalg.qr(np.column_stack([matrix, own.T]), mode="r"))
+                matrix, own = (
+                    small[:d, :d],
+                    np.vstack([small[:d, d:], np.linalg.norm(small[d:, d:], axis=0)]).T,
+                )
             X[t, : len(matrix)], Y[t, :, : own.shape[1]] = matrix, own
         return cls(X, Y.reshape(-1, rows))
 
@@ -78,7 +81,9 @@ class Scales:
     @cached_property
     def kernel(self) -> Array:
         X, sigma = self.tasks.X, self.values[len(self.eta) :]
-        return (X * (self.eta * self.shrink)) @ X.transpose(0, 2, 1) + sigma[:, None, None] * np.eye(X.shape[1])
+        return (X * (self.eta * self.shrink)) @ X.transpose(0, 2, 1) + sigma[:, None, None] * np.eye(
+            X.shape[1]
+        )
 
     @cached_property
     def theta(self) -> Array:
@@ -97,7 +102,9 @@ class Scales:
     @cached_property
     def ratios(self) -> Array:
         """1 at the optimum where a scale is positive, and at most 1 where it is 0."""
-        return np.concatenate([np.linalg.norm(self.z, axis=0) * self.shrink, np.linalg.norm(self.theta, axis=1)])
+        return np.concatenate(
+            [np.linalg.norm(self.z, axis=0) * self.shrink, np.linalg.norm(self.theta, axis=1)]
+        )
 
     def objective(self, free: Array) -> float:
         return float((self.theta * self.tasks.Y).sum() / 2 + self.costs[free] @ self.values[free])
@@ -113,7 +120,9 @@ class Scales:
         return np.block([[features, with_sigma[:, :s].T], [with_sigma[:, :s], np.diag(with_sigma[:, s])]])
 
 
-def solve(tasks: Tasks, penalty: Penalty, tol: float, coefficients: Array | None = None, start: Array | None = None) -> tuple[Array, list[float], float]:
+def solve(
+    tasks: Tasks, penalty: Penalty, tol: float, coefficients: Array | None = None, start: Array | None = None
+) -> tuple[Array, list[float], float]:
     """Minimise the residual norms, or ``coefficients @`` their squares, plus the penalty.
 
     Returns W (tasks by features), the objective after each growth, and the relative duality gap.
@@ -124,7 +133,10 @@ def solve(tasks: Tasks, penalty: Penalty, tol: float, coefficients: Array | None
         W = (np.linalg.pinv(tasks.X) @ tasks.Y[:, :, None])[:, :, 0]
         return W, [_primal(tasks, penalty, W, coefficients)], 0.0
     if coefficients is not None:  # a task of no weight has nothing to fit
-        tasks, coefficients = Tasks(tasks.X, tasks.Y * (coefficients[:, None] > 0)), np.where(coefficients > 0, coefficients, 1.0)
+        tasks, coefficients = (
+            Tasks(tasks.X, tasks.Y * (coefficients[:, None] > 0)),
+            np.where(coefficients > 0, coefficients, 1.0),
+        )
     history = [_primal(tasks, penalty, W, coefficients)]
     if not tasks.Y.any():
         return 0 * W, [0.0], 0.0
@@ -137,7 +149,9 @@ def solve(tasks: Tasks, penalty: Penalty, tol: float, coefficients: Array | None
         floor = 0.2 * tol * history[-1] / T
         sigma = np.maximum(sigma, floor)
         if pull is None:
-            pull = np.linalg.norm(tasks.correlations((tasks.Y - (tasks.X @ W[:, :, None])[:, :, 0]) / sigma[:, None]), axis=0)
+            pull = np.linalg.norm(
+                tasks.correlations((tasks.Y - (tasks.X @ W[:, :, None])[:, :, 0]) / sigma[:, None]), axis=0
+            )
         wanted = np.flatnonzero((eta == 0) & (pull > l1))
         wanted = wanted[np.argsort(-pull[wanted])[: max(16, np.count_nonzero(eta))]]
         eta[wanted] = (pull[wanted] - l1) / (energies[:, wanted] / sigma[:, None]).mean(axis=0)
@@ -156,7 +170,9 @@ def solve(tasks: Tasks, penalty: Penalty, tol: float, coefficients: Array | None
         gap = 1 - _dual(tasks, penalty, theta, pull, coefficients) / history[-1]
         if gap <= tol:
             return W, history, max(gap, 0.0)
-    raise SolveError(f"The duality gap stalled at {gap:.1e}, above tol={tol:g}. Loosen tol, or raise l1 or l2.")
+    raise SolveError(
+        f"The duality gap stalled at {gap:.1e}, above tol={tol:g}. Loosen tol, or raise l1 or l2."
+    )
 
 
 def _restricted(tasks: Tasks, used: Array) -> tuple[Tasks, Array | None]:
@@ -177,11 +193,19 @@ def _primal(tasks: Tasks, penalty: Penalty, W: Array, coefficients: Array | None
 def _dual(tasks: Tasks, penalty: Penalty, theta: Array, pull: Array, coefficients: Array | None) -> float:
     """A lower bound on the optimum, from ``theta`` scaled back into the dual's domain."""
     squares = (theta * theta).sum(axis=1)
-    excess = max(1.0, np.sqrt(squares.max()) if coefficients is None else 0.0, 0.0 if penalty.l2 else pull.max() / penalty.l1)
+    excess = max(
+        1.0,
+        np.sqrt(squares.max()) if coefficients is None else 0.0,
+        0.0 if penalty.l2 else pull.max() / penalty.l1,
+    )
     bound = (theta * tasks.Y).sum() / excess
     if coefficients is not None:
         bound -= (squares / (4 * coefficients)).sum() / excess**2
-    return float(bound - (np.maximum(pull / excess - penalty.l1, 0.0) ** 2).sum() / (2 * penalty.l2) if penalty.l2 else bound)
+    return float(
+        bound - (np.maximum(pull / excess - penalty.l1, 0.0) ** 2).sum() / (2 * penalty.l2)
+        if penalty.l2
+        else bound
+    )
 
 
 def _newton(scales: Scales, free: Array, lower: Array, tol: float) -> Scales:
@@ -199,11 +223,20 @@ def _newton(scales: Scales, free: Array, lower: Array, tol: float) -> Scales:
         for length in (None, *0.25 ** np.arange(12)):
             if length == 1:
                 plain = _direction(hessian, gradient, moving, values - lower)
-            trial = Scales(scales.tasks, scales.penalty, np.maximum(values + (bold if length is None else length * plain), lower))
-            if trial.objective(free) <= before + 1e-4 * min(gradient @ (trial.values - values), 0.0) + 1e-12 * before:
+            trial = Scales(
+                scales.tasks,
+                scales.penalty,
+                np.maximum(values + (bold if length is None else length * plain), lower),
+            )
+            if (
+                trial.objective(free)
+                <= before + 1e-4 * min(gradient @ (trial.values - values), 0.0) + 1e-12 * before
+            ):
                 break
         else:  # setting each scale to the norm it stands for never raises J
-            trial = Scales(scales.tasks, scales.penalty, np.where(free, np.maximum(values * ratios, lower), values))
+            trial = Scales(
+                scales.tasks, scales.penalty, np.where(free, np.maximum(values * ratios, lower), values)
+            )
         scales = trial
     return scales
 
@@ -213,7 +246,9 @@ def _direction(hessian: Array, gradient: Array, moving: Array, room: Array) -> A
     step = np.where(moving & (hessian.diagonal() <= 0), -room, 0.0)
     moving = moving & (hessian.diagonal() > 0)
     while moving.any():
-        step[moving] = -np.linalg.solve(hessian[np.ix_(moving, moving)], (gradient + hessian @ (step * ~moving))[moving])
+        step[moving] = -np.linalg.solve(
+            hessian[np.ix_(moving, moving)], (gradient + hessian @ (step * ~moving))[moving]
+        )
         below = moving & (step < -room)
         if not below.any():
             break

@@ -39,7 +39,7 @@ def lowest_eigenvectors(matrix: sp.csr_array, k: int, start: Array | None) -> tu
     found = []
     for nodes in parts:
         block = matrix if count == 1 else matrix[nodes][:, nodes]
-        guess = None if start is None else start[nodes].sum(axis=1)
+        guess = start if count == 1 else None
         values, columns = _of_connected(block, min(len(nodes), k - (count - 1) * flat), guess)
         found += [(value, nodes, column) for value, column in zip(values, columns.T, strict=True)]
     for index, (_, nodes, column) in enumerate(sorted(found, key=lambda entry: entry[0])[:k]):
@@ -66,17 +66,38 @@ def _of_connected(matrix: sp.csr_array, k: int, guess: Array | None) -> tuple[Ar
     return np.einsum("ij,ij->j", vectors, matrix @ vectors), vectors
 
 
-def _dominant(apply: Callable[[Array], Array], n: int, k: int, guess: Array | None, steps: int | None) -> Array:
+def _dominant(
+    apply: Callable[[Array], Array], n: int, k: int, guess: Array | None, steps: int | None
+) -> Array:
     """Eigenvectors for the ``k`` largest eigenvalues of a positive semidefinite operator."""
     rng = np.random.default_rng(0)
 
-    def lanczos(operator: Callable[[Array], Array], count: int, start: Array, tol: float) -> tuple[Array, Array]:
+    def lanczos(
+        operator: Callable[[Array], Array], count: int, start: Array, tol: float
+    ) -> tuple[Array, Array]:
         width = min(n - 1, 2 * count + 20)
         restarts = None if steps is None else max(10, steps // (width - count))
-        return eigsh(LinearOperator((n, n), operator, dtype=float), count, which="LA", v0=start, ncv=width, tol=tol, maxiter=restarts)
+        return eigsh(
+            LinearOperator((n, n), operator, dtype=float),
+            count,
+            which="LA",
+            v0=start,
+            ncv=width,
+            tol=tol,
+            maxiter=restarts,
+        )
 
     noise = rng.normal(size=n) / np.sqrt(n)
-    values, vectors = lanczos(apply, k, noise if guess is None else guess + 1e-9 * noise, TOLERANCE)
+    values, vectors = lanczos(
+        apply, k, noise if guess is None else guess.sum(axis=1) + 1e-9 * noise, TOLERANCE
+    )
+    # A guess has been through the search below, so an answer that matches or beats it lost no repeat.
+    if (
+        guess is not None
+        and (values >= np.linalg.eigvalsh(guess.T @ apply(guess)) * (1 - TOLERANCE)).all()
+        and _is_close(vectors, guess)
+    ):
+        return vectors
 
     def deflated(v: Array) -> Array:
         image = apply(v - vectors @ (v @ vectors))
@@ -89,6 +110,11 @@ def _dominant(apply: Callable[[Array], Array], n: int, k: int, guess: Array | No
     return vectors
 
 
+def _is_close(vectors: Array, guess: Array) -> bool:
+    """Whether the two span nearly the same space."""
+    return bool(np.linalg.svd(vectors.T @ guess, compute_uv=False).min() > 0.9)
+
+
 def _bandwidth(matrix: sp.csr_array) -> int:
     """How far edges reach in a good ordering, which bounds the fill of a factorisation."""
     rank, edges = np.argsort(csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)), matrix.tocoo()
@@ -96,7 +122,9 @@ def _bandwidth(matrix: sp.csr_array) -> int:
 
 
 def _factored(matrix: sp.sparray) -> Callable[[Array], Array]:
-    return splu(matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True}).solve
+    return splu(
+        matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True}
+    ).solve
 
 
 def solve_definite(matrix: sp.csr_array, right: Array, start: Array | None) -> Array:
@@ -106,7 +134,9 @@ def solve_definite(matrix: sp.csr_array, right: Array, start: Array | None) -> A
         return _factored(matrix)(right) if n else right
     jacobi, solution = sp.diags_array(1 / matrix.diagonal()), np.empty_like(right)
     for j, column in enumerate(right.T):
-        solution[:, j], unfinished = cg(matrix, column, None if start is None else start[:, j], rtol=1e-11, M=jacobi)
+        solution[:, j], unfinished = cg(
+            matrix, column, None if start is None else start[:, j], rtol=1e-11, M=jacobi
+        )
         if unfinished:
             return _factored(matrix)(right)
     return solution

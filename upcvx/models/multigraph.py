@@ -52,8 +52,19 @@ def documented(cls: Any) -> Any:
 
 class MultiGraphModel(BaseEstimator):
     def __init__(
-        self, paradigm: Paradigm | None, max_weight: float | None, views: Any, affinity: str, n_neighbors: int | None, scaling: str,
-        laplacian: str, exact_neighbors: bool, max_iter: int, tol: float, random_state: Any, progress: bool
+        self,
+        paradigm: Paradigm | None,
+        max_weight: float | None,
+        views: Any,
+        affinity: str,
+        n_neighbors: int | None,
+        scaling: str,
+        laplacian: str,
+        exact_neighbors: bool,
+        max_iter: int,
+        tol: float,
+        random_state: Any,
+        progress: bool,
     ) -> None:
         self.paradigm = paradigm
         self.max_weight = max_weight
@@ -76,14 +87,23 @@ class MultiGraphModel(BaseEstimator):
     def _build_graphs(self, views: dict[Any, Any], n_groups: int) -> list[Any]:
         """Set the graphs, and return their Laplacians."""
         n = next(iter(views.values())).shape[0]
-        affinity, scaling = choice(self.affinity, "affinity", graphs.AFFINITIES), choice(self.scaling, "scaling", SCALINGS)
+        affinity, scaling = (
+            choice(self.affinity, "affinity", graphs.AFFINITIES),
+            choice(self.scaling, "scaling", SCALINGS),
+        )
         kind = choice(self.laplacian, "laplacian", graphs.LAPLACIANS)
-        k = min(MAX_NEIGHBORS, max(3, n // max(2, n_groups) - 1)) if self.n_neighbors is None else integer(self.n_neighbors, "n_neighbors")
+        k = (
+            min(MAX_NEIGHBORS, max(3, n // max(2, n_groups) - 1))
+            if self.n_neighbors is None
+            else integer(self.n_neighbors, "n_neighbors")
+        )
         if self.n_neighbors is not None and k >= n and affinity != "precomputed":
             raise InputError(f"n_neighbors={k} needs more than the {n} samples that there are.")
         capped(self.max_weight, len(views))
         self._graphs: list[Any] = [
-            graphs.GivenGraph(view, name) if affinity == "precomputed" else graphs.NeighborGraph(view, name, affinity, k, scaling, exact=self.exact_neighbors)
+            graphs.GivenGraph(view, name)
+            if affinity == "precomputed"
+            else graphs.NeighborGraph(view, name, affinity, k, scaling, exact=self.exact_neighbors)
             for name, view in with_progress(views.items(), "graphs", self.progress)
         ]
         self.affinities_ = [graph.matrix for graph in self._graphs]
@@ -102,19 +122,27 @@ class MultiGraphModel(BaseEstimator):
         if self.paradigm is not None:
             return require_paradigm(self.paradigm), capped(self.max_weight, count), kept
         verdicts, coverage = graphs.corroborated(self.affinities_), self._coverage()
-        verdicts |= (coverage & ~coverage[verdicts].any(axis=0)).any(axis=1) & verdicts.any()  # some sample has no other view
+        verdicts |= (coverage & ~coverage[verdicts].any(axis=0)).any(
+            axis=1
+        ) & verdicts.any()  # some sample has no other view
         if verdicts.any() and verdicts.sum() * (self.max_weight or 1) >= 1:
             kept = verdicts
         return DEFAULT_PARADIGM, capped(self.max_weight or DEFAULT_CAP / kept.sum(), kept.sum()), kept
 
     def _learn(
-        self, laplacians: list[Any], fit: Callable[[Any, Array | None], Array], regularizer: Callable[[Array], float] | None = None
+        self,
+        laplacians: list[Any],
+        fit: Callable[[Any, Array | None], Array],
+        regularizer: Callable[[Array], float] | None = None,
     ) -> Array:
         """Alternate from equal weights. ``fit`` gets the weighted Laplacian and the last F."""
         paradigm, weight_model, kept = self._weighting()
 
         def losses(F: Array) -> list[float]:
-            return [graphs.roughness(matrix, F) if keep else np.inf for matrix, keep in zip(laplacians, kept, strict=True)]
+            return [
+                graphs.roughness(matrix, F) if keep else np.inf
+                for matrix, keep in zip(laplacians, kept, strict=True)
+            ]
 
         last: list[Any] = [None, None]
 
@@ -124,10 +152,16 @@ class MultiGraphModel(BaseEstimator):
             return last[1]
 
         model = Model(paradigm, refit, losses, regularizer, weight_model)
-        rounds = model.run(None, kept / kept.sum(), max_iter=self.max_iter, tol=self.tol, progress=self.progress)
+        rounds = model.run(
+            None, kept / kept.sum(), max_iter=self.max_iter, tol=self.tol, progress=self.progress
+        )
         record(self, rounds)
         result = model.result(rounds)
-        self.weights_, self.coefficients_, self.losses_ = result.weights.copy(), result.coefficients, result.losses
+        self.weights_, self.coefficients_, self.losses_ = (
+            result.weights.copy(),
+            result.coefficients,
+            result.losses,
+        )
         return result.x
 
     def _extend(self, X: Any, F: Array) -> Array:
@@ -139,11 +173,17 @@ class MultiGraphModel(BaseEstimator):
         views = as_views(self, X, reset=False)
         if isinstance(X, dict) and set(views) == {graph.name for graph in self._graphs}:
             views = {graph.name: views[graph.name] for graph in self._graphs}
-        widths, expected = [view.shape[1] for view in views.values()], [graph.shape[1] for graph in self._graphs]
+        widths, expected = (
+            [view.shape[1] for view in views.values()],
+            [graph.shape[1] for graph in self._graphs],
+        )
         if widths != expected:
             raise InputError(f"The views have {widths} columns, but the model was fitted on {expected}.")
-        links, twins = zip(*(graph.links(view) for graph, view in zip(self._graphs, views.values(), strict=True)), strict=True)
-        seen_in = sum(matrix.sum(axis=1) > 0 for matrix in links)
+        links, twins = zip(
+            *(graph.links(view) for graph, view in zip(self._graphs, views.values(), strict=True)),
+            strict=True,
+        )
+        seen_in = np.sum([matrix.sum(axis=1) > 0 for matrix in links], axis=0)
         if self.affinity != "precomputed" and not np.all(seen_in):
             raise InputError(f"Sample {np.argmin(seen_in)} is missing (NaN) from every view.")
         everywhere = np.ones(len(links))
@@ -151,7 +191,11 @@ class MultiGraphModel(BaseEstimator):
         same.data = 1.0 * (same.data == np.repeat(seen_in, np.diff(same.indptr)))
         rows = np.zeros((len(seen_in), F.shape[1]))
         # Later sources win; views of weight 0 serve only samples that have no other.
-        for matrix in (graphs.combined(list(links), everywhere), graphs.combined(list(links), self.coefficients_), same):
+        for matrix in (
+            graphs.combined(list(links), everywhere),
+            graphs.combined(list(links), self.coefficients_),
+            same,
+        ):
             totals = matrix.sum(axis=1)
             rows[totals > 0] = (matrix @ F)[totals > 0] / totals[totals > 0, None]
         return rows

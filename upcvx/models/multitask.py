@@ -51,8 +51,17 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
     """
 
     def __init__(
-        self, l1: float | None = None, l2: float = 0.0, *, paradigm: Paradigm | None = None, max_weight: float | None = None,
-        fit_intercept: bool = True, max_iter: int = 200, tol: float = 1e-8, random_state: Any = None, progress: bool = False,
+        self,
+        l1: float | None = None,
+        l2: float = 0.0,
+        *,
+        paradigm: Paradigm | None = None,
+        max_weight: float | None = None,
+        fit_intercept: bool = True,
+        max_iter: int = 200,
+        tol: float = 1e-8,
+        random_state: Any = None,
+        progress: bool = False,
     ) -> None:
         self.l1 = l1
         self.l2 = l2
@@ -69,7 +78,10 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
         matrices, targets = self._checked(X, y)
         x_means = [matrix.mean(axis=0) * self.fit_intercept for matrix in matrices]
         y_means = np.array([target.mean() * self.fit_intercept for target in targets])
-        tasks = Tasks.of([m - mean for m, mean in zip(matrices, x_means, strict=True)], [t - mean for t, mean in zip(targets, y_means, strict=True)])
+        tasks = Tasks.of(
+            [m - mean for m, mean in zip(matrices, x_means, strict=True)],
+            [t - mean for t, mean in zip(targets, y_means, strict=True)],
+        )
         paradigm = CALIBRATED if self.paradigm is None else require_paradigm(self.paradigm)
         weight_model, tol = capped(self.max_weight, len(targets)), number(self.tol, "tol", above=0)
         penalty = self._penalty(tasks, [len(matrix) for matrix in matrices])
@@ -79,18 +91,24 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
             self.n_iter_, self.history_ = max(1, len(history) - 1), np.minimum.accumulate(history)
             self.weights_ = paradigm.weights(tasks.squares(W))
         else:
-            W = group_lasso.solve(tasks, self._penalty(tasks, [len(matrix) for matrix in matrices], default=True), tol)[0]
+            W = group_lasso.solve(
+                tasks, self._penalty(tasks, [len(matrix) for matrix in matrices], default=True), tol
+            )[0]
             if self.l1 is None:  # keep the penalty's pull in step with that of the losses
                 losses = tasks.squares(W)
                 pulls = 2 * paradigm.coefficients(losses)[losses > 0] * np.sqrt(losses[losses > 0])
-                penalty = Penalty(penalty.l1 * float(np.sqrt(np.mean(pulls**2)) if len(pulls) else 1.0), penalty.l2)
+                penalty = Penalty(
+                    penalty.l1 * float(np.sqrt(np.mean(pulls**2)) if len(pulls) else 1.0), penalty.l2
+                )
 
             def refit(coefficients: Array, start: Array) -> Array:
                 W, _, self.dual_gap_ = group_lasso.solve(tasks, penalty, tol, coefficients, start)
                 return W
 
             self.dual_gap_ = 0.0
-            rounds = Model(paradigm, refit, tasks.squares, penalty, weight_model).run(W, max_iter=self.max_iter, tol=10 * tol, progress=self.progress)
+            rounds = Model(paradigm, refit, tasks.squares, penalty, weight_model).run(
+                W, max_iter=self.max_iter, tol=10 * tol, progress=self.progress
+            )
             record(self, rounds)
             W, self.weights_ = rounds.state.x, rounds.state.weights.copy()
         self.l1_, self.coef_, self.intercept_ = penalty.l1, W, y_means - (np.array(x_means) * W).sum(axis=1)
@@ -107,7 +125,12 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
         matrices, targets = [], []
         for t, (matrix, target) in enumerate(zip(X, y, strict=True)):
             with input_errors(f"Task {t}: "):
-                matrix, target = check_X_y(matrix, np.squeeze(target) if np.size(target) > 1 else np.ravel(target), dtype=np.float64, y_numeric=True)
+                matrix, target = check_X_y(
+                    matrix,
+                    np.squeeze(target) if np.size(target) > 1 else np.ravel(target),
+                    dtype=np.float64,
+                    y_numeric=True,
+                )
             matrices.append(matrix)
             targets.append(target.astype(float))
         if len(widths := {matrix.shape[1] for matrix in matrices}) > 1:
@@ -122,22 +145,33 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
             return Penalty(float(self.l1), float(self.l2))
         variances = (np.einsum("tmd,tmd->td", tasks.X, tasks.X) / np.array(sizes)[:, None]).mean(axis=0)
         rms = np.sqrt(np.median(variances[variances > 0])) if variances.any() else 1.0
-        return Penalty(float(rms * (np.sqrt(len(tasks.Y)) + np.sqrt(2 * np.log(len(variances))))), float(self.l2))
+        return Penalty(
+            float(rms * (np.sqrt(len(tasks.Y)) + np.sqrt(2 * np.log(len(variances))))), float(self.l2)
+        )
 
     def predict(self, X: Any) -> Any:
         """For one matrix, a column per task; for a list with a matrix per task, a list of vectors."""
         check_is_fitted(self, "coef_")
         if not is_list_of_matrices(X):
             with input_errors():
-                predictions = validate_data(self, X, reset=False, dtype=np.float64) @ self.coef_.T + self.intercept_
+                predictions = (
+                    validate_data(self, X, reset=False, dtype=np.float64) @ self.coef_.T + self.intercept_
+                )
             return predictions[:, 0] if self._is_single else predictions
         if len(X) != len(self.coef_) or any(np.shape(matrix)[-1] != self.n_features_in_ for matrix in X):
             raise InputError(f"X must hold {len(self.coef_)} matrices of {self.n_features_in_} features.")
         with input_errors():
-            return [check_array(matrix, ensure_min_samples=0) @ w + b for matrix, w, b in zip(X, self.coef_, self.intercept_, strict=True)]
+            return [
+                check_array(matrix, ensure_min_samples=0) @ w + b
+                for matrix, w, b in zip(X, self.coef_, self.intercept_, strict=True)
+            ]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared; for a list of tasks, over all their samples together."""
         if not is_list_of_matrices(X):
             return super().score(X, y, sample_weight)
-        return r2_score(np.concatenate([np.ravel(target) for target in y]), np.concatenate(self.predict(X)), sample_weight=sample_weight)
+        return r2_score(
+            np.concatenate([np.ravel(target) for target in y]),
+            np.concatenate(self.predict(X)),
+            sample_weight=sample_weight,
+        )

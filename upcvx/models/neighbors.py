@@ -14,7 +14,7 @@ from upcvx.base.inputs import Array
 
 SCALINGS = ("auto", "tfidf", "features", "samples", "none")
 APPROXIMATE_ABOVE = 8_000  # samples
-CELL_SIZE, CELLS_SEARCHED = 256, 8
+CELL_SIZE, CELLS_SEARCHED = 128, 8
 
 
 def scaler_for(view: Any, scaling: str) -> Any:
@@ -41,7 +41,7 @@ class Neighbors:
         self.order = np.random.default_rng(0).permutation(points.shape[0])
         self.sparse = sp.issparse(points)
         self.centre = None if self.sparse else points.mean(axis=0)
-        self.unit = 1.0
+        self.unit = 1.0  # for the moment, so that `_scaled` only centres
         self.unit = float(np.sqrt(row_norms(self._scaled(points), squared=True).mean())) or 1.0
         points = self._scaled(points)[self.order]
         few_features = points.shape[1] <= 6 and not self.sparse  # where a tree is exact and fast
@@ -75,7 +75,7 @@ def _inverted_file(points: Array) -> Any:
     import faiss
 
     points = points.astype(np.float32)
-    cells = faiss.index_factory(points.shape[1], f"IVF{len(points) // CELL_SIZE},Flat")
+    cells: Any = faiss.index_factory(points.shape[1], f"IVF{len(points) // CELL_SIZE},Flat")
     cells.cp.max_points_per_centroid, cells.nprobe = 64, CELLS_SEARCHED
     cells.train(points)
     cells.add(points)

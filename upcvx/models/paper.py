@@ -27,12 +27,19 @@ PAPER = {
     "table2_lam": (0.6, 1.0, 3.0, 9.0, 26.6313, -27.4316, -10.0, -4.0, -3.0, -30.0),
     "table2_nmi": (0.7561, 0.7521, 0.7561, 0.7561, 0.7544, 0.7544, 0.7612, 0.7539, 0.7544, 0.7612),
 }
-SETUP: dict[str, Any] = {"scaling": "samples", "n_neighbors": 10, "max_iter": 20, "tol": 0.0, "n_init": 100, "random_state": 0}
+SETUP: dict[str, Any] = {
+    "scaling": "samples",
+    "n_neighbors": 10,
+    "max_iter": 20,
+    "tol": 0.0,
+    "n_init": 100,
+    "random_state": 0,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Reproduction(Result):
-    """Our figures for each of the paper's ten q. A spread is the standard deviation over single k-means starts."""
+    """Our figures at the paper's ten q. A spread is the standard deviation of single k-means starts."""
 
     lam_prime: Array
     table3_nmi: Array
@@ -43,16 +50,22 @@ class Reproduction(Result):
 
     def table(self) -> Table:
         paper = self.paper
-        columns = {
-            "lam'": self.lam_prime, "lam' (paper)": paper["lam_prime"],
-            "T3 NMI": self.table3_nmi, "T3 paper": paper["table3_nmi"], "T3 spread": self.table3_spread,
+        columns: dict[str, Any] = {
+            "lam'": self.lam_prime,
+            "lam' (paper)": paper["lam_prime"],
+            "T3 NMI": self.table3_nmi,
+            "T3 paper": paper["table3_nmi"],
+            "T3 spread": self.table3_spread,
             "T2 lam": paper["table2_lam"],
-            "T2 NMI": self.table2_nmi, "T2 paper": paper["table2_nmi"], "T2 spread": self.table2_spread,
+            "T2 NMI": self.table2_nmi,
+            "T2 paper": paper["table2_nmi"],
+            "T2 spread": self.table2_spread,
         }
-        rows = [[q, *(f"{value:.4f}" for value in values)] for q, *values in zip(paper["q"], *columns.values(), strict=True)]
+        rows = [[f"{value:.4f}" for value in row] for row in np.column_stack([paper["q"], *columns.values()])]
         notes = [
             "Table 3 (T3) is AMGL for q < 0 and MSE otherwise; Table 2 (T2) is Unified at the paper's lam.",
-            "NMI is the best of 100 k-means starts by inertia; spread is the standard deviation of single starts.",
+            "NMI is the best of 100 k-means starts by inertia; spread is the standard deviation of "
+            "single starts.",
         ]
         return Table("MSRC-v1 beside Tian, Nie and Li (AISTATS 2019)", ["q", *columns], rows, notes)
 
@@ -62,12 +75,16 @@ def named_paradigm(q: float) -> Paradigm:
     return RootLoss(exponents(q=q).order) if q < 0 else ExponentialDecay(1 / q)
 
 
-def reproduce(views: list[Any], labels: Array, *, seeds: int = 20, n_jobs: int | None = None, progress: bool = False) -> Reproduction:
+def reproduce(
+    views: list[Any], labels: Array, *, seeds: int = 20, n_jobs: int | None = None, progress: bool = False
+) -> Reproduction:
     """Compute both tables on the five ``views`` of MSRC-v1, with the spread over ``seeds`` k-means starts."""
     named = [named_paradigm(q) for q in PAPER["q"]]
     paradigms = named + [Unified(lam, q) for lam, q in zip(PAPER["table2_lam"], PAPER["q"], strict=True)]
     jobs = [(paradigm, views, labels, integer(seeds, "seeds")) for paradigm in paradigms]
-    lams, scores, spreads = np.array(list(spread(_fit, with_progress(jobs, "fits", progress), n_jobs))).T.reshape(3, 2, -1)
+    lams, scores, spreads = np.array(
+        list(spread(_fit, with_progress(jobs, "fits", progress), n_jobs))
+    ).T.reshape(3, 2, -1)
     return Reproduction(lams[0], scores[0], spreads[0], scores[1], spreads[1], dict(PAPER))
 
 
@@ -75,7 +92,13 @@ def _fit(paradigm: Paradigm, views: list[Any], labels: Array, seeds: int) -> tup
     k = len(np.unique(labels))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # 20 rounds are the protocol
         model = MultiViewSpectralClustering(k, paradigm=paradigm, **SETUP).fit(views)
-    singles = [KMeans(k, n_init=1, random_state=seed).fit_predict(normalize(model.embedding_)) for seed in range(seeds)]
-    best, *others = (normalized_mutual_info_score(labels, found, average_method="max") for found in (model.labels_, *singles))
+    singles = [
+        KMeans(k, n_init=1, random_state=seed).fit_predict(normalize(model.embedding_))
+        for seed in range(seeds)
+    ]
+    best, *others = (
+        normalized_mutual_info_score(labels, found, average_method="max")
+        for found in (model.labels_, *singles)
+    )
     unified: Any = paradigm.as_unified(model.losses_)
     return unified.lam, best, float(np.std(others))

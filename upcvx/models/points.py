@@ -21,14 +21,24 @@ class Points:
     def __init__(self, X: Any, sample_weight: Any) -> None:
         self.X, self.lazy = X, is_lazy(X)
         if sample_weight is not None and not is_lazy(sample_weight):
-            sample_weight = np.full(X.shape[0], sample_weight) if np.isscalar(sample_weight) else floats(sample_weight, "sample_weight")
+            sample_weight = (
+                np.full(X.shape[0], sample_weight)
+                if np.isscalar(sample_weight)
+                else floats(sample_weight, "sample_weight")
+            )
         if sample_weight is not None and sample_weight.shape != X.shape[:1]:
-            raise InputError(f"sample_weight has shape {sample_weight.shape}, but there are {X.shape[0]} samples.")
+            raise InputError(
+                f"sample_weight has shape {sample_weight.shape}, but there are {X.shape[0]} samples."
+            )
         self.sample_weight, self.blocks = sample_weight, [(X, sample_weight)]
         if self.lazy:
             import dask.array as da
 
-            weights = [None] * X.numblocks[0] if sample_weight is None else da.asarray(sample_weight).rechunk(X.chunks[:1]).to_delayed()
+            weights = (
+                [None] * X.numblocks[0]
+                if sample_weight is None
+                else da.asarray(sample_weight).rechunk(X.chunks[:1]).to_delayed()
+            )
             self.blocks = list(zip(X.to_delayed().ravel(), weights, strict=True))
         total, mass = self._sum(_checked_sums)
         if mass == 0:
@@ -60,7 +70,9 @@ class Points:
         picker = np.random.default_rng(rng.randint(2**31))
         rows = np.sort(picker.choice(pool, min(size, count), replace=False))
         points, inverse = np.unique(np.asarray(self.X[rows], dtype=float), axis=0, return_inverse=True)
-        return points - self.origin, np.bincount(inverse.ravel(), None if weights is None else np.asarray(weights[rows])).astype(float)
+        return points - self.origin, np.bincount(
+            inverse.ravel(), None if weights is None else np.asarray(weights[rows])
+        ).astype(float)
 
 
 def _checked_sums(X: Array, weights: Array | None) -> tuple[Array, float]:
@@ -80,13 +92,17 @@ def _lifted(X: Array, origin: Array) -> Array:
     return lifted
 
 
-def _weighted_sums(lifted: Array, weights: Array | None, centres: Array, paradigm: Paradigm) -> tuple[Array, float]:
+def _weighted_sums(
+    lifted: Array, weights: Array | None, centres: Array, paradigm: Paradigm
+) -> tuple[Array, float]:
     probes = np.column_stack([-2 * centres, (centres * centres).sum(axis=1), np.ones(len(centres))])
     sums, value = np.zeros(probes.shape), 0.0
     with np.errstate(all="ignore"):
         for rows in chunks(len(lifted), len(centres)):
             squares = probes @ lifted[rows].T
-            coefficients, values = paradigm._gradient_and_value(np.abs(squares, out=squares))  # rounding can dip below 0
+            coefficients, values = paradigm._gradient_and_value(
+                np.abs(squares, out=squares)
+            )  # rounding can dip below 0
             if weights is not None:
                 coefficients, values = coefficients * weights[rows], values * weights[rows]
             sums += coefficients @ lifted[rows]

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
+from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -45,12 +46,36 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     """
 
     def __init__(
-        self, *, label_weight: float | None = None, balanced: bool | None = None, paradigm: Paradigm | None = None, max_weight: float | None = None, views: Any = None,
-        affinity: str = "adaptive", n_neighbors: int | None = None, scaling: str = "auto", laplacian: str = "unnormalized",
-        exact_neighbors: bool = False, max_iter: int = 100, tol: float = 1e-3, random_state: Any = None, progress: bool = False,
+        self,
+        *,
+        label_weight: float | None = None,
+        balanced: bool | None = None,
+        paradigm: Paradigm | None = None,
+        max_weight: float | None = None,
+        views: Any = None,
+        affinity: str = "adaptive",
+        n_neighbors: int | None = None,
+        scaling: str = "auto",
+        laplacian: str = "unnormalized",
+        exact_neighbors: bool = False,
+        max_iter: int = 100,
+        tol: float = 1e-3,
+        random_state: Any = None,
+        progress: bool = False,
     ) -> None:
         super().__init__(
-            paradigm, max_weight, views, affinity, n_neighbors, scaling, laplacian, exact_neighbors, max_iter, tol, random_state, progress
+            paradigm,
+            max_weight,
+            views,
+            affinity,
+            n_neighbors,
+            scaling,
+            laplacian,
+            exact_neighbors,
+            max_iter,
+            tol,
+            random_state,
+            progress,
         )
         self.label_weight = label_weight
         self.balanced = balanced
@@ -59,7 +84,7 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
         """Label every sample, and learn the weights of the views."""
         views = as_views(self, X, reset=True)
         Y = self._indicators(y, next(iter(views.values())).shape[0])
-        laplacians, labelled = self._build_graphs(views, len(self.classes_)), Y.any(axis=1)
+        laplacians, labelled = self._build_graphs(views, len(self.classes_)), Y.sum(axis=1) > 0
         if self.label_weight is None:
             F = self._learn(laplacians, lambda matrix, start: _clamped(matrix, Y, labelled, start))
         else:
@@ -67,13 +92,17 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
             laplacians = [matrix / (np.linalg.norm(matrix.data) or 1.0) for matrix in laplacians]
             F = self._learn(
                 laplacians,
-                lambda matrix, start: solve_definite(sp.csr_array(matrix / weight + sp.eye_array(len(Y))), Y, start),
+                lambda matrix, start: solve_definite(
+                    sp.csr_array(matrix / weight + sp.eye_array(len(Y))), Y, start
+                ),
                 lambda F: weight * ((F - Y) ** 2).sum(),
             )
         self.scores_ = np.maximum(F, 0.0)
         self.unreached_ = ~self.scores_.any(axis=1)
         balanced = self.paradigm is None if self.balanced is None else self.balanced
-        self._evidence = self.scores_ * (np.sqrt(Y.sum(axis=0)) / self.scores_.sum(axis=0) if balanced else 1.0)
+        self._evidence = self.scores_ * (
+            np.sqrt(Y.sum(axis=0)) / self.scores_.sum(axis=0) if balanced else 1.0
+        )
         self.label_distributions_ = _probabilities(self._evidence)
         self.transduction_ = self._classes_of(self._evidence)
         return self
@@ -81,6 +110,7 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     def _indicators(self, y: Any, n: int) -> Array:
         with input_errors():
             y = column_or_1d(y, warn=True)
+            assert_all_finite(y, input_name="y")
             if len(y) != n:
                 raise InputError(f"y has {len(y)} labels, but the views have {n} samples.")
             labelled = np.flatnonzero(y != (str(UNLABELLED) if y.dtype.kind == "U" else UNLABELLED))

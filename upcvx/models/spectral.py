@@ -33,7 +33,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MultiGraphMode
         self._n_features_out = k
         if pieces[-1] > k > 1:
             message = (
-                f"The weighted graph has {pieces[-1]} connected components, which outnumber {name}={k}, so how "
+                f"The weighted graph has {pieces[-1]} connected components, which outnumber {name}={k}, "
+                "so how "
                 "they are grouped is arbitrary. Raise n_neighbors, or cap the weights with max_weight."
             )
             warnings.warn(message, stacklevel=3)
@@ -72,12 +73,35 @@ class MultiViewSpectralEmbedding(Spectral):
     """
 
     def __init__(
-        self, n_components: int = 2, *, paradigm: Paradigm | None = None, max_weight: float | None = None, views: Any = None,
-        affinity: str = "adaptive", n_neighbors: int | None = None, scaling: str = "auto", laplacian: str = "unnormalized",
-        exact_neighbors: bool = False, max_iter: int = 100, tol: float = 1e-3, random_state: Any = None, progress: bool = False,
+        self,
+        n_components: int = 2,
+        *,
+        paradigm: Paradigm | None = None,
+        max_weight: float | None = None,
+        views: Any = None,
+        affinity: str = "adaptive",
+        n_neighbors: int | None = None,
+        scaling: str = "auto",
+        laplacian: str = "unnormalized",
+        exact_neighbors: bool = False,
+        max_iter: int = 100,
+        tol: float = 1e-3,
+        random_state: Any = None,
+        progress: bool = False,
     ) -> None:
         super().__init__(
-            paradigm, max_weight, views, affinity, n_neighbors, scaling, laplacian, exact_neighbors, max_iter, tol, random_state, progress
+            paradigm,
+            max_weight,
+            views,
+            affinity,
+            n_neighbors,
+            scaling,
+            laplacian,
+            exact_neighbors,
+            max_iter,
+            tol,
+            random_state,
+            progress,
         )
         self.n_components = n_components
 
@@ -104,25 +128,51 @@ class MultiViewSpectralClustering(ClusterMixin, Spectral):
 
     >>> rng = np.random.default_rng(0)
     >>> groups = np.repeat([0, 5], 40)[:, None]
-    >>> views = [groups + rng.normal(size=(80, 3)), groups + rng.normal(size=(80, 2)), rng.normal(size=(80, 4))]
+    >>> views = [signal * groups + rng.normal(size=(80, 3)) for signal in (1, 1, 0)]
     >>> MultiViewSpectralClustering(2, random_state=0).fit(views).weights_[2]  # the noise
     np.float64(0.0)
     """
 
     def __init__(
-        self, n_clusters: int = 8, *, paradigm: Paradigm | None = None, max_weight: float | None = None, views: Any = None,
-        affinity: str = "adaptive", n_neighbors: int | None = None, scaling: str = "auto", laplacian: str = "unnormalized",
-        exact_neighbors: bool = False, n_init: int = 10, max_iter: int = 100, tol: float = 1e-3, random_state: Any = None, progress: bool = False,
+        self,
+        n_clusters: int = 8,
+        *,
+        paradigm: Paradigm | None = None,
+        max_weight: float | None = None,
+        views: Any = None,
+        affinity: str = "adaptive",
+        n_neighbors: int | None = None,
+        scaling: str = "auto",
+        laplacian: str = "unnormalized",
+        exact_neighbors: bool = False,
+        n_init: int = 10,
+        max_iter: int = 100,
+        tol: float = 1e-3,
+        random_state: Any = None,
+        progress: bool = False,
     ) -> None:
         super().__init__(
-            paradigm, max_weight, views, affinity, n_neighbors, scaling, laplacian, exact_neighbors, max_iter, tol, random_state, progress
+            paradigm,
+            max_weight,
+            views,
+            affinity,
+            n_neighbors,
+            scaling,
+            laplacian,
+            exact_neighbors,
+            max_iter,
+            tol,
+            random_state,
+            progress,
         )
         self.n_clusters = n_clusters
         self.n_init = n_init
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the clusters and the weights of the views."""
-        kmeans = KMeans(self.n_clusters, n_init=integer(self.n_init, "n_init"), random_state=self.random_state)
+        kmeans = KMeans(
+            self.n_clusters, n_init=integer(self.n_init, "n_init"), random_state=self.random_state
+        )
         self._embed(X, self.n_clusters, "n_clusters")
         self._kmeans = kmeans.fit(normalize(self.embedding_))
         self.labels_ = self._kmeans.labels_

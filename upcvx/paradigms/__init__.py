@@ -7,6 +7,18 @@ from upcvx.paradigms.sparsity import KSparse, sparsity_interval
 from upcvx.paradigms.unified import Entropy, LogBarrier, NormRegularization, Unified
 
 __all__ = [
-    "Entropy", "Explanation", "ExponentialDecay", "KSparse", "LogBarrier", "LogLoss", "NormRegularization",
-    "Paradigm", "RootLoss", "Unified", "WeightPath", "lam_for_effective_size", "sparsity_interval", "weight_path",
+    "Entropy",
+    "Explanation",
+    "ExponentialDecay",
+    "KSparse",
+    "LogBarrier",
+    "LogLoss",
+    "NormRegularization",
+    "Paradigm",
+    "RootLoss",
+    "Unified",
+    "WeightPath",
+    "lam_for_effective_size",
+    "sparsity_interval",
+    "weight_path",
 ]

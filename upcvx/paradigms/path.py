@@ -41,7 +41,9 @@ def _checked(losses: Any, q: float) -> tuple[Array, float, float]:
     values, q = vector(losses), number(q, "q")
     check_losses(values)
     if q in (0, 1):
-        raise InputError(f"At q={q:g} the weights do not depend on lam. Use Entropy or LogBarrier for the limit.")
+        raise InputError(
+            f"At q={q:g} the weights do not depend on lam. Use Entropy or LogBarrier for the limit."
+        )
     return values, q, -1.0 if 0 < q < 1 else 1.0
 
 
@@ -102,6 +104,9 @@ def _default_sizes(losses: Array, q: float, breakpoints: Array) -> Array:
     fewest, most = (losses == losses.min()).sum(), (losses < np.inf).sum()
     if fewest == most:
         return np.geomspace(0.1, 10, 100)
-    ends = [abs(lam_for_effective_size(losses, size, q)) for size in (fewest + 0.02, most - 0.002 * (most - fewest))]
+    ends = [
+        abs(lam_for_effective_size(losses, size, q))
+        for size in (fewest + 0.02, most - 0.002 * (most - fewest))
+    ]
     ends += [*breakpoints[:1] / 2, *breakpoints[-1:] * 2]
     return np.union1d(np.geomspace(min(ends), max(ends), 100), breakpoints)

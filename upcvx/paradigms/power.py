@@ -120,12 +120,21 @@ class ExponentialDecay(PowerLaw):
         log_total = log_sum_exp(logs)
         gain = self.gamma * r * np.exp(np.log(reference) - r * log_total)
         log_prior = np.where(present, logs - log_total, 0.0)
-        return Objective(np.where(present, 0.0, np.inf), 1.0, self.gamma, log_prior, gain, penalty_scale=1 / gain)
+        return Objective(
+            np.where(present, 0.0, np.inf), 1.0, self.gamma, log_prior, gain, penalty_scale=1 / gain
+        )
 
     def explain(self) -> Explanation:
         forms, hard = exponents(gamma=self.gamma), self.gamma == 1
         equivalents = (f"Unified(lam', q={forms.q:g}), with lam' from as_unified (Theorem 5)",)
-        return Explanation(repr(self), f"sum(b**{self.gamma:g} * f)", "linear" if hard else "ED", hard, forms.order, equivalents)
+        return Explanation(
+            repr(self),
+            f"sum(b**{self.gamma:g} * f)",
+            "linear" if hard else "ED",
+            hard,
+            forms.order,
+            equivalents,
+        )
 
 
 class Concave(PowerLaw):
@@ -178,7 +187,14 @@ class RootLoss(Concave):
 
     def explain(self) -> Explanation:
         unified = f"Unified(lam', q={exponents(p=self.p).q:g}), with lam' from as_unified (Theorem 5)"
-        return Explanation(repr(self), f"sum(f**{self.p:g})", "pRL", False, self.p, (unified if self.p < 1 else "equal weights",))
+        return Explanation(
+            repr(self),
+            f"sum(f**{self.p:g})",
+            "pRL",
+            False,
+            self.p,
+            (unified if self.p < 1 else "equal weights",),
+        )
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,9 @@ class KSparse(Paradigm):
         none_out = (pick(losses, first_out) == np.inf) | (rank < self.k)
         if none_out.any():
             worst = pick(values, np.where(losses < np.inf, losses, -np.inf).argmax(axis=0))
-            margins = np.where(none_out, (worst - values) + (worst - pick(values, losses.argmin(axis=0))), margins)
+            margins = np.where(
+                none_out, (worst - values) + (worst - pick(values, losses.argmin(axis=0))), margins
+            )
         return margins
 
     def _gaps(self, losses: Array) -> Array:
@@ -101,5 +103,9 @@ class KSparse(Paradigm):
         return Objective(losses, (self.q - 1) * self._gaps(losses).max(axis=0), self.q, log_top)
 
     def explain(self) -> Explanation:
-        equivalents = (f"Unified(lam, q={self.q:g}) at the top of sparsity_interval(losses, {self.k}) (Theorem 6)",)
-        return Explanation(repr(self), f"sum(a*f) + lam(f) * sum(a**{self.q:g})", "NR", True, None, equivalents)
+        equivalents = (
+            f"Unified(lam, q={self.q:g}) at the top of sparsity_interval(losses, {self.k}) (Theorem 6)",
+        )
+        return Explanation(
+            repr(self), f"sum(a*f) + lam(f) * sum(a**{self.q:g})", "NR", True, None, equivalents
+        )

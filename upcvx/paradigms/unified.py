@@ -38,7 +38,7 @@ class Penalized(Paradigm):
         return simplex_weights(losses, *self._shape)
 
     def _derivative(self, losses: Array, direction: Array) -> Array:
-        (m, q), weights = self._shape, self._weights(losses)
+        m, weights = self._shape[0], self._weights(losses)
         if m == 0:
             if (weights.max(axis=0) < 1).any():
                 raise InputError(f"The weights of {self} jump where the smallest losses tie.")
@@ -83,7 +83,9 @@ class Unified(Penalized):
             raise NonConvexError(" ".join([verdict.table().title, *verdict.reasons()]))
         vars(self).update(lam=verdict.lam, q=verdict.q)
         if verdict.cell != "linear" and not 0 < self._shape[0] < math.inf:
-            raise InputError(f"lam*q*(q-1) is outside the range of floats for {self}. Rescale lam and the losses.")
+            raise InputError(
+                f"lam*q*(q-1) is outside the range of floats for {self}. Rescale lam and the losses."
+            )
 
     @property
     def _shape(self) -> tuple[float, float]:
@@ -113,7 +115,10 @@ class Unified(Penalized):
             return Explanation(repr(self), objective, cell, True, None, (entmax,))
         forms = exponents(q=self.q)
         named = f"ExponentialDecay(gamma={forms.gamma:g})" if cell == "ED" else f"RootLoss(p={forms.p:g})"
-        equivalents = (f"{named}, at losses whose lam' is this lam (Theorem 5)", f"the power mean of order {forms.order:g}, on the orthant (Lemma 2)")
+        equivalents = (
+            f"{named}, at losses whose lam' is this lam (Theorem 5)",
+            f"the power mean of order {forms.order:g}, on the orthant (Lemma 2)",
+        )
         return Explanation(repr(self), objective, cell, False, None, equivalents)
 
 
@@ -147,7 +152,9 @@ class Entropy(Penalized):
     def explain(self) -> Explanation:
         t = f"{self.temperature:g}"
         equivalents = (f"softmax(-f/{t})", f"Unified as q -> 1 with lam*q*(q-1) = {t}")
-        return Explanation(repr(self), f"sum(a*f) + {t} * sum(a*log(a))", "limit q -> 1", False, None, equivalents)
+        return Explanation(
+            repr(self), f"sum(a*f) + {t} * sum(a*log(a))", "limit q -> 1", False, None, equivalents
+        )
 
 
 @dataclass(frozen=True)
@@ -169,8 +176,13 @@ class LogBarrier(Penalized):
 
     def explain(self) -> Explanation:
         s = f"{self.strength:g}"
-        equivalents = (f"LogLoss(), at losses with 1/sum(1/f) = {s}", f"Unified as q -> 0 with lam*q*(q-1) = {s}")
-        return Explanation(repr(self), f"sum(a*f) - {s} * sum(log(a))", "limit q -> 0", False, None, equivalents)
+        equivalents = (
+            f"LogLoss(), at losses with 1/sum(1/f) = {s}",
+            f"Unified as q -> 0 with lam*q*(q-1) = {s}",
+        )
+        return Explanation(
+            repr(self), f"sum(a*f) - {s} * sum(log(a))", "limit q -> 0", False, None, equivalents
+        )
 
 
 def _strength(value: float, name: str) -> float:
@@ -183,5 +195,8 @@ def unified_at(log_size: float, q: float, source: Paradigm) -> Unified:
     """The convex `Unified` with ``log(abs(lam * q)) = log_size`` that stands in for ``source``."""
     log_lam = log_size - math.log(abs(q))
     if 690 < abs(log_lam) < math.inf:
-        raise InputError(f"At these losses {source} has |lam| = 1e{log_lam / math.log(10):.0f}, beyond the range of floats.")
+        raise InputError(
+            f"At these losses {source} has |lam| = 1e{log_lam / math.log(10):.0f}, beyond the range of "
+            "floats."
+        )
     return Unified(math.exp(log_lam) * (-1 if 0 < q <= 1 else 1) + 0.0, q)

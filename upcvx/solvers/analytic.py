@@ -32,7 +32,9 @@ def solve(form: Form, start: Array | None = None) -> tuple[Array, Array]:
         weights[:, lost], multipliers[:, lost] = _follow_the_curvature(form.take(lost))
     rough = np.flatnonzero(residual > 1e-13)
     if len(rough):
-        weights[:, rough], multipliers[:, rough] = _refine(form.take(rough), weights[:, rough], multipliers[:, rough])
+        weights[:, rough], multipliers[:, rough] = _refine(
+            form.take(rough), weights[:, rough], multipliers[:, rough]
+        )
     return weights, multipliers
 
 
@@ -50,7 +52,9 @@ def _follow_the_curvature(form: Form) -> tuple[Array, Array]:
 def _proves_infeasible(form: Form, multipliers: Array) -> Array:
     """Whether this mix of the rows is broken at every corner of the simplex (Farkas' lemma)."""
     cheapest = np.where(form.upper > 0, form.rows.T @ multipliers, np.inf).min(axis=0)
-    return form.simplex & (cheapest - (multipliers * form.limits).sum(axis=0) > 1e-12 * abs(multipliers).sum(axis=0))
+    return form.simplex & (
+        cheapest - (multipliers * form.limits).sum(axis=0) > 1e-12 * abs(multipliers).sum(axis=0)
+    )
 
 
 def _residual(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
@@ -61,16 +65,20 @@ def _residual(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Ar
 
 
 def _maximise_the_dual(form: Form, multipliers: Array) -> tuple[Array, Array]:
-    """Projected Newton steps in a trust region. It sets ``multipliers`` and returns the weights and residuals."""
+    """Projected Newton steps in a trust region. Sets ``multipliers``; returns weights and residuals."""
     weights = bounded_weights(form, form.tilted(multipliers))
     excess, residual = _residual(form, weights, multipliers)
-    results, todo = (weights, multipliers, residual), np.arange(len(residual))
-    radius, going = 2 * np.add(*_cost_scales(form, weights)), residual > RESIDUAL
-    for _ in range(MAX_STEPS):
+    results = weights, multipliers, residual
+    todo: Array = np.arange(len(residual))
+    radius: Array
+    radius, going = np.add(*_cost_scales(form, weights)) / 2, residual > RESIDUAL
+    for _ in range(MAX_STEPS + 6 * len(form.rows)):
         if not going.all():
             kept = np.flatnonzero(going)
             form = form.take(kept)
-            weights, multipliers, excess, residual, radius, todo = (a.take(kept, axis=-1) for a in (weights, multipliers, excess, residual, radius, todo))
+            weights, multipliers, excess, residual, radius, todo = (
+                a.take(kept, axis=-1) for a in (weights, multipliers, excess, residual, radius, todo)
+            )
         if not len(todo):
             break
         new = _newton_multipliers(form, weights, multipliers, excess, radius)
@@ -101,7 +109,9 @@ def _cost_scales(form: Form, weights: Array) -> tuple[Array, Array]:
     return spread, stiffness / weights.sum(axis=0)
 
 
-def _newton_multipliers(form: Form, weights: Array, multipliers: Array, excess: Array, radius: Array) -> Array:
+def _newton_multipliers(
+    form: Form, weights: Array, multipliers: Array, excess: Array, radius: Array
+) -> Array:
     """The top of the dual's damped quadratic model, with inequality multipliers kept >= 0."""
     tangent = Tangent.at(form, weights)
     hessian = tangent.hessian(tangent.centred_rows(form.rows))
@@ -112,7 +122,9 @@ def _newton_multipliers(form: Form, weights: Array, multipliers: Array, excess: 
     while True:  # each pass walks to the first multiplier that reaches 0, and drops its row
         held = np.where(working, 0.0, step)
         right = excess - np.einsum("jkb,kb->jb", hessian, held)
-        target = stacks.solve(restricted(hessian, working, damping), np.where(working, right, held)[:, None])[:, 0]
+        target = stacks.solve(restricted(hessian, working, damping), np.where(working, right, held)[:, None])[
+            :, 0
+        ]
         negative = working & signed & (multipliers + target < 0)
         if not negative.any():
             return np.where(working, multipliers + target, 0.0)

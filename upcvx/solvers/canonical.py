@@ -84,7 +84,9 @@ class Objective:
         if r == 0:
             change = -direction * np.exp(log_z)
         else:
-            shrinks = np.where(log_z < -1, np.log1p(-np.exp(log_z)), np.log(-np.expm1(np.minimum(log_z, 0.0))))
+            shrinks = np.where(
+                log_z < -1, np.log1p(-np.exp(log_z)), np.log(-np.expm1(np.minimum(log_z, 0.0)))
+            )
             change = np.where(r * above > 0, shrinks, np.logaddexp(0.0, log_z)) / r
         logs = log_w - own_log_w + change + widen * _rounding(abs(log_w) + abs(own_log_w) + abs(change) + 1)
         return np.where(self.costs < np.inf, weight * np.exp(logs), 0.0)

@@ -45,10 +45,12 @@ class Certificate(Result):
 
     def row(self, index: int) -> "Certificate":
         """The certificate of one problem of a batch."""
-        return Certificate(**{
-            name: value[index].item() if isinstance(value, np.ndarray) else value
-            for name, value in vars(self).items()
-        })
+        return Certificate(
+            **{
+                name: value[index].item() if isinstance(value, np.ndarray) else value
+                for name, value in vars(self).items()
+            }
+        )
 
     def summary(self) -> str:
         """The level and the (worst) error, in words."""
@@ -93,7 +95,9 @@ def certify(
     return conclude(form, weights, error, bound, gap * form.objective.gain, violation, tol)
 
 
-def conclude(form: Form, weights: Array, error: Array, bound: Array, gap: Array, violation: Array, tol: float) -> Certificate:
+def conclude(
+    form: Form, weights: Array, error: Array, bound: Array, gap: Array, violation: Array, tol: float
+) -> Certificate:
     """Assemble a certificate. A NaN anywhere means that nothing is known."""
     error = np.fmin(np.maximum(error, violation / form.size(weights)), np.inf)
     trivial = np.maximum(1.0, np.maximum(weights, 1 - weights).max(axis=0)) if form.simplex else np.inf
@@ -131,7 +135,9 @@ def _enclose(form: Form, weights: Array) -> tuple[Array, Array]:
     else:
         exact = np.clip(objective.orthant_weights(), form.lower, form.upper)
         logs = abs(np.log(objective.costs)) + abs(np.log(objective.curvature)) + 2
-        digits = np.nan_to_num(logs / (1 - objective.q) + abs(objective.log_w) + abs(np.log(exact)), posinf=0.0)
+        digits = np.nan_to_num(
+            logs / (1 - objective.q) + abs(objective.log_w) + abs(np.log(exact)), posinf=0.0
+        )
         bound = (abs(weights - exact) + 4 * EPS * exact * (1 + digits)).max(axis=0)
     marginals = Marginals.at(form, objective, weights, pivot)
     pull = unopposed(form, weights, marginals.values, marginals.noise)
@@ -193,7 +199,9 @@ def _prove(form: Form, weights: Array, newton: Newton) -> tuple[Array, Array]:
     sum_miss = abs(1 - weights.sum(axis=0)) + (2 + np.sqrt(len(weights))) * EPS
     row_miss = (abs(newton.excess) + newton.row_noise + sum_miss) * newton.active
     shifts = np.einsum("jkb,kb->jb", abs(newton.inverse), row_miss)
-    reach = 2 * (tangent.shares * sum_miss + tangent.slopes * np.einsum("knb,kb->nb", abs(newton.centred), shifts))
+    reach = 2 * (
+        tangent.shares * sum_miss + tangent.slopes * np.einsum("knb,kb->nb", abs(newton.centred), shifts)
+    )
     room = np.minimum((weights - form.lower) / (2 + abs(r)), form.upper - weights)
     slack = -newton.excess - newton.row_noise - abs(form.rows) @ reach
     regular = np.where(newton.active, newton.movable & (newton.condition < 1e10), slack >= 0).all(axis=0)
@@ -227,4 +235,6 @@ def objective_excess(terms: Array, reference: Array) -> Array:
     """How far the sum of ``terms`` lies above that of ``reference``, rounded up."""
     differs = terms != reference
     excess = np.where(differs, terms - reference, 0.0).sum(axis=0)
-    return np.maximum(excess, 0.0) + 16 * EPS * np.where(differs, abs(terms) + abs(reference), 0.0).sum(axis=0)
+    return np.maximum(excess, 0.0) + 16 * EPS * np.where(differs, abs(terms) + abs(reference), 0.0).sum(
+        axis=0
+    )

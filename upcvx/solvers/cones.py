@@ -58,17 +58,27 @@ class Scaled:
             costs = costs * unit / objective_unit
         else:
             log_strengths = np.log(m) + q * np.log(unit) - r * log_w
-            log_unit = np.median(log_strengths) if q == 2 and form.general else log_sum_exp(log_strengths) - np.log(n)
+            log_unit = (
+                np.median(log_strengths)
+                if q == 2 and form.general
+                else log_sum_exp(log_strengths) - np.log(n)
+            )
             objective_unit = float(np.exp(log_unit))
             data["strengths"] = np.exp(log_strengths - log_unit)
             costs = costs * unit / objective_unit
             if q == 1:
                 costs = costs - log_w
-            elif form.simplex:  # cancels the penalty's large constant or linear part near q = 0 or 1
-                costs = costs - 1 / (q * r) * (abs(r) < 0.5 or 0 < abs(q) <= 0.5) * (n * unit) ** -r
+            elif form.simplex and (abs(r) < 0.5 or 0 < abs(q) <= 0.5):
+                costs = costs - (n * unit) ** -r / (
+                    q * r
+                )  # cancels the penalty's large constant or linear part
             # Solvers cope with a faint penalty better than with huge costs.
             excess = max(1.0, float(np.median(abs(costs - costs.min()))) / LARGEST_TYPICAL_COST)
-            costs, data["strengths"], objective_unit = costs / excess, data["strengths"] / excess, objective_unit * excess
+            costs, data["strengths"], objective_unit = (
+                costs / excess,
+                data["strengths"] / excess,
+                objective_unit * excess,
+            )
         floored = np.flatnonzero(lower > 0)
         capped = np.flatnonzero(upper < (1 if form.simplex else np.inf))
         rows, limits = form.rows[:, present], form.limits[:, 0] / unit
@@ -82,8 +92,16 @@ class Scaled:
             "equations": rows[form.equal],
             "targets": limits[form.equal],
         }
-        structure = Structure(n, q if m else None, form.simplex, tuple(floored.tolist()), tuple(capped.tolist()))
-        return cls(structure, {name: value for name, value in data.items() if value.size}, present, unit, objective_unit)
+        structure = Structure(
+            n, q if m else None, form.simplex, tuple(floored.tolist()), tuple(capped.tolist())
+        )
+        return cls(
+            structure,
+            {name: value for name, value in data.items() if value.size},
+            present,
+            unit,
+            objective_unit,
+        )
 
     def weights(self, b: Any) -> Any:
         """All the weights, absent ones too, from the scaled variable or its value."""

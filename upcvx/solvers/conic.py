@@ -36,7 +36,9 @@ def exclusive() -> Iterator[None]:
     It also drops CVXPY's advice on accuracy and speed, which the certificates supersede.
     """
     with _lock, warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.filterwarnings("ignore", message=".*(inaccurate|approximat|infeasible or unbounded|DPP|backend)")
+        warnings.filterwarnings(
+            "ignore", message=".*(inaccurate|approximat|infeasible or unbounded|DPP|backend)"
+        )
         warnings.filterwarnings("ignore", message=r"\s*The problem is either")
         yield
 
@@ -85,8 +87,12 @@ def run_rescaled(problem: cp.Problem, solver: str) -> str:
         distances = abs(data["b"]) / row_sizes
         distances = distances[(distances > 0) & (distances < np.inf)]
         unit = float(np.median(distances)) if len(distances) else 1.0
-        scaled = {name: data[name] * unit**power for name, power in (("b", -1), ("c", 1), ("P", 2)) if name in data}
-        solution = chain.invert(chain.solve_via_data(problem, data | scaled, solver_opts=dict(TIGHT[solver])), inverse)
+        scaled = {
+            name: data[name] * unit**power for name, power in (("b", -1), ("c", 1), ("P", 2)) if name in data
+        }
+        solution = chain.invert(
+            chain.solve_via_data(problem, data | scaled, solver_opts=dict(TIGHT[solver])), inverse
+        )
     except cp.SolverError:
         return cp.SOLVER_ERROR
     for variable in problem.variables() if solution.status in SOLVED else ():
@@ -123,18 +129,35 @@ def solve(form: Form, solver: str, options: Mapping[str, Any] | None = None) -> 
         status = run(model.problem, solver, options) if model.problem.is_dcp() else "unsupported"
         if status not in SOLVED:
             return Raw(status, model.exponent)
-        raw = read(form, scaled, status, model.exponent, model.b.value, {name: part.dual_value for name, part in model.constraints.items()})
+        raw = read(
+            form,
+            scaled,
+            status,
+            model.exponent,
+            model.b.value,
+            {name: part.dual_value for name, part in model.constraints.items()},
+        )
         general = form.general.constraints if form.general else ()
-        return replace(raw, duals=tuple(_rescaled(part.dual_value, scaled.objective_unit) for part in general))
+        return replace(
+            raw, duals=tuple(_rescaled(part.dual_value, scaled.objective_unit) for part in general)
+        )
 
 
-def read(form: Form, scaled: Scaled, status: str, exponent: float | None, b: Array, duals: Mapping[str, Any]) -> Raw:
+def read(
+    form: Form, scaled: Scaled, status: str, exponent: float | None, b: Array, duals: Mapping[str, Any]
+) -> Raw:
     """A solution of the scaled problem, in the units of ``form``."""
     multipliers = np.zeros(len(form.rows))
     multipliers[~form.equal] = np.maximum(duals.get("rows", 0.0), 0.0)
     multipliers[form.equal] = duals.get("equations", 0.0)
     prices = np.reshape(duals.get("link", []), (-1, 1)) * scaled.objective_unit
-    return Raw(status, exponent, scaled.weights(b)[:, None], multipliers[:, None] * scaled.objective_unit / scaled.unit, prices)
+    return Raw(
+        status,
+        exponent,
+        scaled.weights(b)[:, None],
+        multipliers[:, None] * scaled.objective_unit / scaled.unit,
+        prices,
+    )
 
 
 def _rescaled(dual: Any, unit: float) -> Any:

@@ -60,25 +60,20 @@ def evaluate(form: Form, general: General, weights: Array) -> tuple[float, float
             # or rounding on a boundary would leave the solver nothing feasible.
             play = 1e-10 * float(np.max(form.size(weights)))
             near = [z <= weights[:, 0] + play, z >= weights[:, 0] - play]
-            if conic.run(cp.Problem(cp.Minimize(penalty), [*general.constraints, *near]), "CLARABEL") not in conic.SOLVED:
+            if (
+                conic.run(cp.Problem(cp.Minimize(penalty), [*general.constraints, *near]), "CLARABEL")
+                not in conic.SOLVED
+            ):
                 return np.inf, np.inf
-        breaches = [_breach(part, z, weights[:, 0]) for part in general.constraints]
         z.value = weights[:, 0]
-        return float(penalty.value), float(np.max(breaches, initial=0.0))
+        return float(penalty.value), float(
+            np.max([np.max(part.violation()) for part in general.constraints], initial=0.0)
+        )
 
 
-def _breach(constraint: Any, z: cp.Variable, weights: Array) -> float:
-    """The violation, over how much the constraint varies with the weights, which removes its units."""
-    elsewhere = np.random.default_rng(0).dirichlet(np.ones(len(weights))) * weights.sum()
-    z.value = elsewhere
-    there = [side.value for side in constraint.args]
-    z.value = weights
-    changes = [np.max(abs(side.value - other)) for side, other in zip(constraint.args, there, strict=True)]
-    unit = max((change for change in changes if 0 < change < np.inf), default=1.0)
-    return float(np.max(constraint.violation()) / unit)
-
-
-def pricing_gap(form: Form, general: General, weights: Array, penalty: float, prices: Array, unit: float) -> float:
+def pricing_gap(
+    form: Form, general: General, weights: Array, penalty: float, prices: Array, unit: float
+) -> float:
     """How far ``weights`` are from minimising ``penalties(a) - prices @ a`` in the general parts.
 
     A second solve gives that minimum, so the first solver's multipliers are checked, not trusted.

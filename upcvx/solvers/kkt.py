@@ -136,7 +136,21 @@ class Newton:
         reduced = marginals.values - mean + np.einsum("knb,kb->nb", centred, updated - multipliers)
         pricing = abs(form.rows.T) @ (abs(multipliers) + abs(updated)) + form.objective.gaps
         noise = marginals.noise + (2 + len(form.rows)) * EPS * pricing
-        return cls(step, updated, reduced, noise, excess, row_noise, active, movable, inverse, condition, centred, tangent, marginals)
+        return cls(
+            step,
+            updated,
+            reduced,
+            noise,
+            excess,
+            row_noise,
+            active,
+            movable,
+            inverse,
+            condition,
+            centred,
+            tangent,
+            marginals,
+        )
 
 
 def unopposed(form: Form, weights: Array, reduced: Array, noise: Array) -> Array:

@@ -41,7 +41,7 @@ def vertex(form: Form) -> tuple[Array, Array]:
 
 def bounds_conflict(form: Form) -> Array:
     """For each problem, whether its bounds alone leave no weights."""
-    crossed = (form.lower > form.upper).any(axis=0)
+    crossed: Any = (form.lower > form.upper).any(axis=0)
     if not form.simplex:
         return crossed
     return crossed | (form.lower.sum(axis=0) > 1 + 1e-13) | (form.upper.sum(axis=0) < 1 - 1e-13)
@@ -52,7 +52,10 @@ def is_infeasible(form: Form) -> bool:
     if bounds_conflict(form).item():
         return True
     lower, upper, limits = form.lower[:, 0], form.upper[:, 0], form.limits[:, 0]
-    return bool(len(limits)) and _program(form, 0 * lower, lower, upper, limits, form.simplex).status == INFEASIBLE
+    return (
+        bool(len(limits))
+        and _program(form, 0 * lower, lower, upper, limits, form.simplex).status == INFEASIBLE
+    )
 
 
 def escaping_items(form: Form) -> Array:
@@ -62,5 +65,7 @@ def escaping_items(form: Form) -> Array:
     if not (open_ended & (costs <= 0)).any() or not len(form.rows):
         return np.flatnonzero(open_ended & (costs <= 0))
     zeros = np.zeros_like(costs)
-    ray = _program(form, costs / (abs(costs).max() or 1.0), zeros, 1.0 * open_ended, 0 * form.limits[:, 0], True)
+    ray = _program(
+        form, costs / (abs(costs).max() or 1.0), zeros, 1.0 * open_ended, 0 * form.limits[:, 0], True
+    )
     return np.flatnonzero(ray.x if ray.success and ray.fun <= 0 else zeros)

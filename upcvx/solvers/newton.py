@@ -97,14 +97,16 @@ def _gentle_iteration(gaps: Array, r: float, prior: Array | None) -> Iteration:
 def steep_weights(costs: Array, best: Any, curvature: Any, r: float, log_prior: Array | None) -> Array:
     """For steep exponents: Newton on ``sum(a) = 1`` in the level of the most sensitive item.
 
-    That is the worst item with weight if r > 1, and the best item if r < 0. Seen from it, every
+    That is the worst item with weight if r > 0, and the best item if r < 0. Seen from it, every
     ``x**r`` is a sum of two positive terms, so nothing cancels.
     """
     log_unit = np.log(curvature) - math.log(abs(r))
     if r < 0:
         return _on_the_support(costs - best, costs < np.inf, log_unit, r, log_prior)
     if costs.size * len(costs) <= FEW_PAIRS:
-        pairs = _has_weight(costs - costs[:, None], log_unit, r, None if log_prior is None else log_prior[:, None])
+        pairs = _has_weight(
+            costs - costs[:, None], log_unit, r, None if log_prior is None else log_prior[:, None]
+        )
         gaps = np.where(pairs, costs, -np.inf).max(axis=0) - costs
         return _on_the_support(gaps, gaps >= 0, log_unit, r, log_prior)
     table, prior = (None if a is None else a.reshape(len(a), -1).T for a in (costs, log_prior))
@@ -114,9 +116,13 @@ def steep_weights(costs: Array, best: Any, curvature: Any, r: float, log_prior: 
     ranked_prior = None if prior is None else prior.ravel()[order].T
     last = _last_with_weight(ranked, np.broadcast_to(log_unit, len(table)), r, ranked_prior)
     kept = slice(last.max() + 1)
-    gaps = ranked[last, np.arange(len(last))] - (np.ascontiguousarray(ranked[kept]) if len(last) > kept.stop else ranked[kept])
+    gaps = ranked[last, np.arange(len(last))] - (
+        np.ascontiguousarray(ranked[kept]) if len(last) > kept.stop else ranked[kept]
+    )
     weights = np.zeros(table.size)
-    weights[order[:, kept].T] = _on_the_support(gaps, gaps >= 0, log_unit, r, None if ranked_prior is None else ranked_prior[kept])
+    weights[order[:, kept].T] = _on_the_support(
+        gaps, gaps >= 0, log_unit, r, None if ranked_prior is None else ranked_prior[kept]
+    )
     return weights.reshape(costs.T.shape).T
 
 
@@ -128,8 +134,13 @@ def _last_with_weight(ranked: Array, log_unit: Array, r: float, log_prior: Array
         probe = np.minimum(3 * inside[todo] + 2, (inside[todo] + outside[todo]) // 2)
         width = probe.max()
         gaps = ranked[probe, todo] - ranked[:width].take(todo, axis=1)
-        has_weight = _has_weight(gaps, log_unit[todo], r, None if log_prior is None else log_prior[:width, todo])
-        inside[todo], outside[todo] = np.where(has_weight, probe, inside[todo]), np.where(has_weight, outside[todo], probe)
+        has_weight = _has_weight(
+            gaps, log_unit[todo], r, None if log_prior is None else log_prior[:width, todo]
+        )
+        inside[todo], outside[todo] = (
+            np.where(has_weight, probe, inside[todo]),
+            np.where(has_weight, outside[todo], probe),
+        )
     return inside
 
 
@@ -152,7 +163,9 @@ def _on_the_support(gaps: Array, support: Array, log_unit: Any, r: float, log_pr
             weights = np.exp(log_prior + log_powers / r)
             return weights, weights * np.exp(r * log_level - log_powers)
 
-        return _converge(_steep_iteration(in_logarithms), -log_sum_exp(log_prior), FINE / 100)[1]()
+        return _converge(
+            _steep_iteration(in_logarithms, min(abs(r), 1.0)), -log_sum_exp(log_prior), FINE / 100
+        )[1]()
 
     def directly(gaps: Array, mask: Array) -> Callable[[Any], tuple[Array, Array]]:
         def evaluate(log_level: Any) -> tuple[Array, Array]:
@@ -168,18 +181,20 @@ def _on_the_support(gaps: Array, support: Array, log_unit: Any, r: float, log_pr
     log_level = -np.log(mask.sum(axis=0))
     if gaps.size >= WARM_START_FROM and r <= 4:
         rough = directly(gaps.astype(np.float32), mask.astype(np.float32))
-        log_level = _converge(_steep_iteration(rough), log_level.astype(np.float32), COARSE / 10)[0].astype(float)
+        log_level = _converge(_steep_iteration(rough), log_level.astype(np.float32), COARSE / 10)[0].astype(
+            float
+        )
     return _converge(_steep_iteration(directly(gaps, mask)), log_level, FINE / 10)[1]()
 
 
-def _steep_iteration(evaluate: Callable[[Any], tuple[Array, Array]]) -> Iteration:
-    """``evaluate`` gives the weights and their derivatives in the logarithm of the level."""
+def _steep_iteration(evaluate: Callable[[Any], tuple[Array, Array]], power: float = 1.0) -> Iteration:
+    """Steps in ``level**power``. ``evaluate`` gives the weights and their derivatives in log(level)."""
 
     def iterate(log_level: Any) -> tuple[Any, Any, Callable[[], Array]]:
         weights, slopes = evaluate(log_level)
         missing = 1 - np.add.reduce(weights)
         step = missing / np.add.reduce(slopes)
-        new_level = log_level + np.log(np.maximum(1 + step, 1e-3))
+        new_level = log_level + np.log(np.maximum(1 + power * step, 1e-3)) / power
         return new_level, missing / (1 + abs(log_level)), lambda: np.maximum(weights + slopes * step, 0.0)
 
     return iterate

@@ -33,7 +33,9 @@ def simplex_weights(costs: Array, curvature: Any, q: float, log_prior: Array | N
 
 
 def _solve(costs: Array, best: Any, curvature: Any, r: float, log_prior: Array | None) -> Array:
-    if r > 1 or r < -MODERATE:
+    # Seen from a best item of tiny prior, the other items' levels would cancel to nothing.
+    lopsided = r > 1 / 16 and log_prior is not None and np.ptp(log_prior, axis=0).max() > 5
+    if r > 1 or r < -MODERATE or lopsided:
         return steep_weights(costs, best, curvature, r, log_prior)
     gaps = costs - best
     gaps /= curvature

@@ -26,7 +26,9 @@ def solve(matrices: Array, right: Array) -> Array:
             return np.linalg.solve(matrices.transpose(2, 0, 1), right.transpose(2, 0, 1)).transpose(1, 2, 0)
         except np.linalg.LinAlgError:  # one singular matrix must not stop the others
             pass
-    system = np.concatenate([matrices, np.broadcast_to(right, (k, right.shape[1], matrices.shape[2]))], axis=1)
+    system = np.concatenate(
+        [matrices, np.broadcast_to(right, (k, right.shape[1], matrices.shape[2]))], axis=1
+    )
     for j in range(k):
         row = system[j, j + 1 :] / system[j, j]
         system[:, j + 1 :] -= system[:, j, None] * row

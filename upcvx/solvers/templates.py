@@ -52,13 +52,17 @@ class Template:
 
     def solve(self, scaled: Scaled) -> Any:
         entries = np.concatenate([[1.0], *(value.ravel() for value in scaled.data.values())])
-        filled: dict[str, Any] = {name: slots.factors * entries[slots.sources] for name, slots in self.slots.items()}
+        filled: dict[str, Any] = {
+            name: slots.factors * entries[slots.sources] for name, slots in self.slots.items()
+        }
         for name, pattern in self.patterns.items():
             matrix = copy.copy(pattern)
             matrix.data, filled[name] = filled[name], matrix
         settings = clarabel.DefaultSettings()
         settings.verbose = False
-        return clarabel.DefaultSolver(filled["P"], filled["c"], filled["A"], filled["b"], self.cones, settings).solve()
+        return clarabel.DefaultSolver(
+            filled["P"], filled["c"], filled["A"], filled["b"], self.cones, settings
+        ).solve()
 
 
 @lru_cache(CACHED)
@@ -73,11 +77,22 @@ def _template(structure: Structure, shapes: tuple[tuple[str, tuple[int, ...]], .
             for name, parameter in parameters.items():
                 parameter.value = markers[spans[name]].reshape(parameter.shape)
             data = problem.get_problem_data("CLARABEL", solver_opts={})[0]
-            matrices = {"P": sp.triu(data.get("P", sp.csc_array((len(data["c"]),) * 2)), format="csc"), "A": sp.csc_array(data["A"]).sorted_indices()}
-            compiled.append({"c": data["c"], "b": data["b"]} | {name: matrix.data for name, matrix in matrices.items()})
+            matrices = {
+                "P": sp.triu(data.get("P", sp.csc_array((len(data["c"]),) * 2)), format="csc"),
+                "A": sp.csc_array(data["A"]).sorted_indices(),
+            }
+            compiled.append(
+                {"c": data["c"], "b": data["b"]} | {name: matrix.data for name, matrix in matrices.items()}
+            )
         slots = {name: Slots.of(compiled[0][name], compiled[1][name]) for name in compiled[0]}
-    duals = {rows: slots["b"].holding(spans[limits]) for rows, limits in (("rows", "limits"), ("equations", "targets")) if rows in spans}
-    return Template(matrices, slots, dims_to_solver_cones(data["dims"]), slots["c"].holding(spans["costs"]), duals)
+    duals = {
+        rows: slots["b"].holding(spans[limits])
+        for rows, limits in (("rows", "limits"), ("equations", "targets"))
+        if rows in spans
+    }
+    return Template(
+        matrices, slots, dims_to_solver_cones(data["dims"]), slots["c"].holding(spans["costs"]), duals
+    )
 
 
 def fits(form: Form) -> bool:
@@ -95,4 +110,6 @@ def solve(form: Form) -> conic.Raw:
     if status not in conic.SOLVED:
         return conic.Raw(status, scaled.structure.q)
     duals = {name: z[positions] for name, positions in template.duals.items()}
-    return conic.read(form, scaled, status, scaled.structure.q, np.array(solution.x)[template.variables], duals)
+    return conic.read(
+        form, scaled, status, scaled.structure.q, np.array(solution.x)[template.variables], duals
+    )

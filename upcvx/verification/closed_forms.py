@@ -33,18 +33,28 @@ def constrained_solution(problem: WeightProblem, shadow_prices: Mapping[str, Any
         log_prior = np.log(losses / losses.min()) / (1 - q)
     else:
         unified: Any = paradigm.as_unified(losses)
-        m, q = (unified.lam * unified.q * (unified.q - 1), unified.q) if isinstance(unified, Unified) else unified._shape
+        m, q = (
+            (unified.lam * unified.q * (unified.q - 1), unified.q)
+            if isinstance(unified, Unified)
+            else unified._shape
+        )
         costs = losses + tilt / paradigm.coefficients(losses).sum()
         log_prior = np.log(prior / prior.sum() * present.sum())
-    objective = Objective(np.where(present, costs, np.inf)[:, None], m, q, np.where(present, log_prior, 0.0)[:, None])
+    objective = Objective(
+        np.where(present, costs, np.inf)[:, None], m, q, np.where(present, log_prior, 0.0)[:, None]
+    )
     lower, upper = (limits[:, None] for limits in bounds_of(problem))
     no_rows = np.zeros((0, len(losses))), np.zeros(0, dtype=bool), np.zeros((0, 1))
-    return bounded_weights(Form(objective, lower, upper, *no_rows, problem.domain == "simplex"), objective)[:, 0]
+    return bounded_weights(Form(objective, lower, upper, *no_rows, problem.domain == "simplex"), objective)[
+        :, 0
+    ]
 
 
 def bounds_of(problem: WeightProblem) -> tuple[Array, Array]:
     bounds = [part for part in problem.parts if isinstance(part, Bound)]
-    present = (problem.losses < np.inf) & (True if problem.prior_weights is None else problem.prior_weights > 0)
+    present = (problem.losses < np.inf) & (
+        True if problem.prior_weights is None else problem.prior_weights > 0
+    )
     lower = np.max([0.0 * present, *(part.limits for part in bounds if not part.is_upper)], axis=0)
     upper = np.min([np.inf + present, *(part.limits for part in bounds if part.is_upper)], axis=0)
     return np.where(present, lower, 0.0), np.where(present, upper, 0.0)
@@ -59,5 +69,7 @@ def breaches(problem: WeightProblem, weights: Array) -> dict[str, float]:
     for part in problem.parts:
         if isinstance(part, Rows):
             values, sizes = part.matrix @ weights, abs(part.matrix).max(axis=1)
-            found[str(part)] = (np.maximum(part.at_least - values, values - part.at_most) / np.where(sizes > 0, sizes, 1.0)).max()
+            found[str(part)] = (
+                np.maximum(part.at_least - values, values - part.at_most) / np.where(sizes > 0, sizes, 1.0)
+            ).max()
     return {name: max(float(breach), 0.0) for name, breach in found.items()}

@@ -63,13 +63,19 @@ def _own_claims(problem: WeightProblem) -> Iterator[Claim | Check | Skipped]:
     reason = None
     if any(isinstance(part, Convex) for part in problem.parts):
         reason = "general convex parts have no closed form"
-    elif problem.parts and (paradigm == RootLoss(1) or (paradigm.needs_nonnegative and problem.losses.min() == 0)):
+    elif problem.parts and (
+        paradigm == RootLoss(1) or (paradigm.needs_nonnegative and problem.losses.min() == 0)
+    ):
         reason = "under constraints the formula needs positive losses and p < 1"
     elif problem._lowered().form.is_linear and problem.parts:
         reason = "a linear paradigm under constraints may have many solutions"
     if reason:
         yield Skipped(name, "all", reason)
-        yield Claim("certified solution", problem, None if problem._lowered().form.is_linear else problem.solve().weights)
+        yield Claim(
+            "certified solution",
+            problem,
+            None if problem._lowered().form.is_linear else problem.solve().weights,
+        )
         return
     prices = problem.solve("analytic").shadow_prices if has_rows else {}
     weights = closed_forms.constrained_solution(problem, prices)
@@ -77,7 +83,9 @@ def _own_claims(problem: WeightProblem) -> Iterator[Claim | Check | Skipped]:
     if has_rows:
         # The multipliers came through the lowering, so they count only if the user's rows agree.
         unmet = [*closed_forms.breaches(problem, weights).values(), _priced_slack(problem, weights, prices)]
-        yield Check.of("optimality of the multipliers", "closed form", max(unmet) / max(1.0, weights.max()), 1e-6)
+        yield Check.of(
+            "optimality of the multipliers", "closed form", max(unmet) / max(1.0, weights.max()), 1e-6
+        )
 
 
 def _priced_slack(problem: WeightProblem, weights: Array, prices: dict[str, Any]) -> float:
@@ -114,9 +122,15 @@ def _paper_claims(problem: WeightProblem) -> Iterator[Claim | Skipped]:
     if q < 0:
         yield Skipped("Lemma 6", "all", "holds in the ED cell only")
     else:
-        yield Claim("Lemma 6", WeightProblem(losses, named), named.weights(losses), named.value(losses) or None)
+        yield Claim(
+            "Lemma 6", WeightProblem(losses, named), named.weights(losses), named.value(losses) or None
+        )
     at_lam_prime: Any = named.as_unified(losses)
-    yield Claim("Theorem 5", WeightProblem(losses, at_lam_prime), closed_forms.orthant_solution(losses, at_lam_prime.lam, q)[0])
+    yield Claim(
+        "Theorem 5",
+        WeightProblem(losses, at_lam_prime),
+        closed_forms.orthant_solution(losses, at_lam_prime.lam, q)[0],
+    )
 
 
 def _judge(claim: Claim, solvers: list[str], tol: float) -> list[Check | Skipped]:
@@ -126,7 +140,10 @@ def _judge(claim: Claim, solvers: list[str], tol: float) -> list[Check | Skipped
         return [*outcomes, Check.of(claim.name, "all", np.inf, tol, "no solver gave an answer")]
     return [
         Skipped(outcome.name, outcome.solver, f"off by {outcome.error:.1e}, as it admits ({outcome.note})")
-        if isinstance(outcome, Check) and not outcome.ok and "inaccurate" in outcome.note and outcome.name in confirmed
+        if isinstance(outcome, Check)
+        and not outcome.ok
+        and "inaccurate" in outcome.note
+        and outcome.name in confirmed
         else outcome
         for outcome in outcomes
     ]
@@ -139,7 +156,9 @@ def _run(claim: Claim, solver: str, tol: float) -> Iterator[Check | Skipped]:
     raw, q = conic.solve(form, solver), form.objective.q
     rounding = 0.0 if raw.exponent in (None, q) else abs((raw.exponent or 0.0) - q) / min(abs(q), abs(q - 1))
     if rounding > 1e-3:
-        yield Skipped(claim.name, solver, f"it has no power cones, and would round q={q:g} to {raw.exponent:g}")
+        yield Skipped(
+            claim.name, solver, f"it has no power cones, and would round q={q:g} to {raw.exponent:g}"
+        )
         return
     if raw.weights is None:
         yield Skipped(claim.name, solver, f"it gave no answer ({raw.status})")
@@ -149,7 +168,9 @@ def _run(claim: Claim, solver: str, tol: float) -> Iterator[Check | Skipped]:
     size = 1.0 if form.simplex else weights.max()
     errors = {}
     if claim.weights is not None:
-        errors[claim.name + " weights" * (claim.value is not None)] = abs(weights - claim.weights).max() / size
+        errors[claim.name + " weights" * (claim.value is not None)] = (
+            abs(weights - claim.weights).max() / size
+        )
     if claim.value is not None:
         errors[f"{claim.name} value"] = abs(form.objective.value(raw.weights).item() / claim.value - 1)
     if claim.problem.parts:

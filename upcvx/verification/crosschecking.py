@@ -53,14 +53,19 @@ class Counterexample(Result):
     @classmethod
     def of(cls, trial: Trial, referee: Referee) -> "Counterexample":
         size = trial.expected.max() if referee.domain == "orthant" else 1.0
-        lines = [f"losses = np.array({trial.losses.tolist()})".replace("inf", "np.inf"), "got = np.asarray(solver(losses))"]
+        lines = [
+            f"losses = np.array({trial.losses.tolist()})".replace("inf", "np.inf"),
+            "got = np.asarray(solver(losses))",
+        ]
         if "changed" in trial.fault:
             lines.append(f"assert losses.tolist() == {trial.losses.tolist()}")
         if referee.returns == "coefficients":
             lines.append("got = got / got.sum()")
         expected = [float(f"{weight:.12g}") for weight in trial.expected]
         lines.append(f"assert got.shape == {trial.expected.shape}")
-        lines.append(f"np.testing.assert_allclose(got, {expected}, rtol=0, atol={trial.tolerance * size:.2g})")
+        lines.append(
+            f"np.testing.assert_allclose(got, {expected}, rtol=0, atol={trial.tolerance * size:.2g})"
+        )
         return cls(trial.losses, trial.expected, trial.got, "\n".join(lines))
 
     def __str__(self) -> str:
@@ -82,16 +87,33 @@ class CrosscheckReport(Result):
 
     def table(self) -> Table:
         rows = [
-            (f.name, f"{f.cases - f.failures}/{f.cases}", f"{f.error:.1e}", f"{f.tolerance:.1e}", "ok" if f.ok else "FAILED", *f.faults[:1])
+            (
+                f.name,
+                f"{f.cases - f.failures}/{f.cases}",
+                f"{f.error:.1e}",
+                f"{f.tolerance:.1e}",
+                "ok" if f.ok else "FAILED",
+                *f.faults[:1],
+            )
             for f in self.families
         ]
         notes = []
         if self.counterexample is not None:
             got = self.counterexample.got
-            notes = [f"Diagnosis: {self.diagnosis}", "", "Counterexample:", *self.counterexample.code.splitlines()]
+            notes = [
+                f"Diagnosis: {self.diagnosis}",
+                "",
+                "Counterexample:",
+                *self.counterexample.code.splitlines(),
+            ]
             notes += [] if got is None else [f"# got {[float(f'{weight:.6g}') for weight in got]}"]
         header = ("family", "right", "worst error", "tolerance", "result", "finding")
-        return Table(f"{self.subject}: {'passed' if self.ok else 'FAILED'}", header[: max(map(len, rows))], [(*row, "")[: max(map(len, rows))] for row in rows], notes)
+        return Table(
+            f"{self.subject}: {'passed' if self.ok else 'FAILED'}",
+            header[: max(map(len, rows))],
+            [(*row, "")[: max(map(len, rows))] for row in rows],
+            notes,
+        )
 
 
 def crosscheck(
@@ -134,7 +156,9 @@ def crosscheck(
         inputs["your_losses"] = own
     with np.errstate(all="ignore"):
         outputs = {name: [(row, *_call(solver, row)) for row in rows] for name, rows in inputs.items()}
-        referee = replace(referee, precision=_precision([got for rows in outputs.values() for _, got, _ in rows]))
+        referee = replace(
+            referee, precision=_precision([got for rows in outputs.values() for _, got, _ in rows])
+        )
         trials = {name: [referee.judge(*output) for output in rows] for name, rows in outputs.items()}
         return _report(referee, trials, lambda row: referee.judge(row, *_call(solver, row)))
 
@@ -155,15 +179,22 @@ def crosscheck_outputs(
     ``rounding`` is how far each output may have been rounded, and ``labels`` group the rows.
     """
     referee = Referee.of(paradigm, returns, domain, tol)
-    rows, outputs = np.atleast_2d(floats(losses, "losses")).astype(float), np.atleast_2d(floats(outputs, "outputs"))
+    rows, outputs = (
+        np.atleast_2d(floats(losses, "losses")).astype(float),
+        np.atleast_2d(floats(outputs, "outputs")),
+    )
     if rows.shape != outputs.shape:
         raise InputError(f"The losses have shape {rows.shape}, but the {returns} have {outputs.shape}.")
     trials = defaultdict(list)
     with np.errstate(all="ignore"):
         for index, slack in enumerate(np.broadcast_to(rounding, rows.shape).max(axis=1)):
-            trial = referee.judge(referee.problem(rows[index]).losses, outputs[index].astype(float), rounding=slack)
+            trial = referee.judge(
+                referee.problem(rows[index]).losses, outputs[index].astype(float), rounding=slack
+            )
             if trial is None:
-                raise InputError(f"Row {index} has no answer to compare with, or none that its digits determine.")
+                raise InputError(
+                    f"Row {index} has no answer to compare with, or none that its digits determine."
+                )
             trials[labels[index] if labels else f"row {index}"].append(trial)
         return _report(referee, trials, None)
 
@@ -198,15 +229,21 @@ def _precision(outputs: list[Array | None]) -> float:
 
 
 def _report(
-    referee: Referee, trials: Mapping[str, Sequence[Trial | None]], run: Callable[[Array], Trial | None] | None
+    referee: Referee,
+    trials: Mapping[str, Sequence[Trial | None]],
+    run: Callable[[Array], Trial | None] | None,
 ) -> CrosscheckReport:
     judged = {name: kept for name, group in trials.items() if (kept := [trial for trial in group if trial])}
     if not judged:
         raise InputError("There is nothing to check: no losses were given, or none has a solution.")
     results = tuple(FamilyResult.of(name, group) for name, group in judged.items())
     subject = f"The {referee.returns} of {referee.template or referee.paradigm}"
-    failures = [trial for group in judged.values() for trial in sorted(group, key=lambda t: -t.error) if not trial.ok]
+    failures = [
+        trial for group in judged.values() for trial in sorted(group, key=lambda t: -t.error) if not trial.ok
+    ]
     if not failures:
         return CrosscheckReport(subject, True, results)
     simplest = shrink(failures, run, resizable=referee.template is None) if run else failures[0]
-    return CrosscheckReport(subject, False, results, Counterexample.of(simplest, referee), diagnose(referee, failures, simplest))
+    return CrosscheckReport(
+        subject, False, results, Counterexample.of(simplest, referee), diagnose(referee, failures, simplest)
+    )

@@ -15,7 +15,7 @@ from upcvx.modelling.joint import compile_model
 from upcvx.paradigms import ExponentialDecay, Paradigm, RootLoss
 from upcvx.verification.report import Check, Report, Skipped
 
-ROUNDS = {"max_iter": 5000, "tol": 1e-11}
+ROUNDS: dict[str, Any] = {"max_iter": 5000, "tol": 1e-11}
 
 
 def verify_equivalence(
@@ -48,7 +48,9 @@ def verify_equivalence(
     """
     order = paradigm.explain().mean_order if isinstance(paradigm, ExponentialDecay | RootLoss) else None
     if order is None or not -np.inf < order < 1:
-        raise InputError(f"Theorem 1 is about ExponentialDecay with gamma > 1 and RootLoss with p < 1, got {paradigm}.")
+        raise InputError(
+            f"Theorem 1 is about ExponentialDecay with gamma > 1 and RootLoss with p < 1, got {paradigm}."
+        )
     first = None
     if fit is None:
         step, model = compile_model(paradigm, losses, regularizer, constraints)
@@ -83,18 +85,40 @@ def _outcomes(model: Model, order: float, start: tuple[Any, Any], tol: float) ->
         return
     # One fit to uneven coefficients shows the scale of x, even if the solution is 0.
     uneven = np.arange(1.0, len(best.losses) + 1)
-    distance_of = partial(_distance, reference=best, scale=model.refit(best, uneven * best.coefficients.sum() / uneven.sum()))
-    yield Check.of(f"{type(model.paradigm).__name__} is stationary", route, distance_of(model.refit(best)), tol, run.problem or "")
+    distance_of = partial(
+        _distance, reference=best, scale=model.refit(best, uneven * best.coefficients.sum() / uneven.sum())
+    )
+    yield Check.of(
+        f"{type(model.paradigm).__name__} is stationary",
+        route,
+        distance_of(model.refit(best)),
+        tol,
+        run.problem or "",
+    )
 
     unified = model.paradigm.as_unified(best.losses)
     total, penalty = best.coefficients.sum(), model.regularizer
     # Fitting to coefficients times their total is fitting with the regularizer over that total.
-    other = Model(unified, lambda c, x: model.fit(None if c is None else c * total, x), model.losses, penalty and (lambda x: penalty(x) / total))
+    other = Model(
+        unified,
+        lambda c, x: model.fit(None if c is None else c * total, x),
+        model.losses,
+        penalty and (lambda x: penalty(x) / total),
+    )
     there = other.point(best.x)
-    yield Check.of("Unified at lam' shares the stationary point", route, distance_of(other.refit(there)), tol, repr(unified))
+    yield Check.of(
+        "Unified at lam' shares the stationary point",
+        route,
+        distance_of(other.refit(there)),
+        tol,
+        repr(unified),
+    )
     if penalty is not None:
         reason = "with a regularizer the forms share a stationary point, not always a minimiser"
-        yield from (Skipped(name, route, reason) for name in ("the power mean reaches the same x", "Unified at lam' reaches the same x"))
+        yield from (
+            Skipped(name, route, reason)
+            for name in ("the power mean reaches the same x", "Unified at lam' reaches the same x")
+        )
         return
 
     def fit_to_the_mean(coefficients: Any, x: Any) -> Any:
@@ -107,4 +131,10 @@ def _outcomes(model: Model, order: float, start: tuple[Any, Any], tol: float) ->
     if distance > tol and afresh.value > there.value:
         yield Skipped(name, route, "from the same start it stops at a worse local minimum")
     else:
-        yield Check.of(name, route, distance, tol, "" if distance <= tol else "it found a better x, so the first is only local")
+        yield Check.of(
+            name,
+            route,
+            distance,
+            tol,
+            "" if distance <= tol else "it found a better x, so the first is only local",
+        )

@@ -93,7 +93,9 @@ def loss_families(
     """
     paradigm, seed = require_paradigm(paradigm), integer(seed, "seed", least=0)
     asked = [families] if isinstance(families, str) else FAMILIES if families is None else families
-    names = [choice(str(name).replace(" ", "_").replace("-", "_"), "family", list(FAMILIES)) for name in asked]
+    names = [
+        choice(str(name).replace(" ", "_").replace("-", "_"), "family", list(FAMILIES)) for name in asked
+    ]
     if n_items is not None and integer(n_items, "n_items") > 100_000:
         raise InputError(f"The families take up to 100,000 items, got {n_items:,}.")
     fewest: Any = getattr(paradigm, "k", 1)
@@ -103,5 +105,7 @@ def loss_families(
         if name in ("one_item", "many_items") and (n_items or sizes[0] < fewest):
             continue
         maker = _Maker(paradigm, np.random.default_rng([seed, list(FAMILIES).index(name)]))
-        made[name] = [make(maker, n_items or sizes[case % len(sizes)] + fewest - 1, case) for case in range(CASES)]
+        made[name] = [
+            make(maker, n_items or sizes[case % len(sizes)] + fewest - 1, case) for case in range(CASES)
+        ]
     return made

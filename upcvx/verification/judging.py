@@ -38,7 +38,10 @@ def certify(problem: WeightProblem, weights: Any, tol: float = 1e-8) -> Certific
 
             penalty, breach = general.evaluate(form, form.general, given)
             violation = np.maximum(violation, breach)
-            terms = [np.vstack([t, objective.penalty_scale * p]) for t, p in zip(terms, (penalty, best.penalty), strict=True)]
+            terms = [
+                np.vstack([t, objective.penalty_scale * p])
+                for t, p in zip(terms, (penalty, best.penalty), strict=True)
+            ]
         excess = objective_excess(*terms)
         distance = abs(given - best.weights).max(axis=0) * (1 + 2 * EPS)
         if level_of(form) == "gap":
@@ -46,4 +49,6 @@ def certify(problem: WeightProblem, weights: Any, tol: float = 1e-8) -> Certific
         else:
             error = distance / form.size(best.weights)
         gap = excess * objective.gain + ours.gap
-        return conclude(form, given, error + ours.error, distance + ours.error_bound, gap, violation, tol).row(0)
+        return conclude(
+            form, given, error + ours.error, distance + ours.error_bound, gap, violation, tol
+        ).row(0)

@@ -44,26 +44,40 @@ class Referee:
         returns = choice(returns, "value of returns", ("weights", "coefficients"))
         if isinstance(model, WeightProblem):
             if domain not in (None, model.domain):
-                raise InputError(f"domain={domain!r} contradicts the template, which is on the {model.domain}.")
+                raise InputError(
+                    f"domain={domain!r} contradicts the template, which is on the {model.domain}."
+                )
             return cls(model.paradigm, model, returns, model.domain, number(tol, "tol", above=0))
         checked = WeightProblem([1.0], model, domain or "simplex")
         return cls(model, None, returns, checked.domain, number(tol, "tol", above=0))
 
     def problem(self, losses: Array) -> WeightProblem:
-        return replace(self.template, losses=losses) if self.template else WeightProblem(losses, self.paradigm, self.domain)
+        return (
+            replace(self.template, losses=losses)
+            if self.template
+            else WeightProblem(losses, self.paradigm, self.domain)
+        )
 
     def answers(self, rows: Array) -> Array:
         """The right output for each row of losses; NaN where there is none."""
         if self.template is None and self.domain == "simplex":
-            return self.paradigm.weights(rows) if self.returns == "weights" else self.paradigm.coefficients(rows, normalize=True)
+            return (
+                self.paradigm.weights(rows)
+                if self.returns == "weights"
+                else self.paradigm.coefficients(rows, normalize=True)
+            )
         weights = self.problem(rows[0]).solve_many(rows, on_error="nan").weights
-        return weights if self.returns == "weights" else self.comparable(self.paradigm._shares_at(weights.T).T)
+        return (
+            weights if self.returns == "weights" else self.comparable(self.paradigm._shares_at(weights.T).T)
+        )
 
     def comparable(self, output: Array) -> Array:
         """Coefficients count up to scale, and infinite ones share it all."""
         if self.returns == "weights":
             return output
-        output = np.where(np.isposinf(output).any(axis=-1, keepdims=True) & ~np.isnan(output), np.isposinf(output), output)
+        output = np.where(
+            np.isposinf(output).any(axis=-1, keepdims=True) & ~np.isnan(output), np.isposinf(output), output
+        )
         return output / abs(output).sum(axis=-1, keepdims=True)
 
     def judge(self, losses: Array, got: Array | None, fault: str = "", rounding: float = 0.0) -> Trial | None:
@@ -79,7 +93,9 @@ class Referee:
         if not 1e-300 < size < 1e300 or np.isnan(expected).any():
             return None
         sensitivity = np.nan_to_num(abs(np.array(nearby) - expected)).max() / size
-        tolerance = self.tol + 64 * self.precision + 2 * sensitivity + self._multiplier_noise(losses, expected)
+        tolerance = (
+            self.tol + 64 * self.precision + 2 * sensitivity + self._multiplier_noise(losses, expected)
+        )
         if tolerance > 0.5:
             return None
         if got is None:
@@ -103,13 +119,19 @@ class Referee:
 
     def _multiplier_noise(self, losses: Array, expected: Array) -> float:
         """What the top weight moves when the multiplier of the sum, as large as a loss, is rounded."""
-        if not isinstance(self.paradigm, Penalized) or self.domain == "orthant" or not self.paradigm._shape[0]:
+        if (
+            not isinstance(self.paradigm, Penalized)
+            or self.domain == "orthant"
+            or not self.paradigm._shape[0]
+        ):
             return 0.0
         m, q = self.paradigm._shape
         return float(16 * self.precision * abs(losses[expected.argmax()]) * expected.max() ** (2 - q) / m)
 
     def _has_other_optima(self, losses: Array) -> bool:
-        return self.paradigm.explain().cell == "linear" or (self.paradigm.needs_nonnegative and (losses == 0).sum() > 1)
+        return self.paradigm.explain().cell == "linear" or (
+            self.paradigm.needs_nonnegative and (losses == 0).sum() > 1
+        )
 
     def _distance_from_optima(self, losses: Array, got: Array) -> float:
         if self.template is not None:

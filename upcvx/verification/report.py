@@ -55,4 +55,6 @@ class Report(Result):
         ]
         rows += [(skip.name, skip.solver, "", "", "not applicable", skip.reason) for skip in self.skipped]
         verdict = f"{sum(check.ok for check in self.checks)} of {len(self.checks)} checks passed"
-        return Table(f"{self.subject}: {verdict}", ("check", "solver", "error", "tolerance", "result", "note"), rows)
+        return Table(
+            f"{self.subject}: {verdict}", ("check", "solver", "error", "tolerance", "result", "note"), rows
+        )

@@ -26,7 +26,11 @@ def shrink(failures: Sequence[Trial], run: Callable[[Array], Trial | None], *, r
         trial = smaller
     if resizable and len(trial.losses) > SMALL:
         small = [failure for failure in failures if len(failure.losses) <= SMALL]
-        trial = small[0] if small else first_failure(islice(_small_grid(trial.losses), SEARCH_BUDGET), trial) or trial
+        trial = (
+            small[0]
+            if small
+            else first_failure(islice(_small_grid(trial.losses), SEARCH_BUDGET), trial) or trial
+        )
     return first_failure(_rounded(trial.losses), trial) or trial
 
 
@@ -42,7 +46,9 @@ def _small_grid(losses: Array) -> Iterator[Array]:
     for unit in 10.0 ** (np.floor(np.log10(spread)) + np.array([0, -1, 1])):
         for n in (2, SMALL):
             for steps in combinations_with_replacement((0, 1, 2, 3, 5, 8), n):
-                yield from (_round(losses.min(), unit) + unit * np.array(order) for order in (steps, steps[::-1]))
+                yield from (
+                    _round(losses.min(), unit) + unit * np.array(order) for order in (steps, steps[::-1])
+                )
 
 
 def _rounded(losses: Array) -> Iterator[Array]:

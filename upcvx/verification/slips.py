@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from upcvx.base.errors import UpcvxError
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import power_of_log
+from upcvx.modelling.problem import has_orthant
 from upcvx.paradigms import ExponentialDecay, RootLoss, Unified
 from upcvx.paradigms.power import PowerLaw, inverse_powers
 from upcvx.paradigms.unified import Penalized
@@ -16,7 +18,8 @@ from upcvx.solvers.simplex import simplex_weights
 from upcvx.verification import closed_forms
 from upcvx.verification.referee import Referee, Trial
 
-Slip: TypeAlias = tuple[str, Callable[[Array], Array]]
+Solver: TypeAlias = Callable[[Array], Array]
+Slip: TypeAlias = tuple[str, Solver]
 EPSILONS = (*10.0 ** -np.arange(1, 21), EPS, float(np.finfo(np.float32).eps))
 
 
@@ -26,21 +29,28 @@ def diagnose(referee: Referee, failures: Sequence[Trial], counterexample: Trial)
     for text, solver in _slips(referee, evidence) if evidence else ():
         if all(_reproduces(solver, trial) for trial in evidence):
             return text
-    fault, losses = counterexample.fault, counterexample.losses
+    small_only = bool(evidence) and all(trial.losses.min() < 1e-3 for trial in evidence)
+    if small_only and isinstance(referee.paradigm, PowerLaw):  # where scale changes no weight
+        return (
+            "It is wrong only on small losses, as when an epsilon in a root or a denominator distorts them."
+        )
+    fault = counterexample.fault
     broke_down = counterexample.got is not None and not counterexample.got.any()
     if broke_down or any(word in fault for word in ("NaN", "Overflow", "ZeroDivision", "FloatingPoint")):
         if all((trial.losses == 0).any() for trial in failures):
-            return f"The solver {fault or 'returned only zeros'} at a zero loss: it divides by zero. Zero losses share all the weight."
-        if np.ptp(losses) == 0 and all(np.ptp(trial.losses) == 0 for trial in failures):
-            return f"The solver {fault or 'returned only zeros'} when all losses are equal."
-        return (
-            f"The solver {fault or 'returned only zeros'}, most likely by overflow or underflow. "
-            "Shift or scale the losses by the smallest one first, or work with logarithms."
-        )
+            cause = " at a zero loss: it divides by zero. Zero losses share all the weight."
+        elif all(np.ptp(trial.losses) == 0 for trial in failures):
+            cause = " when all losses are equal."
+        else:
+            cause = (
+                ", most likely by overflow or underflow. Shift or scale by the smallest loss, or use "
+                "logarithms."
+            )
+        return f"The solver {fault or 'returned only zeros'}{cause}"
     return f"The solver {fault}." if fault else _failed_condition(referee, counterexample)
 
 
-def _reproduces(solver: Callable[[Array], Array], trial: Trial) -> bool:
+def _reproduces(solver: Solver, trial: Trial) -> bool:
     try:
         distance = abs(solver(trial.losses) - trial.got).max() / max(1.0, trial.expected.max())
     except UpcvxError:
@@ -60,41 +70,72 @@ def _slips(referee: Referee, evidence: list[Trial]) -> Iterator[Slip]:
     if referee.template is not None:
         yield from _constraint_slips(referee, lambda f: right(f, template=None))
     if referee.returns == "weights":
-        text = "It returns the coefficients (what multiplies each loss), not the weights. If that is meant, pass returns='coefficients'."
+        text = (
+            "It returns the coefficients (what multiplies each loss), not the weights. If that is "
+            "meant, pass returns='coefficients'."
+        )
         yield text, lambda f: right(f, returns="coefficients")
         yield text, paradigm.coefficients
     else:
-        yield "It returns the weights, not the coefficients that multiply each loss.", lambda f: right(f, returns="weights")
-    if isinstance(paradigm, Unified) and paradigm.q < 1 and paradigm._shape[0]:
-        lemma = lambda f: closed_forms.orthant_solution(f, paradigm.lam, paradigm.q)[0]  # noqa: E731
-        yield "It normalises Lemma 2's weights. That solves the simplex problem only at lam' (Theorem 5); solve for the multiplier of sum(a) = 1.", lambda f: _unit_sum(lemma(f))
-        yield "It returns Lemma 2's weights, which solve the problem on the orthant. If that is meant, pass domain='orthant'.", lemma
+        yield (
+            "It returns the weights, not the coefficients that multiply each loss.",
+            lambda f: right(f, returns="weights"),
+        )
+    if isinstance(paradigm, Unified) and has_orthant(paradigm):
+        yield from _lemma_2_slips(paradigm)
     if isinstance(paradigm, Penalized) and paradigm._shape[0]:
         yield from _penalty_slips(referee, paradigm, evidence, right)
         yield "It favours large losses: the sign of the losses is flipped.", lambda f: right(-f)
     if isinstance(paradigm, PowerLaw):
         yield from _power_slips(paradigm, evidence)
-    yield "It returns the weights in order of loss, not in the order of the items.", lambda f: right(np.sort(f))
+    yield (
+        "It returns the weights in order of loss, not in the order of the items.",
+        lambda f: right(np.sort(f)),
+    )
+    advice = "which distorts small losses. Handle zero losses exactly, and scale the rest by the smallest."
     for eps in EPSILONS:
-        advice = "which distorts small losses. Handle zero losses exactly, and scale the rest by the smallest."
-        yield f"It adds an epsilon of {eps:.3g} to the losses, {advice}", lambda f, eps=eps: right(f + eps)  # type: ignore[misc]
-        yield f"It floors the losses at an epsilon of {eps:.3g}, {advice}", lambda f, eps=eps: right(np.maximum(f, eps))  # type: ignore[misc]
-    if isinstance(paradigm, PowerLaw) and all(trial.losses.min() < 1e-3 for trial in evidence):
-        # Scale changes no weight here, so a fault on small losses alone is a fixed epsilon.
-        yield "It is wrong only on small losses, as when an epsilon in a root or a denominator distorts them.", lambda f: next(t.got for t in evidence if t.losses is f)  # type: ignore[return-value,misc]
+        yield f"It adds an epsilon of {eps:.3g} to the losses, {advice}", _then(partial(np.add, eps), right)
+        yield (
+            f"It floors the losses at an epsilon of {eps:.3g}, {advice}",
+            _then(partial(np.maximum, eps), right),
+        )
 
 
-def _constraint_slips(referee: Referee, free: Callable[[Array], Array]) -> Iterator[Slip]:
+def _then(first: Solver, second: Solver) -> Solver:
+    return lambda losses: second(first(losses))
+
+
+def _lemma_2_slips(paradigm: Unified) -> Iterator[Slip]:
+    def lemma(losses: Array) -> Array:
+        return closed_forms.orthant_solution(losses, paradigm.lam, paradigm.q)[0]
+
+    yield (
+        "It normalises Lemma 2's weights. That solves the simplex problem only at lam' (Theorem 5); "
+        "solve for the multiplier of sum(a) = 1.",
+        _then(lemma, _unit_sum),
+    )
+    yield (
+        "It returns Lemma 2's weights, which hold on the orthant. If that is meant, pass domain='orthant'.",
+        lemma,
+    )
+
+
+def _constraint_slips(referee: Referee, free: Solver) -> Iterator[Slip]:
     def clipped(losses: Array) -> Array:
         return np.clip(free(losses), *closed_forms.bounds_of(referee.problem(losses)))
 
     yield "It ignores the template's constraints and prior.", free
     advice = "The free weights must be solved again once others are at their bounds."
     yield f"It clips the weights to their bounds once. {advice}", clipped
-    yield f"It clips the weights to their bounds once and renormalises. {advice}", lambda f: _unit_sum(clipped(f))
+    yield (
+        f"It clips the weights to their bounds once and renormalises. {advice}",
+        lambda f: _unit_sum(clipped(f)),
+    )
 
 
-def _penalty_slips(referee: Referee, paradigm: Penalized, evidence: list[Trial], right: Callable[..., Array]) -> Iterator[Slip]:
+def _penalty_slips(
+    referee: Referee, paradigm: Penalized, evidence: list[Trial], right: Callable[..., Array]
+) -> Iterator[Slip]:
     m, q = paradigm._shape
     if q == 2:
 
@@ -102,19 +143,29 @@ def _penalty_slips(referee: Referee, paradigm: Penalized, evidence: list[Trial],
             return np.maximum(1 / len(losses) - (losses - losses.mean()) / m, 0.0)
 
         def solved_twice(losses: Array) -> Array:
-            return np.maximum(1 / (kept := clipped(losses) > 0).sum() - (losses - losses[kept].mean()) / m, 0.0) * kept
+            return (
+                np.maximum(1 / (kept := clipped(losses) > 0).sum() - (losses - losses[kept].mean()) / m, 0.0)
+                * kept
+            )
 
-        text = "It clips negative weights once. The multiplier must be found again on the smaller support (Theorem 6)."
-        yield from ((text, slip) for base in (clipped, solved_twice) for slip in (base, lambda f, base=base: _unit_sum(base(f))))  # type: ignore[misc]
+        text = (
+            "It clips negative weights once. The multiplier must be found again on the smaller "
+            "support (Theorem 6)."
+        )
+        for base in (clipped, solved_twice):
+            yield from ((text, base), (text, _then(base, _unit_sum)))
     name = "lam" if isinstance(paradigm, Unified) else next(iter(vars(paradigm)))
-    for factor in _implied_factors(m, q, evidence, referee.domain):
-        yield f"It solves the problem with {name} off by a factor of {factor:.4g}.", lambda f, factor=factor: right(f / factor)  # type: ignore[misc]
+    for factor in (factor for factor in _implied_factors(m, q, evidence, referee.domain) if factor > 0):
+        yield (
+            f"It solves the problem with {name} off by a factor of {factor:.4g}.",
+            _then(partial(np.multiply, 1 / factor), right),
+        )
     if isinstance(paradigm, Unified):
         others = {"gamma = 1/q": 1 / q, "p = q/(q-1)": q / (q - 1), "q + 1": q + 1, "q - 1": q - 1, "-q": -q}
-        for label, other in others.items():
+        for label, other in (pair for pair in others.items() if pair[1] not in (0, 1)):
             text = f"It confuses gamma, p and q: it uses the exponent {label} = {other:.4g} in place of q."
             for curvature in (abs(paradigm.lam * other * (other - 1)), abs(paradigm.lam * q * (other - 1))):
-                yield text, lambda f, m=curvature, q=other: simplex_weights(f, m, q)  # type: ignore[misc]
+                yield text, partial(simplex_weights, curvature=curvature, q=other)
 
 
 def _implied_factors(m: float, q: float, evidence: list[Trial], domain: str) -> Iterator[float]:
@@ -136,7 +187,10 @@ def _power_slips(paradigm: PowerLaw, evidence: list[Trial]) -> Iterator[Slip]:
     best, worst = losses.argmin(), losses.argmax()
     power = float(np.log(got[worst] / got[best]) / np.log(losses[worst] / losses[best]))
     if not np.isfinite(power) or abs(power + paradigm._decay) < 1e-4:
-        yield "Its weights are in the right proportions, but it does not normalise them to sum to 1.", lambda f: f**-paradigm._decay
+        yield (
+            "Its weights are in the right proportions, but it does not normalise them to sum to 1.",
+            lambda f: f**-paradigm._decay,
+        )
         return
     formula = {ExponentialDecay: "1/(1-gamma)", RootLoss: "p-1"}.get(type(paradigm), "-1")
     text = (
@@ -157,7 +211,16 @@ def _failed_condition(referee: Referee, trial: Trial) -> str:
     item = int(abs(got - trial.expected).argmax())
     dropped = np.flatnonzero((got <= 0) & (trial.expected > trial.tolerance))
     if len(dropped):
-        item, condition = dropped[0], "Complementary slackness fails: an item with weight 0 has a marginal cost below the others'"
+        item, condition = (
+            dropped[0],
+            "Complementary slackness fails: an item with weight 0 has a marginal cost below the others'",
+        )
     else:
-        condition = "Stationarity fails: the items with weight have unequal marginal costs, so moving weight between them lowers the objective"
-    return f"{condition}. Item {problem.items.label(item)} gets {got[item]:.6g}, and should get {trial.expected[item]:.6g}."
+        condition = (
+            "Stationarity fails: the items with weight have unequal marginal costs, so moving "
+            "weight between them lowers the objective"
+        )
+    return (
+        f"{condition}. Item {problem.items.label(item)} gets {got[item]:.6g}, and should get "
+        f"{trial.expected[item]:.6g}."
+    )

@@ -1,0 +1,90 @@
+"""Time and peak memory at one size and at ten times that."""
+
+import multiprocessing
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import upcvx as up
+from benchmarks import problems
+from upcvx import models
+
+
+def weights(q, items, size):
+    return partial(up.Unified(1, q).weights, problems.losses((size, items)))
+
+
+def one_problem(size):
+    problem = up.WeightProblem(problems.losses(size), up.Unified(-1e-3, 0.5))
+    return problem.bounds(upper=2 / size).group(range(size // 10), at_least=0.15).solve
+
+
+def solve_many(size):
+    return partial(problems.rows_model(1.5)[0].solve_many, problems.losses((size, 10)))
+
+
+def minimize(size):
+    return partial(problems.regression, problems.sources(8, size, 20), 5.0 * size)
+
+
+def multitask(size):
+    X, y, l1 = problems.tasks(20, 100, size)
+    return partial(models.CalibratedMultiTaskRegressor(l1).fit, X, y)
+
+
+def cmeans(size):
+    return partial(
+        models.FuzzyCMeans(10, max_iter=20, tol=0, random_state=0).fit, problems.blobs(size, 16, 10, 1.0)[0]
+    )
+
+
+def clustering(size):
+    return partial(models.MultiViewSpectralClustering(10, random_state=0).fit, problems.views(size)[0])
+
+
+JOBS = {
+    "`weights`, n x 10, q = 1.3": (partial(weights, 1.3, 10), 100_000),
+    "`weights`, n x 1000, q = 2": (partial(weights, 2.0, 1000), 1000),
+    "`solve`, n items with bounds and a group": (one_problem, 100_000),
+    "`solve_many`, n rows": (solve_many, 20_000),
+    "`minimize`, 8 sources of n x 20": (minimize, 200),
+    "multi-task, 20 x 100 x n": (multitask, 200),
+    "c-means, n x 16, 20 rounds": (cmeans, 100_000),
+    "clustering, n samples": (clustering, 10_000),
+}
+
+
+def _resident(field):
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) / 1024
+
+
+def _measure(make, size):
+    """Seconds, and megabytes of peak resident memory beyond the input. Linux only."""
+    warnings.simplefilter("ignore")
+    make(size // 10)()  # loads the libraries
+    job = make(size)
+    Path("/proc/self/clear_refs").write_text("5")
+    before, start = _resident("VmRSS"), time.perf_counter()
+    job()
+    return time.perf_counter() - start, _resident("VmHWM") - before
+
+
+def rows(data, only):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for job, (make, size) in JOBS.items():
+            if only in job:
+                (seconds, memory), (more_seconds, more_memory) = pool.map(
+                    partial(_measure, make), [size, 10 * size]
+                )
+                print(job, file=sys.stderr)
+                yield {
+                    "job": job,
+                    "n": f"{size:,}",
+                    "seconds at n, 10 n": f"{seconds:.3g}, {more_seconds:.3g}",
+                    "growth": f"{more_seconds / seconds:.1f}x",
+                    "peak MB at n, 10 n": f"{memory:.0f}, {more_memory:.0f}",
+                }

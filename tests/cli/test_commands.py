@@ -1,0 +1,133 @@
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import upcvx as up
+from oracle import CASES, DATA, needs_data
+from upcvx.cli import main
+
+MSRC = shlex.quote(str(CASES / "msrc_losses.csv"))
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(command))
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, out + err
+        return (
+            err if status > 1 else json.loads(out, parse_constant=pytest.fail) if "--json" in command else out
+        )
+
+    return run
+
+
+def test_check(run):
+    assert "Cell ED" in run("check --lam -1 --q 0.5")
+    assert run("check --lam 1 --q 0.5 --json", 1)["suggestions"][0] == [-1, 0.5]
+
+
+def test_the_main_job(run):
+    lines = run(f"solve {MSRC} --lam 0.0958 --q -0.81").splitlines()
+    assert lines[2].split()[1:6] == ["colour_moments", "hog", "gist", "lbp", "centrist"]
+    assert lines[4].split()[1:6] == ["0.119310", "0.213992", "0.211852", "0.220721", "0.234125"]
+    assert run(f"verify {MSRC} --gamma 2 --json")["ok"]
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ("-1 0 2 --lam 1 --q 2", [0.75, 0.25, 0]),
+        ("3 4 inf --gamma 2", [4 / 7, 3 / 7, 0]),
+        ("1 9 --p 0.5 --solver scs", [0.75, 0.25]),
+        ("1 2 4 --k 2", [0.6, 0.4, 0]),
+        ("1 3 --log-loss", [0.75, 0.25]),
+        ("0 8 --strength 3 --upper 0.7", [0.7, 0.3]),
+    ],
+)
+def test_solve_numbers(run, options, weights):
+    assert_allclose(run(f"solve {options} --json")["weights"], weights, rtol=0, atol=1e-15)
+
+
+def test_solve_a_spec_and_save(run):
+    Path("p.toml").write_text('losses = {"=a" = 1, b = 2}\nparadigm = {lam = 1, q = 2}\n')
+    assert run("solve p.toml -o w.csv --json")["names"] == ["=a", "b"]
+    assert Path("w.csv").read_text() == "'=a,b\n0.75,0.25\n"
+    assert "exists" in run("solve p.toml -o w.csv", 2)
+    assert "is an input" in run("solve p.toml -o ./p.toml --force", 2)
+
+
+def test_a_solver_in_another_language(run):
+    run("families f.csv --gamma 3")
+    losses = up.io.load_losses("f.csv").values
+    np.savetxt("right.csv", up.ExponentialDecay(3).weights(losses), "%.4f", ",")
+    np.savetxt("wrong.csv", up.ExponentialDecay(3).coefficients(losses), "%.5g", ",")
+    assert "large_offset" in run("verify f.csv --gamma 3 --weights right.csv")
+    assert "returns the coefficients" in run("verify f.csv --gamma 3 --weights wrong.csv", 1)
+    run("verify f.csv --gamma 3 --weights wrong.csv --coefficients")
+
+
+def test_weights_are_matched_by_name_and_judged_by_their_digits(run):
+    Path("f.csv").write_text("a,b\n3,4\n")
+    for text, status in (
+        ("B,A\n0.43,0.57", 0),
+        ("b,a\n0.4300,0.5700", 1),
+        ("a,c\n0.57,0.43", 2),
+        ("0.57,0.43,0", 2),
+    ):
+        Path("w.csv").write_text(text)
+        run("verify f.csv --gamma 2 --weights w.csv", status)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("solve 1 2", "Name a paradigm"),
+        ("solve 1 nan --lam 1", "NaN"),
+        ("solve 1 2 --lam 1 --q 0.5", "not convex"),
+        ("solve 1 x --lam 1", "'x' is not a number"),
+        ("solve 1 2 --lma 1", "Did you mean '--lam'"),
+        ("solve none.csv --lam 1", "no file"),
+        ("solve 1 2 --lam 1 --upper 0.1", "infeasible"),
+        ("solve 1 2 --lam 1 --gamma 2", "describe no paradigm"),
+        ("check --lam x --q 1", "not a valid"),
+        ("slove", "slove"),
+        ("cluster none.mat", "no file"),
+    ],
+)
+def test_bad_input_takes_one_line(run, command, cause):
+    (line,) = run(command, 2).splitlines()
+    assert cause in line
+
+
+def test_cluster(run):
+    y = np.arange(60) % 2
+    np.savez(
+        "d.npz",
+        labels=y,
+        **{
+            name: 9 * y[:, None] + np.random.default_rng(width).normal(size=(60, width))
+            for name, width in (("$a", 2), ("b$", 3))
+        },
+    )
+    assert run("cluster d.npz --json -o labels.csv --plot p.png")["scores"] == {
+        "nmi": 1,
+        "ari": 1,
+        "accuracy": 1,
+    }
+    assert len(Path("labels.csv").read_text().split()) == 61
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+    assert "is not the paper's" in run("reproduce d.npz", 2)
+
+
+@needs_data
+def test_reproduce(run):
+    found = run(f"reproduce {shlex.quote(str(DATA / 'MSRCv1.mat'))} --seeds 1 --json")
+    assert [len(found[key]) for key in ("lam_prime", "table2_nmi", "table3_nmi")] == [10, 10, 10]

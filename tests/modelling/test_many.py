@@ -1,0 +1,74 @@
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import upcvx as up
+from oracle import error, exact_weights
+from strategies import PARADIGMS
+
+ROWS = np.random.default_rng(0).uniform(0.2, 3, (300, 5))
+
+
+@pytest.mark.parametrize("paradigm", PARADIGMS, ids=repr)
+def test_a_batch_agrees_with_the_conic_route(paradigm):
+    def model(losses):
+        return (
+            up.WeightProblem(losses, paradigm)
+            .bounds(upper=0.6)
+            .group([0, 1], at_least=0.4)
+            .linear([1, -1, 2, 0, 1], at_most=0.7)
+        )
+
+    rows = ROWS.copy()
+    rows[1, 3], rows[2, 4] = np.inf, 0.0
+    many = model(rows[0]).solve_many(rows)
+    assert many.certificate.ok.all()
+    for index in range(6):
+        single = model(rows[index]).solve()
+        assert_allclose(many.weights[index], single.weights, atol=1e-10)
+        assert many.value[index] == pytest.approx(single.value)
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_priors_and_limits_vary_by_row(n_jobs):
+    rows = np.tile(ROWS, (50, 1))
+    rng = np.random.default_rng(1)
+    priors, caps, floors = (
+        rng.random(rows.shape),
+        rng.uniform(0.25, 0.5, rows.shape),
+        rng.uniform(0, 0.2, len(rows)),
+    )
+    problem = (
+        up.WeightProblem(rows[0], up.Unified(1, 1.5))
+        .prior(priors)
+        .bounds(upper=caps)
+        .group([0], at_least=floors)
+    )
+    weights = problem.solve_many(rows, n_jobs=n_jobs).weights
+    for i in (0, 7, len(rows) - 1):
+        assert (
+            error(weights[i], exact_weights(rows[i], 1, 1.5, priors[i], [floors[i], 0, 0, 0, 0], caps[i]))
+            < 1e-12
+        )
+
+
+def test_bad_rows():
+    problem = up.WeightProblem([1, 2, 4], up.Unified()).group([0, 1], at_least=[0.5, 0.5, 1.5])
+    rows = [[1, 2, 4], [1, np.nan, 4], [1, 2, 4]]
+    with pytest.raises(up.InputError, match=r"Row 1: .*NaN"):
+        problem.solve_many(rows)
+    many = problem.solve_many(rows, on_error="nan")
+    assert_allclose(many.weights, [[0.75, 0.25, 0], [np.nan] * 3, [np.nan] * 3])
+    assert many.certificate.ok.tolist() == [True, False, False]
+    assert "infeasible" in many.errors[2]
+    with pytest.raises(up.InputError, match="3 rows, but the losses have 2"):
+        problem.solve_many(rows[:2])
+
+
+def test_general_parts_and_columns_by_name():
+    problem = up.WeightProblem({"a": 0, "b": 0, "c": 0}, up.Unified()).subject_to(lambda a: cp.max(a) <= 0.6)
+    many = problem.solve_many(pd.DataFrame({"c": [4, 1], "b": [2, 2], "a": [1, 4]}))
+    assert_allclose(many["a"], [0.6, 0], atol=1e-8)
+    assert (many.solver, many.certificate.level) == (("CLARABEL",) * 2, "gap")

@@ -1,0 +1,123 @@
+"""A certificate never claims less error than there is."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import strategies
+import upcvx as up
+from oracle import error, exact_weights, objective
+from upcvx.solvers import analytic, certificate
+
+seeds, noise = st.integers(0, 10**6), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-2])
+
+
+def disturbed(weights, size, rng):
+    weights = abs(weights + size * rng.normal(size=len(weights)))
+    return weights / weights.sum()
+
+
+def judged(problem, weights, multipliers):
+    """The solvers' own certificate, with no reference solution to lean on."""
+    with np.errstate(all="ignore"):
+        return certificate.certify(problem._lowered().form, weights[:, None], multipliers, 1e-8).row(0)
+
+
+@given(strategies.problems(), seeds, noise)
+def test_enclosure_under_a_prior_and_bounds(problem, seed, size):
+    (losses, lam, q), rng = problem, np.random.default_rng(seed)
+    prior, inside = rng.dirichlet(np.ones(len(losses)), 2)
+    lower, upper = inside * rng.random() * (seed % 2), inside + rng.random()
+    built = up.WeightProblem(losses, up.Unified(lam, q)).prior(prior).bounds(lower, upper)
+    exact, solution = exact_weights(losses, lam, q, prior, lower, upper), built.solve("analytic")
+    assert error(solution.weights, exact) <= solution.certificate.error_bound < 1e-11
+    weights = disturbed(solution.weights, size, rng)
+    for verdict in (up.certify(built, weights), judged(built, weights, np.zeros((0, 1)))):
+        assert verdict.level == "enclosure"
+        assert error(weights, exact) <= verdict.error_bound
+
+
+@given(strategies.problems(), seeds, noise)
+def test_gap_bounds_the_excess_objective(problem, seed, size):
+    losses, lam, q = problem
+    weights = disturbed(up.Unified(lam, q).weights(losses), size, np.random.default_rng(seed))
+    with mp.workdps(60):
+        feasible = [mp.mpf(a) / mp.fsum(weights) for a in weights]
+        excess = objective(feasible, losses, lam, q) - objective(
+            exact_weights(losses, lam, q), losses, lam, q
+        )
+    assert excess <= up.certify(up.WeightProblem(losses, up.Unified(lam, q)), weights).gap + 1e-40 * abs(
+        losses[0]
+    )
+
+
+@given(strategies.losses, st.sampled_from([-2.0, 0.3, 1.2, 2.0, 3.0]), seeds, noise)
+def test_kkt_bound_with_rows_that_mpmath_solves_as_bounds(losses, q, seed, size):
+    rng, lam, n = np.random.default_rng(seed), 3 / (q * (q - 1)), len(losses)
+    upper = rng.dirichlet(np.ones(n)) + 0.1
+    problem = up.WeightProblem(losses, up.Unified(lam, q)).linear(np.eye(n), at_most=upper)
+    exact = exact_weights(losses, lam, q, upper=upper)
+    with np.errstate(all="ignore"):
+        weights, multipliers = analytic.solve(problem._lowered().form)
+    weights = disturbed(weights[:, 0], size, rng)
+    verdict = judged(problem, weights, multipliers * (1 + size))
+    assert error(weights, exact) <= verdict.error_bound
+    assert not verdict.ok or error(weights, exact) < 2e-8
+    assert size or verdict.ok
+
+
+@pytest.mark.parametrize(
+    ("paradigm", "weights", "multiplier"),
+    [
+        (up.Unified(1, 2), [0.9, 0.1, 0.0], 1.0),  # held on a row that wants to let go
+        (up.Unified(9, 2), [0.5 + 1 / 36, 0.5 - 1 / 36, 0.0], 0.0),  # optimal but for a weight stuck at 0
+        (up.Unified(-9, 0.5), [0.5, 0.5, 1e-30], 0.0),  # so small a weight that its Newton step is tiny
+        (up.Unified(1, 2), [np.nan, 0.5, 0.5], 0.0),
+    ],
+)
+def test_kkt_rejects_what_a_newton_step_is_blind_to(paradigm, weights, multiplier):
+    problem = up.WeightProblem([1, 2 if weights[0] != 0.5 else 1, 4], paradigm).group([0], at_most=0.9)
+    assert not judged(problem, np.array(weights), np.array([[multiplier]])).ok
+
+
+def test_kkt_rejects_digits_lost_to_huge_multipliers():
+    problem = (
+        up.WeightProblem([1, 2, 3, 4.5], up.Entropy(1)).group([0, 1], exactly=0.3).group([2, 3], exactly=0.7)
+    )
+    with np.errstate(all="ignore"):
+        weights, multipliers = analytic.solve(problem._lowered().form, np.full((2, 1), 1e11))
+    assert not judged(problem, weights[:, 0], multipliers).ok
+
+
+def test_an_item_exactly_at_the_edge_of_the_support():
+    solution = up.WeightProblem([0, 10], up.Unified(1, 10)).solve()
+    assert solution.weights.tolist() == [1, 0]
+    assert solution.certificate.error_bound < 1e-12
+
+
+@pytest.mark.parametrize(
+    "weights", [[0.75, 0.25, np.nan], [0.8, 0.25, -0.05], [1.5, 0.5, 0], [0.75 + 1e-7, 0.25 - 1e-7, 0]]
+)
+def test_certify_rejects(weights):
+    assert not up.certify(up.WeightProblem([1, 2, 4], up.Unified()), weights).ok
+
+
+def test_certify_takes_names_and_any_optimum_of_a_linear_problem():
+    problem = up.WeightProblem({"a": 1, "b": 1, "c": 2}, up.Unified(0, 2))
+    assert up.certify(problem, {"c": 0, "a": 0.9, "b": 0.1}).ok
+    assert up.certify(problem, [0.5, 0.4, 0.1]).gap == pytest.approx(0.1)
+    with pytest.raises(up.InputError, match="3 items"):
+        up.certify(problem, [1, 0])
+
+
+@pytest.mark.parametrize("q", [0.5, 1.05, 1.1, 1.5, 2, 4])
+def test_a_best_item_of_tiny_prior(q):
+    losses, lam, prior = [0, 0.5, 0.5 + 1e-9, 3], 1 / (q * (q - 1)), [1e-12, 1, 2, 1]
+    solution = up.WeightProblem(losses, up.Unified(lam, q)).prior(prior).solve("analytic", fallback=False)
+    assert (
+        error(solution.weights, exact_weights(losses, lam, q, prior))
+        <= solution.certificate.error_bound
+        < 1e-11
+    )

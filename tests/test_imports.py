@@ -1,0 +1,27 @@
+import subprocess
+import sys
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_analytic_calls_load_no_heavy_library():
+    done = python(
+        "import sys, upcvx as up; from upcvx import *; import upcvx.cli, upcvx.testing\n"
+        "str(up.WeightProblem([1, 2, 4], up.Unified()).group([0], at_most=0.5).solve('analytic'))\n"
+        "up.crosscheck(up.Unified().weights, up.Unified())\n"
+        "print(sorted({'cvxpy', 'scipy', 'sklearn', 'pandas', 'matplotlib', 'dask'} & set(sys.modules)))"
+    )
+    assert done.stdout == "[]\n", done.stderr
+
+
+def test_a_missing_extra_says_what_to_install():
+    done = python(
+        "import sys; sys.modules['matplotlib'] = None; from upcvx.cli import main; main(['cluster', "
+        "'x.mat', '--plot', 'x.png'])"
+    )
+    assert (done.returncode, done.stderr) == (
+        2,
+        'error: matplotlib is missing. In a clone of upcvx, run: pip install ".[plot]"\n',
+    )
