@@ -208,10 +208,8 @@ def multitask(_):
             return W.value
 
         def objective(W, X=X, y=y, l1=l1):
-            return (
-                f"{sum(np.linalg.norm(X[t] @ W[t] - y[t]) for t in range(len(X))) + l1 * np.linalg.norm(W, axis=0).sum():.10g}"
-                f"{sum(np.linalg.norm(X[t] @ W[t] - y[t]) for t in range(len(X))) + l1 * np.linalg.norm(W, axis=0).sum():.10g}"
-            )
+            fit = sum(np.linalg.norm(X[t] @ W[t] - y[t]) for t in range(len(X)))
+            return f"{fit + l1 * np.linalg.norm(W, axis=0).sum():.10g}"
 
         model = models.CalibratedMultiTaskRegressor(l1, fit_intercept=False)
         job = f"multi-task, {' x '.join(map(str, shape))}, gap 1e-8"

@@ -53,6 +53,8 @@ def test_joblib_spreads_rows_and_starts(client):
             problem.solve_many(rows, n_jobs=-1),
             FuzzyCMeans(5, n_init=3, random_state=0, n_jobs=-1).fit(X),
         )
+        swept = up.sweep(lambda paradigm: paradigm.value([1, 2, 4]), [1], [0.5, 2], n_jobs=-1)
+    assert swept == {(1, 2): pytest.approx(15 / 8)}
     assert_allclose(spread.weights, problem.solve_many(rows).weights)
     assert_allclose(model.cluster_centers_, FuzzyCMeans(5, n_init=3, random_state=0).fit(X).cluster_centers_)
 

@@ -12,10 +12,10 @@ from .base.errors import (
 )
 from .base.exponents import Exponents, exponents
 from .base.means import power_mean
-from .modelling.alternation import JointResult, alternate
+from .modelling.alternation import alternate
 from .modelling.joint import minimize
 from .modelling.problem import WeightProblem
-from .modelling.solution import Attempt, Solution, Solutions
+from .modelling.solution import Attempt, JointResult, Solution, Solutions
 from .paradigms import (
     Entropy,
     Explanation,
@@ -30,6 +30,7 @@ from .paradigms import (
     WeightPath,
     lam_for_effective_size,
     sparsity_interval,
+    sweep,
     weight_path,
 )
 from .solvers.certificate import Certificate
@@ -85,6 +86,7 @@ __all__ = [
     "plot",
     "power_mean",
     "sparsity_interval",
+    "sweep",
     "testing",
     "verify",
     "verify_equivalence",

@@ -32,6 +32,7 @@ def saved(tmp_path):
         '"café" "hog" "gist"\n"1" 0.5 1.25 -3\n"2" 2 0.1 4\n',
         " cafe\u0301 \t hog\tgist\n 5E-1\t1.25 \t\u22123\n2\t.1\t+4",
         'run,café,hog,gist\nfirst,"0,5","1,25",-3\nsecond,2,"0,1",4\n',
+        "café,hog,gist,notes\n0.5,1.25,-3,checked\n2,0.1,4,\n",
         "# café,hog,gist\n0.5,1.25,-3\n2,0.1,4\n",
     ],
 )
@@ -63,7 +64,12 @@ def test_one_problem(saved, text, names):
     [
         ("", "empty"),
         ("a,b\n", "no numbers"),
-        ("a,b\n1,2\n3\n", "line 3 has 1 cells"),
+        ("1,2\n3\n", "line 2 has 1 cells"),
+        ("a,b\n1,2\n3\n", "line 3, column 2"),
+        ("name,loss\na,n/a\nb,2\n", "'n/a'"),
+        ("name,loss\na,\nb,2\n", "line 2, column 2"),
+        ("name,loss\na,about 0.9\nb,2\n", "about"),
+        ("a,b\n#DIV/0!,1\n2,3\n", "#DIV/0!"),
         ("a,b,c\n1,2\n", "3 names"),
         ("1,abc,3\n4,5,6\n", "line 1, column 2 holds 'abc'"),
         ("a,b,c\n1,,3\n", "column 2 holds ''"),

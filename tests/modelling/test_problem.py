@@ -159,6 +159,15 @@ def test_a_row_that_excludes_items_gives_exact_zeros_and_a_price():
     assert solution.shadow_prices["ban"] == pytest.approx(1 - (2 + 8 * 0.625))
 
 
+@pytest.mark.parametrize("limit", ["at_least", "exactly"])
+def test_a_group_that_takes_everything(limit):
+    solution = up.WeightProblem([1, 2, 4], up.Unified(4, 2)).group([1, 2], name="all", **{limit: 1}).solve()
+    assert solution.shadow_prices["all"] == pytest.approx(2 + 8 * 0.625 - 1)
+    assert up.WeightProblem([1, 2, 2], up.Unified(1, -1)).group(
+        [1, 2], **{limit: 1}
+    ).solve().weights.tolist() == [0, 0.5, 0.5]
+
+
 def test_dependent_rows():
     solution = (
         BASE.group(["colour", "hog"], exactly=0.3)
@@ -236,6 +245,7 @@ def test_labelled_and_sparse_inputs():
             .subject_to(lambda a: cp.norm2(a) <= 0.55, name="ball"),
             ["first", "ball"],
         ),
+        (BASE.subject_to(lambda a: cp.sum_squares(a) <= 0.25 - 1e-6, name="narrowly"), ["narrowly"]),
         (BASE.linear([1, 1, 1, 1], exactly=2), ["linear"]),
     ],
 )

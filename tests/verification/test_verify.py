@@ -39,6 +39,10 @@ def test_sound_solvers_pass_on_reference_cases():
         assert report.ok, report
 
 
+def test_a_linear_problem_may_split_its_ties_in_any_way():
+    assert up.verify(up.WeightProblem([1, 1, 2], up.Unified(0, 2)).prior([1, 2, 3]), ["CLARABEL", "HIGHS"]).ok
+
+
 def test_says_what_applies():
     names = {check.name for check in up.verify(PLAIN).checks}
     assert names == {

@@ -75,6 +75,10 @@ def plain(value: Any) -> Any:
 class Result:
     """Base of the frozen dataclasses that upcvx returns."""
 
+    def __init_subclass__(cls) -> None:
+        if "table" in vars(cls):  # at a prompt, its table reads better than its fields
+            cls.__repr__ = Result.__str__  # type: ignore[method-assign]
+
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):

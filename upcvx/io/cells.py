@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from upcvx.base.errors import InputError
 
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?")
+MISSING = re.compile(
+    r"n/?a|null|none|-|\?|#[A-Z/0]+[!?]?", re.IGNORECASE
+)  # the last are errors in spreadsheets
 THOUSANDS = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}{re.escape(mark)}\d{{3}}") for mark in ",."}
 TO_POINTS = str.maketrans({",": ".", "\N{MINUS SIGN}": "-", "_": "!"})  # float() would skip underscores
 

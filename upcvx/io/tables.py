@@ -59,7 +59,7 @@ def load_losses(path: PathLike) -> NumberTable:
 
 
 def _is_data(row: Row) -> bool:
-    return any(to_number(cell) is not None for cell in row.cells) and not row.cells[0].startswith("#")
+    return any(to_number(cell) is not None for cell in row.cells) and not row.cells[0].startswith("# ")
 
 
 def _split_head(rows: list[Row]) -> tuple[Row | None, list[Row]]:
@@ -79,27 +79,39 @@ def _split_head(rows: list[Row]) -> tuple[Row | None, list[Row]]:
         raise InputError(
             f"line {rows[start].line} (0, 1, 2, ...) could be a header or numbers. Give the columns names"
         )
+    # A first row of data whose numbers are spoilt must not pass for the header.
+    while start and _is_spoilt(rows[start - 1], rows[start - 2] if start > 1 else None, len(first)):
+        start -= 1
     return (rows[start - 1] if start else None), [
         row for row in rows[start:] if not row.cells[0].startswith("# ")
     ]
 
 
+def _is_spoilt(row: Row, above: Row | None, width: int) -> bool:
+    """Whether a row with no numbers is data all the same."""
+    if len(row.cells) == width and any(MISSING.fullmatch(cell) for cell in row.cells if cell):
+        return True
+    under_a_header = above is not None and len(above.cells) == width > 1 and above.line == row.line - 1
+    return under_a_header and (len(row.cells) == 1 or any(re.search(r"\d\W\d", cell) for cell in row.cells))
+
+
 def _parse(rows: list[Row], separator: str) -> NumberTable:
     head, body = _split_head(rows)
-    width = len(body[0].cells)
+    width = max(len(row.cells) for row in body)
     for row in body:
-        if len(row.cells) != width:
+        if len(row.cells) != len(body[0].cells) and (head is None or len(head.cells) != width):
             raise InputError(
-                f"line {row.line} has {len(row.cells)} cells, but line {body[0].line} has {width}. Rows "
-                "must be equally long, with inf for an absent item"
+                f"line {row.line} has {len(row.cells)} cells, but line {body[0].line} has "
+                f"{len(body[0].cells)}. Rows must be equally long, with inf for an absent item"
             )
+        row.cells.extend([""] * (width - len(row.cells)))
     columns = dict(enumerate(zip(*(row.cells for row in body), strict=True)))
     names = _header(head, columns, separator)
     columns = {j: cells for j, cells in columns.items() if any(cells) or (names and names[j])}
     first = next(iter(columns))
     if len(columns) > 1 and _is_index(columns, names[first] if names else None):
         del columns[first]
-    labels = _take_labels(columns)
+    labels = _take_text(columns, anywhere=len(columns) == 2 or (names is not None and len(body) > 1))
     cells = [cell for column in columns.values() for cell in column]
     try:
         values = np.array("\0".join(cells).translate(TO_POINTS).split("\0"), dtype=float)
@@ -166,15 +178,18 @@ def _is_index(columns: dict[int, tuple[str, ...]], name: str | None) -> bool:
     return False
 
 
-def _take_labels(columns: dict[int, tuple[str, ...]]) -> tuple[str, ...] | None:
-    """Remove and return a column of text: the first one, or the second of two."""
-    for j in list(columns)[: 2 if len(columns) == 2 else len(columns) > 1]:
-        cells = columns[j]
-        if all(
-            to_number(cell) is None and cell.casefold() not in MISSING and not QUANTITY.fullmatch(cell)
-            for cell in cells
-        ):
-            if len(cells) > 1 and cells[-1].casefold() in TOTALS:
-                raise InputError(f"its last row, {cells[-1]!r}, looks like a summary. Remove or rename it")
-            return columns.pop(j)
-    return None
+def _take_text(columns: dict[int, tuple[str, ...]], *, anywhere: bool) -> tuple[str, ...] | None:
+    """Remove the columns of text, and return the first that labels every row."""
+    labels = None
+    for j in list(columns)[: None if anywhere else 1]:
+        filled = [cell for cell in columns[j] if cell]
+        is_text = all(
+            to_number(cell) is None and not MISSING.fullmatch(cell) and not QUANTITY.fullmatch(cell)
+            for cell in filled
+        )
+        if filled and is_text and len(columns) > 1:
+            cells = columns.pop(j)
+            labels = labels or (cells if all(cells) else None)
+    if labels and len(labels) > 1 and labels[-1].casefold() in TOTALS:
+        raise InputError(f"its last row, {labels[-1]!r}, looks like a summary. Remove or rename it")
+    return labels

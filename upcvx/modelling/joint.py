@@ -8,8 +8,10 @@ import numpy as np
 
 from upcvx.base.errors import InputError, UpcvxError
 from upcvx.base.inputs import Array, floats
-from upcvx.modelling.alternation import JointResult, Model, WeightModel, random_coefficients
+from upcvx.modelling.alternation import random_coefficients
+from upcvx.modelling.model import Model, WeightModel
 from upcvx.modelling.rounds import Rounds
+from upcvx.modelling.solution import JointResult
 from upcvx.paradigms import Paradigm, RootLoss, Unified
 from upcvx.paradigms.base import require_paradigm
 

@@ -1,5 +1,6 @@
 """From a problem's parts to the canonical form, and from its multipliers back to shadow prices."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +56,8 @@ def lower(problem: "WeightProblem", losses: Array, which: Any = None) -> Lowered
             floor = np.maximum(floor, _per_problem(part.limits, which))
     rows, equal, limits, sources, factors = _one_sided_rows(problem, losses.shape, which)
     absent = losses == np.inf
-    cap = np.where(_forcing(rows, equal, limits).T @ np.sign(abs(rows)) > 0, np.minimum(cap.T, 0.0), cap.T).T
+    for _, forces, margins in _forcing(rows, equal, limits, problem.domain == "simplex"):
+        cap = np.where((margins != 0)[:, None] & forces, np.minimum(cap, 0.0), cap)
     floor, cap = np.where(absent, 0.0, floor), np.where(absent, 0.0, cap)
 
     convex = [part for part in problem.parts if isinstance(part, Convex)]
@@ -66,10 +68,18 @@ def lower(problem: "WeightProblem", losses: Array, which: Any = None) -> Lowered
     return Lowered(form, sources, factors)
 
 
-def _forcing(rows: Array, equal: Array, limits: Array) -> Array:
-    """The rows that hold all their items at 0, which a multiplier would reach only at infinity."""
-    one_signed = (rows >= 0).all(axis=1) | (equal & (rows <= 0).all(axis=1))
-    return one_signed[:, None] & (limits == 0)
+def _forcing(rows: Array, equal: Array, limits: Array, simplex: bool) -> Iterator[tuple[int, Array, Array]]:
+    """Rows whose limit is the most that any weights reach, so that they hold some items at 0.
+
+    A multiplier would get there only at infinity. Each comes with the problems in which it does so,
+    and with how far each item's coefficient is from the extreme one.
+    """
+    for sign, able in ((1, True), (-1, equal)):
+        lowest = (sign * rows).min(axis=1)
+        extreme = lowest if simplex else np.where(lowest >= 0, 0.0, np.nan)
+        forces = sign * limits == extreme[:, None]
+        for j in np.flatnonzero(able & forces.any(axis=1)):
+            yield int(j), forces[j], rows[j] - sign * extreme[j]
 
 
 def _one_sided_rows(problem: "WeightProblem", shape: tuple[int, ...], which: Any) -> tuple[Array, ...]:
@@ -114,11 +124,9 @@ def shadow_prices(
         pulls[(held & (form.upper == 0))[:, 0]] = -np.inf
 
     row_prices = -gain * multipliers[:, 0]
-    for j in np.flatnonzero(_forcing(form.rows, form.equal, form.limits)):
-        members = np.flatnonzero(form.rows[j])
-        row_prices[j] += np.sign(form.rows[j].sum()) * (pulls[members] / abs(form.rows[j, members])).min(
-            initial=0.0
-        )
+    for j, _, margins in _forcing(form.rows, form.equal, form.limits, form.simplex):
+        held_out = margins != 0
+        row_prices[j] += np.sign(margins.sum()) * (pulls[held_out] / abs(margins[held_out])).min(initial=0.0)
     total_rows = sum(len(part.matrix) for part in problem.parts if isinstance(part, Rows))
     by_row = np.bincount(lowered.sources, row_prices * lowered.factors, minlength=total_rows)
 

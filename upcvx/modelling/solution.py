@@ -1,4 +1,4 @@
-"""What solving a weight problem returns."""
+"""What solving a weight problem, or learning a model with it, returns."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -80,7 +80,8 @@ class Solution(Result):
         for name, price in self.shadow_prices.items():
             if name != "sum" and np.any(price):
                 notes.append(
-                    f"shadow price of {name}: {np.array2string(np.asarray(price), precision=6, threshold=12)}"
+                    f"shadow price of {name}: "
+                    f"{np.array2string(np.asarray(price), precision=6, threshold=12, max_line_width=999)}"
                 )
         return Table("Weights", ("item", "weight"), rows, notes)
 
@@ -118,3 +119,57 @@ class Solutions(Result):
             *(f"row {row}: {text}" for row, text in self.errors.items()),
         ]
         return Table("Weights", header, rows, notes)
+
+
+@dataclass(frozen=True, eq=False)
+class JointResult(Result):
+    """A model and its weights.
+
+    Attributes:
+        x: The model.
+        weights: The weights at ``x``.
+        coefficients: What multiplies each loss at ``x``, scaled to sum to 1.
+        losses: The losses at ``x``.
+        value: The objective, with the regularizer.
+        history: The objective at the start and after each round.
+        converged: Whether the run stopped because nothing moved any more.
+        is_global: Whether the problem was recognised as convex. Otherwise the answer is local.
+        stationarity: How far the last round moved the weights and the losses, without units.
+        n_iter: The number of fits.
+        names: The names of the losses, if they have any.
+    """
+
+    x: Any
+    weights: Array
+    coefficients: Array
+    losses: Array
+    value: float
+    history: Array
+    converged: bool
+    is_global: bool
+    stationarity: float
+    n_iter: int
+    names: Names | None
+
+    def __post_init__(self) -> None:
+        """``x`` is the user's to change, so it is not made read-only."""
+
+    def table(self) -> Table:
+        kind = (
+            "Global optimum"
+            if self.is_global
+            else "Local solution"
+            if self.converged
+            else "Not converged (local search)"
+        )
+        rows = list(
+            zip(
+                self.names or range(len(self.losses)),
+                self.losses,
+                self.weights,
+                self.coefficients,
+                strict=True,
+            )
+        )
+        note = f"value {self.value:.10g}; {self.n_iter} fits; stationarity {self.stationarity:.1e}"
+        return Table(kind, ("item", "loss", "weight", "coefficient"), rows, [note])

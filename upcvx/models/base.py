@@ -11,7 +11,7 @@ import sklearn.exceptions
 
 from upcvx.base import errors
 from upcvx.base.inputs import number
-from upcvx.modelling.alternation import WeightModel
+from upcvx.modelling.model import WeightModel
 from upcvx.modelling.rounds import Rounds
 
 

@@ -1,7 +1,7 @@
 """Paradigms: small immutable values that say how losses become weights."""
 
 from upcvx.paradigms.base import Explanation, Paradigm
-from upcvx.paradigms.path import WeightPath, lam_for_effective_size, weight_path
+from upcvx.paradigms.path import WeightPath, lam_for_effective_size, sweep, weight_path
 from upcvx.paradigms.power import ExponentialDecay, LogLoss, RootLoss
 from upcvx.paradigms.sparsity import KSparse, sparsity_interval
 from upcvx.paradigms.unified import Entropy, LogBarrier, NormRegularization, Unified
@@ -20,5 +20,6 @@ __all__ = [
     "WeightPath",
     "lam_for_effective_size",
     "sparsity_interval",
+    "sweep",
     "weight_path",
 ]

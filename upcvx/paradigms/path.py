@@ -1,14 +1,17 @@
-"""The weights as lam varies."""
+"""The weights, or any result, as lam and q vary."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from upcvx.base.batch import chunks, items_first
+from upcvx.base.convexity import classify
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, Names, check_losses, item_names, number, vector
+from upcvx.base.jobs import spread
 from upcvx.base.results import Result, Table
 from upcvx.paradigms.sparsity import entry_point
 from upcvx.paradigms.unified import Unified
@@ -110,3 +113,20 @@ def _default_sizes(losses: Array, q: float, breakpoints: Array) -> Array:
     ]
     ends += [*breakpoints[:1] / 2, *breakpoints[-1:] * 2]
     return np.union1d(np.geomspace(min(ends), max(ends), 100), breakpoints)
+
+
+def sweep(
+    function: Callable[[Unified], Any], lams: Any, qs: Any, *, n_jobs: int | None = None
+) -> dict[tuple[float, float], Any]:
+    """``function(Unified(lam, q))`` for each convex pair of the grid, on ``n_jobs`` joblib workers.
+
+    >>> sweep(lambda paradigm: paradigm.explain().cell, lams=[-1, 1], qs=[0.5, 2])
+    {(-1.0, 0.5): 'ED', (1.0, 2.0): 'NR'}
+    """
+    pairs = [
+        (lam, q)
+        for lam in vector(lams, "lams").tolist()
+        for q in vector(qs, "qs").tolist()
+        if classify(lam, q).convex
+    ]
+    return dict(zip(pairs, spread(function, [(Unified(*pair),) for pair in pairs], n_jobs), strict=True))

@@ -98,4 +98,9 @@ def is_infeasible(form: Form, general: General) -> bool:
         constraints += [limit for penalty in general.penalties for limit in penalty.domain]
         for row, limit, equal in zip(form.rows, form.limits[:, 0], form.equal, strict=True):
             constraints.append(row @ general.variable == limit if equal else row @ general.variable <= limit)
-        return conic.run(cp.Problem(cp.Minimize(0), constraints), "CLARABEL").startswith(cp.INFEASIBLE)
+        problem = cp.Problem(cp.Minimize(0), constraints)
+        statuses = (conic.run(problem, solver) for solver in conic.default_solvers())
+        return (
+            next((status for status in statuses if status in (cp.OPTIMAL, cp.INFEASIBLE)), None)
+            == cp.INFEASIBLE
+        )

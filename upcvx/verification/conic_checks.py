@@ -64,18 +64,20 @@ def _own_claims(problem: WeightProblem) -> Iterator[Claim | Check | Skipped]:
     if any(isinstance(part, Convex) for part in problem.parts):
         reason = "general convex parts have no closed form"
     elif problem.parts and (
-        paradigm == RootLoss(1) or (paradigm.needs_nonnegative and problem.losses.min() == 0)
+        paradigm == RootLoss(1) or (paradigm.needs_nonnegative and not problem.losses.all())
     ):
         reason = "under constraints the formula needs positive losses and p < 1"
-    elif problem._lowered().form.is_linear and problem.parts:
-        reason = "a linear paradigm under constraints may have many solutions"
+    form = problem._lowered().form
+    if form.is_linear and form.general is None and np.isfinite(form.objective.offset).all():
+        # It can have many solutions, but only one value.
+        plain = not problem.parts and problem.prior_weights is None
+        yield Claim(
+            name, problem, None, paradigm.value(problem.losses) if plain else problem.solve("analytic").value
+        )
+        return
     if reason:
         yield Skipped(name, "all", reason)
-        yield Claim(
-            "certified solution",
-            problem,
-            None if problem._lowered().form.is_linear else problem.solve().weights,
-        )
+        yield Claim("certified solution", problem, None if form.is_linear else problem.solve().weights)
         return
     prices = problem.solve("analytic").shadow_prices if has_rows else {}
     weights = closed_forms.constrained_solution(problem, prices)
@@ -172,7 +174,9 @@ def _run(claim: Claim, solver: str, tol: float) -> Iterator[Check | Skipped]:
             abs(weights - claim.weights).max() / size
         )
     if claim.value is not None:
-        errors[f"{claim.name} value"] = abs(form.objective.value(raw.weights).item() / claim.value - 1)
+        losses = claim.problem.losses[claim.problem.losses < np.inf]
+        unit = (np.ptp(losses) or abs(losses[0]) or 1.0) if form.is_linear else abs(claim.value)
+        errors[f"{claim.name} value"] = abs(form.objective.value(raw.weights).item() - claim.value) / unit
     if claim.problem.parts:
         errors["constraints"] = max(closed_forms.breaches(claim.problem, weights).values()) / size
     yield from (Check.of(name, solver, error, tol, note) for name, error in errors.items())
