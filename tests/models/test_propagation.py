@@ -35,6 +35,16 @@ def test_clamped_labels_on_a_path_are_linear():
     assert model.transduction_[5] == "left"
 
 
+def test_balancing_keeps_a_large_class_from_flooding():
+    star = np.zeros((6, 6))
+    star[5, :5] = 1
+    for balanced, share in ((False, 1 / 5), (True, 1 / 3)):
+        model = MultiGraphPropagation(affinity="precomputed", balanced=balanced).fit(
+            [star], [0, 0, 0, 0, 1, -1]
+        )
+        assert model.label_distributions_[5, 1] == pytest.approx(share)
+
+
 def data(n, seed=0):
     X, y = make_blobs(n, 12, centers=3, cluster_std=5, random_state=seed)
     return X, y, np.where(np.arange(n) % 5, -1, y)

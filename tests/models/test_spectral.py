@@ -72,6 +72,23 @@ def test_unified_at_lam_prime_gives_the_same_embedding(paradigm):
     assert_allclose(unified.embedding_, named.embedding_, atol=1e-6)
 
 
+def test_the_gaussian_graph():
+    (graph,) = (
+        MultiViewSpectralEmbedding(affinity="gaussian", n_neighbors=2)
+        .fit([np.array([[0.0], [1], [3], [7]])])
+        .affinities_
+    )
+    near, far = np.exp(-(np.array([4 / 6, 1]) ** 2))  # the last point's neighbours, in units of the second
+    assert_allclose(graph.toarray()[3], np.array([0, far, near, 0]) / (near + far) / 2)
+
+
+def test_new_samples_ignore_a_view_of_no_weight():
+    views, new = blobs()[0], blobs(seed=1)[0]
+    noise = np.random.default_rng(0).normal(size=(3, 90, 2))
+    model = MultiViewSpectralEmbedding(3).fit([*views, noise[0]])
+    assert_allclose(model.transform([*new, noise[1]]), model.transform([*new, noise[2]]))
+
+
 def test_a_long_path():
     F = embed([path(3000)], 3).embedding_
     assert_allclose(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import strategies
 import upcvx as up
 from oracle import error, exact_weights, objective
-from upcvx.solvers import analytic, certificate
+from upcvx.solvers import analytic, certificate, conic
 
 seeds, noise = st.integers(0, 10**6), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-2])
 
@@ -121,3 +121,32 @@ def test_a_best_item_of_tiny_prior(q):
         <= solution.certificate.error_bound
         < 1e-11
     )
+
+
+@given(strategies.problems())
+def test_the_widened_response_brackets_the_exact_one(problem):
+    losses, lam, q = problem
+    lowered, best = up.WeightProblem(losses, up.Unified(lam, q))._lowered().form.objective, np.argmin(losses)
+    with np.errstate(all="ignore"):
+        low, high = (
+            lowered.response(np.array([best]), np.array([0.3]), widen=side)[:, 0] for side in (-1, 1)
+        )
+    with mp.workdps(80):
+        r = mp.mpf(q) - 1
+        bases = [mp.mpf(0.3) ** r + (mp.mpf(losses[best]) - loss) / (mp.mpf(lam) * q) for loss in losses]
+        exact = [max(base, 0) ** (1 / r) for base in bases]
+        assert all(below <= a <= above + 1e-300 for below, a, above in zip(low, exact, high, strict=True))
+
+
+def test_the_duality_gap_of_a_linear_problem():
+    problem = up.WeightProblem([1, 2, 4], up.Unified(0, 2)).group([0], at_most=0.5)
+    verdict = judged(problem, np.array([0.5, 0.4, 0.1]), np.array([[2.0]]))
+    assert (verdict.ok, verdict.gap) == (False, pytest.approx(0.2))
+
+
+def test_a_solver_that_ignores_a_penalty_is_caught(monkeypatch):
+    problem = up.WeightProblem([1, 2, 4], up.Unified()).penalize(lambda a: a[0] ** 2)
+    ignorant = conic.Raw("optimal", 2.0, np.array([[0.75], [0.25], [0.0]]), prices=np.zeros((3, 1)))
+    monkeypatch.setattr(conic, "solve", lambda *args: ignorant)
+    with pytest.raises(up.SolveError):
+        problem.solve(fallback=False)

@@ -103,6 +103,11 @@ def test_sound_solvers_pass_over_100_seeds(solver):
     [
         (lambda f: by_sorting(f.astype(np.float32)), NR, {}),
         (lambda f: inverse(f.astype(np.float32)), ED, {}),
+        (
+            lambda f: up.ExponentialDecay(1.0001).weights(f.astype(np.float32)),
+            up.ExponentialDecay(1.0001),
+            {},
+        ),
         (lambda f: by_root_finding(f, -1e-3, 0.3), up.Unified(-1e-3, 0.3), {}),
         (lambda f: by_root_finding(f, 50.0, 3.0), up.Unified(50, 3), {}),
         (lambda f: list(np.eye(len(f))[f.argmin()]), up.ExponentialDecay(1), {}),

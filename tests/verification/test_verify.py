@@ -43,6 +43,13 @@ def test_a_linear_problem_may_split_its_ties_in_any_way():
     assert up.verify(up.WeightProblem([1, 1, 2], up.Unified(0, 2)).prior([1, 2, 3]), ["CLARABEL", "HIGHS"]).ok
 
 
+@pytest.mark.parametrize(
+    "paradigm", [up.Entropy(1), up.LogBarrier(1), up.Unified(1, 1.2), up.Unified(1, -2)], ids=repr
+)
+def test_sound_solvers_pass_with_a_prior(paradigm):
+    assert up.verify(up.WeightProblem(F, paradigm).prior([1, 2, 3, 4])).ok
+
+
 def test_says_what_applies():
     names = {check.name for check in up.verify(PLAIN).checks}
     assert names == {

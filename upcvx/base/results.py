@@ -77,7 +77,7 @@ class Result:
 
     def __init_subclass__(cls) -> None:
         if "table" in vars(cls):  # at a prompt, its table reads better than its fields
-            cls.__repr__ = Result.__str__  # type: ignore[method-assign]
+            cls.__repr__ = Result.__str__  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         for value in vars(self).values():

@@ -85,7 +85,7 @@ def certify(
     elif level == "kkt":
         newton = Newton.at(form, weights, multipliers)
         bound, gap = _prove(form, weights, newton)
-        error = _estimate(form, weights, newton) / size
+        error = _estimate(form, weights, newton) / size + EPS
     else:
         prices = np.zeros_like(weights) if general is None else general.prices
         gap = _duality_gap(form, weights, multipliers, prices)
