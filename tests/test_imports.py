@@ -25,3 +25,16 @@ def test_a_missing_extra_says_what_to_install():
         2,
         'error: matplotlib is missing. In a clone of upcvx, run: pip install ".[plot]"\n',
     )
+
+
+def test_a_problem_pickled_in_one_process_solves_in_another(tmp_path):
+    path = repr(str(tmp_path / "problem.pickle"))
+    python(
+        "import pickle, cvxpy as cp, upcvx as up\n"
+        "problem = up.WeightProblem([1, 2, 4], up.Unified()).subject_to(lambda a: cp.max(a) <= 0.6)\n"
+        f"pickle.dump(problem, open({path}, 'wb'))"
+    )
+    done = python(
+        f"import pickle; print(pickle.load(open({path}, 'rb')).solve(fallback=False).weights.round(6))"
+    )
+    assert done.stdout == "[0.6 0.4 0. ]\n", done.stderr

@@ -1,6 +1,5 @@
 import json
 
-import cvxpy as cp
 import mpmath as mp
 import pytest
 from hypothesis import given
@@ -52,8 +51,7 @@ def test_witness_is_a_violated_chord(lam, q):
     assert witness.excess > 0
 
 
-def test_refuses_what_cvxpy_lets_through():
-    assert cp.Minimize(cp.sum(cp.power(cp.Variable(2), 0.9999))).is_dcp()
+def test_refuses_an_exponent_that_cvxpy_would_round_to_1():
     with pytest.raises(up.NonConvexError, match=r"lam=1.0, q=0.9999 is not convex.*lam < 0.*lam=-1"):
         up.Unified(1, 0.9999)
 

@@ -11,7 +11,7 @@ import upcvx as up
 from strategies import PARADIGMS
 from upcvx.models import MultiGraphPropagation
 
-PAIRS = sp.block_diag([[[0, 1], [1, 0]]] * 3)
+PAIRS = sp.csr_array(np.kron(np.eye(3), [[0, 1], [1, 0]]))
 
 
 def test_samples_that_no_label_reaches():

@@ -5,6 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
+from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 from upcvx.base.errors import InputError, NonConvexError, UpcvxError
 from upcvx.modelling.items import Items
@@ -15,12 +16,22 @@ from upcvx.solvers.conic import exclusive
 MAX_AFFINE_ENTRIES = 4_000_000  # a larger affine constraint stays sparse, inside CVXPY
 
 
+class IdsInUse:
+    """Pickled beside CVXPY objects, it keeps the process that loads them from reusing their ids."""
+
+    def __getstate__(self) -> int:
+        return ID_COUNTER.count
+
+    def __setstate__(self, count: int) -> None:
+        ID_COUNTER.count = max(ID_COUNTER.count, count)
+
+
 class Weights(cp.Variable):
     """The variable that users' functions receive. It takes item names as indices too."""
 
     def __init__(self, items: Items) -> None:
         super().__init__(items.count, name="a")
-        self.items = items
+        self.items, self._ids = items, IdsInUse()
 
     def __getitem__(self, key: Any) -> cp.Expression:
         if isinstance(key, list) and any(isinstance(entry, str) for entry in key):

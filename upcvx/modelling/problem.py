@@ -1,6 +1,5 @@
 """The builder of weight problems."""
 
-import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
@@ -72,9 +71,8 @@ class WeightProblem:
         losses.flags.writeable = False
         vars(self).update(losses=losses, names=names)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Copying renews CVXPY's ids, which could otherwise clash with those of this process.
-        vars(self).update(copy.deepcopy(state) if state["variable"] is not None else state)
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # it is immutable, and copies of compiled CVXPY variables crash its compiler
 
     def __repr__(self) -> str:
         pieces = [

@@ -8,7 +8,7 @@ import numpy as np
 
 from upcvx.base.errors import InfeasibleError, InputError, SolveError, UnboundedError
 from upcvx.base.inputs import Array, Names, item_names
-from upcvx.modelling.expressions import convex_constraint, convex_scalar
+from upcvx.modelling.expressions import IdsInUse, convex_constraint, convex_scalar
 from upcvx.modelling.squares import Square, pieces
 from upcvx.solvers import conic
 
@@ -71,7 +71,7 @@ class XStep:
         self.is_direct = free and self.size <= MAX_DIRECT_UNKNOWNS and all(self.squares)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compiled": None}  # a solved Problem cannot be pickled
+        return {**vars(self), "_compiled": None, "_ids": IdsInUse()}  # a solved Problem cannot be pickled
 
     def assign(self, x: Array) -> None:
         """Leave ``x`` in the user's variables."""

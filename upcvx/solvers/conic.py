@@ -66,7 +66,7 @@ def run(problem: cp.Problem, solver: str, options: Mapping[str, Any] | None = No
         # A warm start would keep the options of an earlier call in force.
         problem.solve(solver=solver, warm_start=False, **settings)
     except cp.SolverError as error:
-        return "unsupported" if "cannot solve" in str(error) else cp.SOLVER_ERROR
+        return cp.SOLVER_ERROR if "failed" in str(error) else "unsupported"
     except (TypeError, ValueError) as error:
         if options:
             raise InputError(f"{solver} rejects the options {dict(options)}: {error}") from error
