@@ -25,12 +25,13 @@ def compare(job, target, ours, peers, accuracy, unit, per=(1, 1)):
     times, results = {name: [] for name in functions}, {}
     for _ in range(200):
         for name, function in functions.items():
-            if len(times[name]) < 2 or sum(times[name]) < 1.5:
-                if times[name] and times[name][0] > 10:
-                    continue
+            spent = times[name]
+            if not spent or (spent[0] < 10 and (len(spent) < 2 or sum(spent) < 1.5)):
+                calls = max(1, int(0.005 / min(spent, default=1)))  # a very short job is timed in a loop
                 start = time.perf_counter()
-                results[name] = function()
-                times[name].append(time.perf_counter() - start)
+                for _ in range(calls):
+                    results[name] = function()
+                spent.append((time.perf_counter() - start) / calls)
     best = {name: min(spent) / per[name != "upcvx"] for name, spent in times.items()}
     peer = min(peers, key=best.get)
     ratio = best[peer] / best["upcvx"]
@@ -116,6 +117,20 @@ def solve(_):
             lambda a, build=build: f"{up.certify(build(), a).error:.0e}",
             "error",
         )
+
+
+def solve_with_a_penalty(_):
+    f, paradigm = problems.losses(10), up.Unified(1.0, 1.7)
+
+    def build():
+        return up.WeightProblem(f, paradigm).penalize(lambda a: 0.3 * cp.norm1(a - 0.1))
+
+    def typed():
+        problem, a = typed_into_cvxpy(f, paradigm.lam, paradigm.q)
+        return _solved(cp.Problem(problem.objective + cp.Minimize(0.3 * cp.norm1(a - 0.1)), problem.constraints), a)
+
+    job = "build, `solve` and certify, 10 items, q = 1.7, an l1 penalty"
+    yield compare(job, 2, lambda: build().solve().weights, {"CVXPY": typed}, lambda a: f"{up.certify(build(), a).error:.0e}", "scaled gap")
 
 
 def solve_many(_):
@@ -313,7 +328,7 @@ def start(_):
 
 
 def rows(data, only):
-    for job in (weights, solve, solve_many, minimize, multitask, cmeans, mfeat, large_clustering, start):
+    for job in (weights, solve, solve_with_a_penalty, solve_many, minimize, multitask, cmeans, mfeat, large_clustering, start):
         if only in job.__name__:
             with warnings.catch_warnings(action="ignore"):  # of runs cut short on purpose
                 yield from job(data)

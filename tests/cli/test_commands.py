@@ -60,6 +60,7 @@ def test_solve_a_spec_and_save(run):
     Path("p.toml").write_text('losses = {"=a" = 1, b = 2}\nparadigm = {lam = 1, q = 2}\n')
     assert run("solve p.toml -o w.csv --json")["names"] == ["=a", "b"]
     assert Path("w.csv").read_text() == "'=a,b\n0.75,0.25\n"
+    assert run("solve p.toml --log-loss --json")["weights"] == pytest.approx([2 / 3, 1 / 3])
     assert "exists" in run("solve p.toml -o w.csv", 2)
     assert "is an input" in run("solve p.toml -o ./p.toml --force", 2)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # the rest loads on first use, so that `check` starts quickly
     from upcvx import Paradigm, Report, WeightProblem
     from upcvx.io import NumberTable
 
+MAX_PRINTED_ROWS = 10_000
 NEGATIVE_NUMBERS = {"ignore_unknown_options": True}  # so that -1 is a loss, not an option
 
 
@@ -46,9 +47,7 @@ def _load(
     """The problem, and the rows of losses to put into it."""
     numbers = _numbers(words)
     if numbers is None and Path(words[0]).suffix.lower() in (".toml", ".json"):
-        if paradigm is not None:
-            raise InputError(f"{words[0]} names its own paradigm, so leave out the paradigm's options.")
-        problem = upcvx.io.load_spec(words[0])
+        problem = upcvx.io.load_spec(words[0], paradigm)
         return problem.bounds(**limits), upcvx.io.NumberTable(problem.losses[None], problem.names)  # type: ignore[arg-type]
     table = upcvx.io.load_losses(words[0]) if numbers is None else upcvx.io.NumberTable(np.array([numbers]))
     first = table.values[0] if len(table.values) == 1 else np.ones(table.values.shape[1])
@@ -107,7 +106,7 @@ def solve(
         shown = replace(
             shown, rows=[[label, *row[1:]] for label, row in zip(table.labels, shown.rows, strict=True)]
         )
-    return click.echo(shown.text(None))
+    return click.echo(shown.text(MAX_PRINTED_ROWS))
 
 
 def _labelled(rows: list[Any], labels: tuple[str, ...] | None) -> list[Any]:

@@ -9,6 +9,8 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import distinct
 from upcvx.io.files import PathLike, read_text
 from upcvx.modelling.problem import WeightProblem
+from upcvx.modelling.spec import PARAMETERS
+from upcvx.paradigms import Paradigm
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -27,8 +29,8 @@ def _tidied(value: Any) -> Any:
     return value
 
 
-def load_spec(path: PathLike) -> WeightProblem:
-    """The problem that a ``.toml`` or ``.json`` file describes; see `WeightProblem.from_spec`."""
+def load_spec(path: PathLike, paradigm: Paradigm | None = None) -> WeightProblem:
+    """The problem in a ``.toml`` or ``.json`` file. A ``paradigm`` takes the place of the file's own."""
     text, is_json = read_text(path), Path(path).suffix.lower() == ".json"
     try:
         spec = _tidied(
@@ -36,4 +38,6 @@ def load_spec(path: PathLike) -> WeightProblem:
         )
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+    if paradigm is not None and isinstance(spec, dict):
+        spec = {key: value for key, value in spec.items() if key.casefold() not in ("paradigm", *PARAMETERS)} | {"paradigm": paradigm}
     return WeightProblem.from_spec(spec)

@@ -37,7 +37,8 @@ PARAMETERS = """
         laplacian: "unnormalized" or "normalized".
         exact_neighbors: Search exactly even in dense views of more than 8,000 samples.
         max_iter: The most rounds.
-        tol: Stop once a round moves the weights and losses by less.
+        tol: Stop once a round moves the weights and losses by less. The default is 1e-6, or 1e-3
+            for the default paradigm, whose weights barely move.
         progress: Show progress bars.
 """
 
@@ -62,7 +63,7 @@ class MultiGraphModel(BaseEstimator):
         laplacian: str,
         exact_neighbors: bool,
         max_iter: int,
-        tol: float,
+        tol: float | None,
         random_state: Any,
         progress: bool,
     ) -> None:
@@ -151,9 +152,10 @@ class MultiGraphModel(BaseEstimator):
                 last[:] = coefficients, fit(graphs.combined(laplacians, coefficients), F)
             return last[1]
 
+        tol = self.tol if self.tol is not None else 1e-3 if self.paradigm is None else 1e-6
         model = Model(paradigm, refit, losses, regularizer, weight_model)
         rounds = model.run(
-            None, kept / kept.sum(), max_iter=self.max_iter, tol=self.tol, progress=self.progress
+            None, kept / kept.sum(), max_iter=self.max_iter, tol=tol, progress=self.progress
         )
         record(self, rounds)
         result = model.result(rounds)

@@ -98,7 +98,7 @@ def _weighted_sums(
     probes = np.column_stack([-2 * centres, (centres * centres).sum(axis=1), np.ones(len(centres))])
     sums, value = np.zeros(probes.shape), 0.0
     with np.errstate(all="ignore"):
-        for rows in chunks(len(lifted), len(centres)):
+        for rows in chunks(len(lifted), len(centres) + lifted.shape[1]):
             squares = probes @ lifted[rows].T
             coefficients, values = paradigm._gradient_and_value(
                 np.abs(squares, out=squares)

@@ -58,8 +58,8 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
         scaling: str = "auto",
         laplacian: str = "unnormalized",
         exact_neighbors: bool = False,
-        max_iter: int = 100,
-        tol: float = 1e-3,
+        max_iter: int = 300,
+        tol: float | None = None,
         random_state: Any = None,
         progress: bool = False,
     ) -> None:

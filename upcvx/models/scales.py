@@ -11,14 +11,14 @@ feature with eta = 0 is exactly unused.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from upcvx.base.inputs import Array
 
-MAX_STEPS = 60
+WARM_UP, MAX_STEPS = 4, 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,14 +153,17 @@ class Arrow:
 
 def newton(scales: Scales, free: Array, lower: Array, tol: float) -> Scales:
     """Minimise J over the ``free`` scales, which stay at or above ``lower``."""
-    for _ in range(MAX_STEPS):
+    for count in range(MAX_STEPS):
         moving = free & ((scales.values > lower) | (scales.ratios > 1))
         unmet = abs(scales.ratios[moving] - 1).max(initial=0.0)
         if unmet <= tol:
             break
+        if count < WARM_UP and unmet > 0.1:  # far away, J is nearly linear and Newton overshoots
+            scales = replace(scales, values=np.maximum(scales.values + _to_the_norms(scales, moving), lower))
+            continue
         gradient, before = scales.costs * (1 - scales.ratios**2), scales.objective(free)
         for step in _steps(scales, gradient, moving, scales.values - lower, 1e-3 * min(unmet, 1.0) + 1e-12):
-            trial = Scales(scales.tasks, scales.penalty, np.maximum(scales.values + step, lower))
+            trial = replace(scales, values=np.maximum(scales.values + step, lower))
             promised = min(gradient @ (trial.values - scales.values), 0.0)
             if trial.objective(free) <= before + 1e-4 * promised + 1e-12 * before:
                 break
@@ -175,4 +178,9 @@ def _steps(scales: Scales, gradient: Array, moving: Array, room: Array, damping:
     yield hessian.direction(gradient * 2 * ratios**2 / (1 + ratios), moving, room)
     plain = hessian.direction(gradient, moving, room)
     yield from (0.25**count * plain for count in range(12))
-    yield np.where(moving, scales.values * (ratios - 1), 0.0)  # each scale becomes the norm it stands for
+    yield _to_the_norms(scales, moving)
+
+
+def _to_the_norms(scales: Scales, moving: Array) -> Array:
+    """The step that sets each scale to the norm it stands for, which never raises J."""
+    return np.where(moving, scales.values * (scales.ratios - 1), 0.0)

@@ -84,8 +84,8 @@ class MultiViewSpectralEmbedding(Spectral):
         scaling: str = "auto",
         laplacian: str = "unnormalized",
         exact_neighbors: bool = False,
-        max_iter: int = 100,
-        tol: float = 1e-3,
+        max_iter: int = 300,
+        tol: float | None = None,
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
@@ -146,8 +146,8 @@ class MultiViewSpectralClustering(ClusterMixin, Spectral):
         laplacian: str = "unnormalized",
         exact_neighbors: bool = False,
         n_init: int = 10,
-        max_iter: int = 100,
-        tol: float = 1e-3,
+        max_iter: int = 300,
+        tol: float | None = None,
         random_state: Any = None,
         progress: bool = False,
     ) -> None:

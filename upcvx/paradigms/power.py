@@ -91,10 +91,10 @@ class ExponentialDecay(PowerLaw):
         # b**gamma is b * value / f, which needs no further power of each loss.
         powers, ratios, best = _relative_powers(losses, self._decay)
         total = powers.sum(axis=0)
-        root = total ** ((1 - self.gamma) / 2)  # its square can underflow where the value does not
+        shrink = total ** (1 - self.gamma)
         powers *= ratios
-        powers *= root * root / total
-        return powers, best * root * root
+        powers *= shrink / total
+        return powers, best * shrink
 
     def _coefficients(self, losses: Array) -> Array:
         return self._gradient_and_value(losses)[0]

@@ -191,7 +191,7 @@ def crosscheck_outputs(
             trial = referee.judge(
                 referee.problem(rows[index]).losses, outputs[index].astype(float), rounding=slack
             )
-            if trial is None:
+            if trial is None and not labels:  # a family may hold losses that do not suit the problem
                 raise InputError(
                     f"Row {index} has no answer to compare with, or none that its digits determine."
                 )
