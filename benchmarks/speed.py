@@ -127,10 +127,19 @@ def solve_with_a_penalty(_):
 
     def typed():
         problem, a = typed_into_cvxpy(f, paradigm.lam, paradigm.q)
-        return _solved(cp.Problem(problem.objective + cp.Minimize(0.3 * cp.norm1(a - 0.1)), problem.constraints), a)
+        return _solved(
+            cp.Problem(problem.objective + cp.Minimize(0.3 * cp.norm1(a - 0.1)), problem.constraints), a
+        )
 
     job = "build, `solve` and certify, 10 items, q = 1.7, an l1 penalty"
-    yield compare(job, 2, lambda: build().solve().weights, {"CVXPY": typed}, lambda a: f"{up.certify(build(), a).error:.0e}", "scaled gap")
+    yield compare(
+        job,
+        2,
+        lambda: build().solve().weights,
+        {"CVXPY": typed},
+        lambda a: f"{up.certify(build(), a).error:.0e}",
+        "scaled gap",
+    )
 
 
 def solve_many(_):
@@ -328,7 +337,18 @@ def start(_):
 
 
 def rows(data, only):
-    for job in (weights, solve, solve_with_a_penalty, solve_many, minimize, multitask, cmeans, mfeat, large_clustering, start):
+    for job in (
+        weights,
+        solve,
+        solve_with_a_penalty,
+        solve_many,
+        minimize,
+        multitask,
+        cmeans,
+        mfeat,
+        large_clustering,
+        start,
+    ):
         if only in job.__name__:
             with warnings.catch_warnings(action="ignore"):  # of runs cut short on purpose
                 yield from job(data)

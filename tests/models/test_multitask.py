@@ -87,6 +87,14 @@ def test_the_default_penalty_finds_the_support_at_any_noise_level(unit):
     assert (np.diff(model.weights_) < 0).all()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_wide_tasks_that_are_fitted_exactly(seed):
+    X, y = tasks((5, 12, 30), 80, seed)
+    X = [np.cumsum(m, axis=1) for m in X]
+    model = CalibratedMultiTaskRegressor(0.1).fit(X, y)
+    assert objective(model, X, y) == pytest.approx(convex_optimum(X, y, 0.1, 0), rel=1e-6)
+
+
 def test_one_matrix_with_many_targets():
     (X, *_), y = tasks((30, 30, 30))
     shared, listed = (

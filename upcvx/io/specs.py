@@ -39,5 +39,7 @@ def load_spec(path: PathLike, paradigm: Paradigm | None = None) -> WeightProblem
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
     if paradigm is not None and isinstance(spec, dict):
-        spec = {key: value for key, value in spec.items() if key.casefold() not in ("paradigm", *PARAMETERS)} | {"paradigm": paradigm}
+        spec = {
+            key: value for key, value in spec.items() if key.casefold() not in ("paradigm", *PARAMETERS)
+        } | {"paradigm": paradigm}
     return WeightProblem.from_spec(spec)

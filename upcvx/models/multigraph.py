@@ -154,9 +154,7 @@ class MultiGraphModel(BaseEstimator):
 
         tol = self.tol if self.tol is not None else 1e-3 if self.paradigm is None else 1e-6
         model = Model(paradigm, refit, losses, regularizer, weight_model)
-        rounds = model.run(
-            None, kept / kept.sum(), max_iter=self.max_iter, tol=tol, progress=self.progress
-        )
+        rounds = model.run(None, kept / kept.sum(), max_iter=self.max_iter, tol=tol, progress=self.progress)
         record(self, rounds)
         result = model.result(rounds)
         self.weights_, self.coefficients_, self.losses_ = (

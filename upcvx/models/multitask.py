@@ -88,7 +88,7 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
 
         if paradigm == CALIBRATED and weight_model is None:
             W, history, self.dual_gap_ = group_lasso.solve(tasks, penalty, tol)
-            self.n_iter_, self.history_ = max(1, len(history) - 1), np.minimum.accumulate(history)
+            self.n_iter_, self.history_ = max(1, len(history) - 1), np.array(history)
             self.weights_ = paradigm.weights(tasks.squares(W))
         else:
             W = group_lasso.solve(

@@ -6,11 +6,10 @@ and each task a scale sigma. W then has a closed form, and what is left is smoot
     J = sum_t y_t' (sigma_t I + X_t D X_t')^-1 y_t / 2 + sum(sigma) / 2 + l1 sum(eta) / 2,
     D = diag(eta / (l1 + l2 eta)).
 
-Projected Newton steps minimise J. They do not mind badly scaled or dependent features, and a
+Newton steps minimise J. They do not mind badly scaled or dependent features, and a
 feature with eta = 0 is exactly unused.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,7 +17,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 
-WARM_UP, MAX_STEPS = 4, 60
+WARM_UP, MAX_STEPS = 4, 80
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +44,12 @@ class Tasks:
             X[t, : len(matrix)], Y[t, :, : own.shape[1]] = matrix, own
         return cls(X, Y.reshape(-1, rows))
 
+    def residuals(self, W: Array) -> Array:
+        return self.Y - (self.X @ W[:, :, None])[:, :, 0]
+
     def squares(self, W: Array) -> Array:
         """Each task's sum of squared residuals."""
-        return (((self.X @ W[:, :, None])[:, :, 0] - self.Y) ** 2).sum(axis=1)
+        return (self.residuals(W) ** 2).sum(axis=1)
 
     def correlations(self, theta: Array) -> Array:
         return (theta[:, None] @ self.X)[:, 0]
@@ -79,20 +81,25 @@ class Scales:
         return 1 / (self.penalty.l1 + self.penalty.l2 * self.eta)
 
     @cached_property
-    def kernel(self) -> Array:
+    def whiten(self) -> Array:
+        """A root of each task's inverse kernel. Taken by QR, it stays accurate as sigma nears 0."""
         X, sigma = self.tasks.X, self.values[len(self.eta) :]
-        return (X * (self.eta * self.shrink)) @ X.transpose(0, 2, 1) + sigma[:, None, None] * np.eye(
-            X.shape[1]
-        )
+        features = (X * np.sqrt(self.eta * self.shrink)).transpose(0, 2, 1)
+        features = np.broadcast_to(features, (len(sigma), *features.shape[1:]))
+        stacked = np.concatenate([features, np.sqrt(sigma)[:, None, None] * np.eye(X.shape[1])], axis=1)
+        return np.linalg.inv(np.linalg.qr(stacked, mode="r")).transpose(0, 2, 1)
 
     @cached_property
     def theta(self) -> Array:
         """The dual point: each task's residual over its sigma."""
-        return np.linalg.solve(self.kernel, self.tasks.Y[:, :, None])[:, :, 0]
+        return (self.whiten.transpose(0, 2, 1) @ (self.whiten @ self.tasks.Y[:, :, None]))[:, :, 0]
 
     @cached_property
     def z(self) -> Array:
         return self.tasks.correlations(self.theta)
+
+    def coefficients(self) -> Array:
+        return self.z * self.eta * self.shrink + 0.0
 
     @cached_property
     def costs(self) -> Array:
@@ -109,78 +116,66 @@ class Scales:
     def objective(self, free: Array) -> float:
         return float((self.theta * self.tasks.Y).sum() / 2 + self.costs[free] @ self.values[free])
 
-    def hessian(self, damping: float) -> "Arrow":
+    def newton_step(self, right: Array, added: Array, free: Array) -> Array:
+        """Solve ``(Hessian + diag(added)) @ step = right`` in the free scales.
+
+        Tasks meet only through the features, so the sigmas' block is diagonal and is eliminated.
+        """
         l1, l2 = self.penalty.l1, self.penalty.l2
         s = len(self.eta) if l1 else 0  # without l1 the etas are fixed
         slopes = self.tasks.X[:, :, :s] * (self.z * l1 * self.shrink**2)[:, None, :s]
-        columns = np.concatenate([slopes, self.theta[:, :, None]], axis=2)
-        solved = np.linalg.solve(self.kernel, columns)
-        with_sigma = (solved[:, None, :, s] @ columns)[:, 0]
-        features = np.tensordot(slopes, solved[:, :, :s], axes=([0, 1], [0, 1]))
-        diagonal = (features.diagonal() + (l1 * l2 * self.shrink)[:s] * self.ratios[:s] ** 2) * (1 + damping)
-        np.fill_diagonal(features, diagonal)
-        return Arrow(features, with_sigma[:, :s], with_sigma[:, s] * (1 + damping))
+        columns = self.whiten @ np.concatenate([slopes, self.theta[:, :, None]], axis=2)
+        with_sigma = (columns[:, None, :, s] @ columns)[:, 0]
+        features = np.tensordot(columns[:, :, :s], columns[:, :, :s], axes=([0, 1], [0, 1]))
+        features[np.diag_indices(s)] += (l1 * l2 * self.shrink * self.ratios[: len(self.eta)] ** 2)[
+            :s
+        ] + added[:s]
+        features[np.diag_indices(s)] *= 1 + 1e-13
+        sigmas, cross = slice(len(self.eta), None), with_sigma[:, :s]
+        inverse = free[sigmas] / (with_sigma[:, s] + added[sigmas] + ~free[sigmas])
+        step = np.zeros_like(right)
+        step[:s] = np.linalg.solve(
+            features - cross.T @ (inverse[:, None] * cross), right[:s] - (inverse * right[sigmas]) @ cross
+        )
+        step[sigmas] = inverse * (right[sigmas] - cross @ step[:s])
+        return step
 
 
-@dataclass(frozen=True, eq=False)
-class Arrow:
-    """The Hessian of J. Tasks meet only through the features, so the sigmas' block is diagonal."""
+def minimise(scales: Scales, free: Array, tol: float) -> tuple[Scales, Array]:
+    """Minimise J over the ``free`` scales by a primal-dual interior-point method.
 
-    features: Array
-    cross: Array
-    tasks: Array
-
-    def direction(self, gradient: Array, moving: Array, room: Array) -> Array:
-        """The Newton step, with the scales that it would take below their floor set down on it."""
-        etas, sigmas = slice(len(self.features)), slice(-len(self.tasks), None)
-        curved = np.zeros_like(moving)
-        curved[etas], curved[sigmas] = self.features.diagonal() > 0, self.tasks > 0
-        step, moving = np.where(moving & ~curved, -room, 0.0), moving & curved
-        while True:
-            step[moving] = 0.0
-            right = -(gradient[etas] + self.features @ step[etas] + step[sigmas] @ self.cross)
-            inverse = np.divide(1, self.tasks, out=np.zeros_like(self.tasks), where=moving[sigmas])
-            alone = -inverse * (gradient[sigmas] + self.cross @ step[etas])
-            cross = self.cross[:, moving[etas]]
-            reduced = self.features[np.ix_(moving[etas], moving[etas])] - cross.T @ (inverse[:, None] * cross)
-            step[etas][moving[etas]] = solved = np.linalg.solve(reduced, right[moving[etas]] - alone @ cross)
-            step[sigmas] += alone - inverse * (cross @ solved)
-            below = moving & (step < -room)
-            if not below.any():
-                return step
-            step[below], moving = -room[below], moving & ~below
-
-
-def newton(scales: Scales, free: Array, lower: Array, tol: float) -> Scales:
-    """Minimise J over the ``free`` scales, which stay at or above ``lower``."""
-    for count in range(MAX_STEPS):
-        moving = free & ((scales.values > lower) | (scales.ratios > 1))
-        unmet = abs(scales.ratios[moving] - 1).max(initial=0.0)
-        if unmet <= tol:
+    It also says which features are unused, that is, on their way to eta = 0.
+    """
+    for _ in range(WARM_UP):  # setting each scale to the norm it stands for never raises J
+        scales = replace(scales, values=scales.values * np.where(free, np.maximum(scales.ratios, 0.1), 1.0))
+    count = max(1, free.sum())
+    slacks = free * 0.01 * scales.objective(free) / count / scales.values
+    for _ in range(MAX_STEPS):
+        values, size = scales.values, scales.objective(free)
+        gradient = free * scales.costs * (1 - scales.ratios**2)
+        unmet, gap = (
+            abs((gradient - slacks)[free] / scales.costs[free]).max(initial=0.0),
+            values @ slacks / size,
+        )
+        if max(unmet, gap) <= tol:
             break
-        if count < WARM_UP and unmet > 0.1:  # far away, J is nearly linear and Newton overshoots
-            scales = replace(scales, values=np.maximum(scales.values + _to_the_norms(scales, moving), lower))
-            continue
-        gradient, before = scales.costs * (1 - scales.ratios**2), scales.objective(free)
-        for step in _steps(scales, gradient, moving, scales.values - lower, 1e-3 * min(unmet, 1.0) + 1e-12):
-            trial = replace(scales, values=np.maximum(scales.values + step, lower))
-            promised = min(gradient @ (trial.values - scales.values), 0.0)
-            if trial.objective(free) <= before + 1e-4 * promised + 1e-12 * before:
+        barrier = size / count * max(gap * min(0.2, max(unmet, gap)), tol / 10)
+        descent = free * barrier / values - gradient
+        step = scales.newton_step(descent, slacks / values, free)
+        slack_step = free * barrier / values - slacks - slacks / values * step
+        length = _inside(values, step)
+        for _ in range(20):
+            scales = replace(scales, values=values + length * step)
+            rise = scales.objective(free) - size - barrier * np.log(scales.values / values).sum()
+            if rise <= 1e-11 * size - 1e-4 * length * (descent @ step):
                 break
-        scales = trial
-    return scales
+            length /= 3
+        slacks = slacks + _inside(slacks, slack_step) * slack_step
+    unused = scales.values * scales.costs**2 < slacks * scales.objective(free)
+    return scales, unused[: len(scales.eta)]
 
 
-def _steps(scales: Scales, gradient: Array, moving: Array, room: Array, damping: float) -> Iterator[Array]:
-    """Steps to try, from the boldest to one that never raises J."""
-    hessian, ratios = scales.hessian(damping), scales.ratios
-    # 1/ratio is nearly linear in its scale, so a step on 1/ratio = 1 goes much further.
-    yield hessian.direction(gradient * 2 * ratios**2 / (1 + ratios), moving, room)
-    plain = hessian.direction(gradient, moving, room)
-    yield from (0.25**count * plain for count in range(12))
-    yield _to_the_norms(scales, moving)
-
-
-def _to_the_norms(scales: Scales, moving: Array) -> Array:
-    """The step that sets each scale to the norm it stands for, which never raises J."""
-    return np.where(moving, scales.values * (scales.ratios - 1), 0.0)
+def _inside(values: Array, step: Array) -> float:
+    """The longest step, up to 1, that keeps the values safely positive."""
+    falling = step < 0
+    return float(min(1.0, 0.9995 * (values[falling] / -step[falling]).min(initial=np.inf)))
