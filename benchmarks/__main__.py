@@ -1,4 +1,3 @@
-import re
 from importlib import import_module
 from pathlib import Path
 
@@ -34,11 +33,13 @@ def main(tables, data, only, write):
         rows = list(getattr(import_module(f"benchmarks.{module}"), function)(data=data, only=only))
         table = tabulate(rows, "keys", tablefmt="github", disable_numparse=True)
         click.echo(f"\n{table}")
+        marker = f"<!-- table: {name} -->"
         for page in DOCS.glob("*.md") if write else ():
-            before, *after = re.split(
-                rf"(?s)(?<=<!-- table: {name} -->\n).*?(?=<!-- end -->)", page.read_text()
-            )
-            page.write_text(f"\n{table}\n\n".join([before, *after]))
+            before, found, rest = page.read_text("utf-8").partition(marker)
+            if found:
+                page.write_text(
+                    f"{before}{marker}\n\n{table}\n\n{rest[rest.index('<!-- end -->') :]}", "utf-8"
+                )
 
 
 if __name__ == "__main__":

@@ -1,14 +1,20 @@
 """Errors on the reference cases of the test suite."""
 
+import json
 import warnings
 from collections import defaultdict
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
 
 import upcvx as up
 from benchmarks.speed import typed_into_cvxpy
-from tests.oracle import cases
+
+
+def cases(kind):
+    lines = (Path(__file__).parents[1] / "tests" / "cases" / f"{kind}.jsonl").read_text().splitlines()
+    return list(map(json.loads, lines))
 
 
 def _problem(case):

@@ -1,6 +1,7 @@
 """Each job beside its peers: float64, one thread, the best of several runs."""
 
 import compileall
+import contextlib
 import subprocess
 import sys
 import time
@@ -350,5 +351,6 @@ def rows(data, only):
         start,
     ):
         if only in job.__name__:
-            with warnings.catch_warnings(action="ignore"):  # of runs cut short on purpose
+            # Some runs are cut short on purpose, and some peers chatter.
+            with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
                 yield from job(data)

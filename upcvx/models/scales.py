@@ -148,18 +148,16 @@ def minimise(scales: Scales, free: Array, tol: float) -> tuple[Scales, Array]:
     """
     for _ in range(WARM_UP):  # setting each scale to the norm it stands for never raises J
         scales = replace(scales, values=scales.values * np.where(free, np.maximum(scales.ratios, 0.1), 1.0))
-    count = max(1, free.sum())
+    count = max(1, int(free.sum()))
     slacks = free * 0.01 * scales.objective(free) / count / scales.values
     for _ in range(MAX_STEPS):
         values, size = scales.values, scales.objective(free)
         gradient = free * scales.costs * (1 - scales.ratios**2)
-        unmet, gap = (
-            abs((gradient - slacks)[free] / scales.costs[free]).max(initial=0.0),
-            values @ slacks / size,
-        )
-        if max(unmet, gap) <= tol:
+        gap = float(values @ slacks) / size
+        error = max(gap, float(abs((gradient - slacks)[free] / scales.costs[free]).max(initial=0.0)))
+        if error <= tol:
             break
-        barrier = size / count * max(gap * min(0.2, max(unmet, gap)), tol / 10)
+        barrier = size / count * max(gap * min(0.2, error), tol / 10)
         descent = free * barrier / values - gradient
         step = scales.newton_step(descent, slacks / values, free)
         slack_step = free * barrier / values - slacks - slacks / values * step

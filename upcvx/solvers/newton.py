@@ -109,17 +109,16 @@ def steep_weights(costs: Array, best: Any, curvature: Any, r: float, log_prior: 
         )
         gaps = np.where(pairs, costs, -np.inf).max(axis=0) - costs
         return _on_the_support(gaps, gaps >= 0, log_unit, r, log_prior)
-    table, prior = (None if a is None else a.reshape(len(a), -1).T for a in (costs, log_prior))
-    assert table is not None
-    order = np.argsort(table) + np.arange(0, table.size, len(costs))[:, None]
-    ranked = table.ravel()[order].T
-    ranked_prior = None if prior is None else prior.ravel()[order].T
-    last = _last_with_weight(ranked, np.broadcast_to(log_unit, len(table)), r, ranked_prior)
+    rows = costs.size // len(costs)
+    order = np.argsort(costs.T.reshape(rows, -1)) + np.arange(0, costs.size, len(costs))[:, None]
+    ranked = costs.T.ravel()[order].T
+    ranked_prior = None if log_prior is None else log_prior.T.ravel()[order].T
+    last = _last_with_weight(ranked, np.broadcast_to(log_unit, rows), r, ranked_prior)
     kept = slice(last.max() + 1)
     gaps = ranked[last, np.arange(len(last))] - (
         np.ascontiguousarray(ranked[kept]) if len(last) > kept.stop else ranked[kept]
     )
-    weights = np.zeros(table.size)
+    weights = np.zeros(costs.size)
     weights[order[:, kept].T] = _on_the_support(
         gaps, gaps >= 0, log_unit, r, None if ranked_prior is None else ranked_prior[kept]
     )

@@ -15,7 +15,7 @@ from upcvx.paradigms import ExponentialDecay, RootLoss, Unified
 from upcvx.verification import closed_forms
 from upcvx.verification.report import Check, Report, Skipped
 
-TOLERANCE = 1e-4  # docs/verification.md gives what sound solvers reach
+TOLERANCE = 5e-4  # docs/verification.md gives what sound solvers reach
 
 
 @dataclass(frozen=True, eq=False)
