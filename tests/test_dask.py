@@ -73,7 +73,9 @@ def test_c_means_survives_the_loss_of_a_worker(client, monkeypatch):
         return of(*args)
 
     monkeypatch.setattr(cmeans.Centres, "of", interrupted)
-    model = FuzzyCMeans(5, random_state=0, tol=1e-3).fit(lazy, sample_weight=weights)
+    with monkeypatch.context() as patch:
+        patch.setattr(da.Array, "__array__", lambda *args, **kwargs: pytest.fail("gathered"))
+        model = FuzzyCMeans(5, random_state=0, tol=1e-3).fit(lazy, sample_weight=da.from_array(weights, 1000))
     assert len(client.nthreads()) == 2
     assert_allclose(model.cluster_centers_, expected.cluster_centers_, atol=1e-10)
     assert isinstance(model.labels_, da.Array)

@@ -61,6 +61,7 @@ def convexity(lam: Any = None, q: float | None = None, *, ax: Any = None) -> Any
             color="black" if verdict.convex else ORANGE,
             markersize=10,
         )
+    ax.locator_params(axis="x", nbins=5)
     title = "Where the weight problem is convex" if verdict is None else verdict.table().title
     ax.set(xlabel="lam", ylabel="q", xlim=(-reach, reach), ylim=(edges[0], edges[-1]), title=title)
     return ax

@@ -64,15 +64,20 @@ class Points:
 
     def sample(self, size: int, rng: np.random.RandomState) -> tuple[Array, Array]:
         """Distinct points with their weights, so that weighting a point equals repeating it."""
-        n, weights = self.X.shape[0], self.sample_weight
-        pool = n if weights is None else np.flatnonzero(np.asarray(weights))
-        count = n if weights is None else len(pool)
-        picker = np.random.default_rng(rng.randint(2**31))
-        rows = np.sort(picker.choice(pool, min(size, count), replace=False))
-        points, inverse = np.unique(np.asarray(self.X[rows], dtype=float), axis=0, return_inverse=True)
-        return points - self.origin, np.bincount(
-            inverse.ravel(), None if weights is None else np.asarray(weights[rows])
-        ).astype(float)
+        weights = self.sample_weight
+        pool = np.flatnonzero(weights) if isinstance(weights, np.ndarray) else None
+        count = self.X.shape[0] if pool is None else len(pool)
+        rows = np.sort(
+            np.random.default_rng(rng.randint(2**31)).choice(count, min(size, count), replace=False)
+        )
+        rows = rows if pool is None else pool[rows]
+        points, weights = self.X[rows], np.ones(len(rows)) if weights is None else weights[rows]
+        if self.lazy:
+            import dask
+
+            points, weights = dask.compute(points, weights)
+        points, inverse = np.unique(points.astype(float), axis=0, return_inverse=True)
+        return points - self.origin, np.bincount(inverse.ravel(), weights)
 
 
 def _checked_sums(X: Array, weights: Array | None) -> tuple[Array, float]:
