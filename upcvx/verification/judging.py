@@ -48,6 +48,9 @@ def certify(problem: WeightProblem, weights: Any, tol: float = 1e-8) -> Certific
             error = excess / gap_unit(form, best.weights, best.prices)
         else:
             error = distance / form.size(best.weights)
+        if form.simplex:  # a sum that misses 1 shifts the objective by its multiplier times the miss
+            miss = abs(1 - given.sum()) + abs(1 - best.weights.sum()) + 2 * EPS
+            excess = excess + miss * (2 + np.log(len(given))) * gap_unit(form, best.weights, best.prices)
         gap = excess * objective.gain + ours.gap
         return conclude(
             form, given, error + ours.error, distance + ours.error_bound, gap, violation, tol
