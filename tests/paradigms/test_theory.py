@@ -11,7 +11,8 @@ from scipy.optimize import minimize, minimize_scalar
 import strategies
 import upcvx as up
 from oracle import CASES, convex_lam, error, exact_weights
-from upcvx.models.paper import PAPER, named_paradigm
+from upcvx.models.paper import PAPER
+from upcvx.paradigms.power import named_paradigm
 from upcvx.verification.closed_forms import orthant_solution
 
 F = np.array([1.0, 2.0, 4.0])

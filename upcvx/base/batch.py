@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from upcvx.base.inputs import Array, check_shape, floats, is_instance
+from upcvx.base.inputs import Array, check_shape, floats, is_instance, is_lazy
 
 CHUNK_ENTRIES = 65_536  # a kernel's temporaries then stay in the processor's cache
 
@@ -39,7 +39,7 @@ def apply(
 
     Arrays ``alongside`` have the shape of ``values`` and are cut up with it.
     """
-    if is_instance(values, "dask.array", "Array") and not alongside:
+    if is_lazy(values) and not alongside:
         return _lazily(partial(apply, kernel, axis=axis, reduces=reduces, name=name), values, axis, reduces)
     array = floats(values, name)
     check_shape(array.shape, axis, name)

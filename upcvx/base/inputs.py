@@ -48,6 +48,10 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
     return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
 
 
+def is_lazy(values: Any) -> bool:
+    return is_instance(values, "dask.array", "Array")
+
+
 def floats(values: Any, name: str) -> Array:
     """A float32 or float64 array. The keys of a mapping run along the last axis."""
     if isinstance(values, Mapping):

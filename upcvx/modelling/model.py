@@ -120,8 +120,7 @@ class Model:
         if not 1e-290 < total < 1e290:
             raise SolveError(
                 f"The coefficients of {self.paradigm} are beyond the range of floats, so the losses "
-                "cannot be "
-                "weighed against a regularizer. Use LogLoss(), the limit of a large gamma."
+                "cannot be weighed against a regularizer. Use LogLoss(), the limit of a large gamma."
             )
         return shares * total
 
@@ -173,8 +172,7 @@ class Model:
                 raise
             raise InputError(
                 "Without x0 or n_losses the first call is fit(None, None), an unweighted fit, and that "
-                "failed: "
-                f"{error}. Pass x0, or n_losses to start from equal coefficients."
+                f"failed: {error}. Pass x0, or n_losses to start from equal coefficients."
             ) from error
 
     def result(self, rounds: Rounds[Point]) -> JointResult:

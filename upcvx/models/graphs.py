@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse import csgraph
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
@@ -30,9 +31,10 @@ class NeighborGraph:
                 f"View {name!r} has {len(self.members)} sample(s), and a graph needs at least 2."
             )
         self.k = max(1, min(n_neighbors, len(self.members) - 2))
-        self.scaler = scaler_for(view[self.members], scaling)
+        points = view[self.members]
+        self.scaler = scaler_for(points, scaling)
         with input_errors(f"View {name!r}: "):
-            points = self.scaler.fit_transform(view[self.members])
+            points = self.scaler.fit_transform(points)
         self.neighbors = Neighbors(points, exact=exact)
         squares, indices = self.neighbors.query(points, min(self.k + 2, len(self.members)))
         indices = _spread_over_copies(squares, indices)
@@ -122,9 +124,7 @@ class GivenGraph:
 
 def laplacian(affinity: sp.csr_array, kind: str) -> sp.csr_array:
     """A sample with no edges gets a zero row under either ``kind``."""
-    from scipy.sparse.csgraph import laplacian as graph_laplacian
-
-    return sp.csr_array(graph_laplacian(affinity, normed=kind == "normalized"))
+    return sp.csr_array(csgraph.laplacian(affinity, normed=kind == "normalized"))
 
 
 def roughness(matrix: sp.csr_array, F: Array) -> float:

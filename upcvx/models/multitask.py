@@ -29,8 +29,7 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
 
     Args:
         l1: The default, ``(sqrt(tasks) + sqrt(2 log(features)))`` times the median spread of a
-            feature, is the level that
-            pure noise reaches, whatever its size in each task.
+            feature, is the level that pure noise reaches, whatever its size in each task.
         l2: The ridge penalty.
         paradigm: Applied to each task's sum of squared residuals. The default is ``RootLoss(0.5)``,
             the convex problem above. Any other is alternated, and its answer is local.
@@ -84,16 +83,15 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
         )
         paradigm = CALIBRATED if self.paradigm is None else require_paradigm(self.paradigm)
         weight_model, tol = capped(self.max_weight, len(targets)), number(self.tol, "tol", above=0)
-        penalty = self._penalty(tasks, [len(matrix) for matrix in matrices])
+        default_l1 = _default_l1(tasks, [len(matrix) for matrix in matrices])
+        penalty = self._penalty(default_l1)
 
         if paradigm == CALIBRATED and weight_model is None:
             W, history, self.dual_gap_ = group_lasso.solve(tasks, penalty, tol)
             self.n_iter_, self.history_ = max(1, len(history) - 1), np.array(history)
             self.weights_ = paradigm.weights(tasks.squares(W))
         else:
-            W = group_lasso.solve(
-                tasks, self._penalty(tasks, [len(matrix) for matrix in matrices], default=True), tol
-            )[0]
+            W = group_lasso.solve(tasks, Penalty(default_l1, penalty.l2), tol)[0]
             if self.l1 is None:  # keep the penalty's pull in step with that of the losses
                 losses = tasks.squares(W)
                 pulls = 2 * paradigm.coefficients(losses)[losses > 0] * np.sqrt(losses[losses > 0])
@@ -138,16 +136,10 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
         self.n_features_in_, self._is_single = widths.pop(), False
         return matrices, targets
 
-    def _penalty(self, tasks: Tasks, sizes: list[int], *, default: bool = False) -> Penalty:
+    def _penalty(self, default_l1: float) -> Penalty:
         if min(number(self.l2, "l2"), number(0 if self.l1 is None else self.l1, "l1")) < 0:
             raise InputError(f"l1 and l2 must be at least 0, got l1={self.l1} and l2={self.l2}.")
-        if self.l1 is not None and not default:
-            return Penalty(float(self.l1), float(self.l2))
-        variances = (np.einsum("tmd,tmd->td", tasks.X, tasks.X) / np.array(sizes)[:, None]).mean(axis=0)
-        rms = np.sqrt(np.median(variances[variances > 0])) if variances.any() else 1.0
-        return Penalty(
-            float(rms * (np.sqrt(len(tasks.Y)) + np.sqrt(2 * np.log(len(variances))))), float(self.l2)
-        )
+        return Penalty(default_l1 if self.l1 is None else float(self.l1), float(self.l2))
 
     def predict(self, X: Any) -> Any:
         """For one matrix, a column per task; for a list with a matrix per task, a list of vectors."""
@@ -175,3 +167,9 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, BaseEstimat
             np.concatenate(self.predict(X)),
             sample_weight=sample_weight,
         )
+
+
+def _default_l1(tasks: Tasks, sizes: list[int]) -> float:
+    variances = (np.einsum("tmd,tmd->td", tasks.X, tasks.X) / np.array(sizes)[:, None]).mean(axis=0)
+    rms = np.sqrt(np.median(variances[variances > 0])) if variances.any() else 1.0
+    return float(rms * (np.sqrt(len(tasks.Y)) + np.sqrt(2 * np.log(len(variances)))))

@@ -41,23 +41,23 @@ class Neighbors:
         self.order = np.random.default_rng(0).permutation(points.shape[0])
         self.sparse = sp.issparse(points)
         self.centre = None if self.sparse else points.mean(axis=0)
-        self.unit = 1.0  # for the moment, so that `_scaled` only centres
-        self.unit = float(np.sqrt(row_norms(self._scaled(points), squared=True).mean())) or 1.0
-        points = self._scaled(points)[self.order]
+        points = self._centred(points)
+        self.unit = float(np.sqrt(row_norms(points, squared=True).mean())) or 1.0
+        points = (points / self.unit)[self.order]
         few_features = points.shape[1] <= 6 and not self.sparse  # where a tree is exact and fast
-        self.approximate = not (exact or self.sparse or few_features) and points.shape[0] > APPROXIMATE_ABOVE
+        approximate = not (exact or self.sparse or few_features) and points.shape[0] > APPROXIMATE_ABOVE
         algorithm = "kd_tree" if few_features else "brute"
         self.search = NearestNeighbors(algorithm=algorithm).fit(points)
-        self.cells = _inverted_file(points) if self.approximate else None
+        self.cells = _inverted_file(points) if approximate else None
 
-    def _scaled(self, points: Any) -> Any:
+    def _centred(self, points: Any) -> Any:
         if self.sparse:
-            return sp.csr_array(points) / self.unit
-        return ((points.toarray() if sp.issparse(points) else points) - self.centre) / self.unit
+            return sp.csr_array(points)
+        return (points.toarray() if sp.issparse(points) else points) - self.centre
 
     def query(self, points: Any, count: int) -> tuple[Array, Array]:
         """The ``count`` smallest squared distances from each of ``points``, rising, and their indices."""
-        points = self._scaled(points)
+        points = self._centred(points) / self.unit
         if self.cells is None:
             distances, indices = self.search.kneighbors(points, count)
             squares = distances**2

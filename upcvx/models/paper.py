@@ -13,12 +13,12 @@ from sklearn.metrics import normalized_mutual_info_score
 from sklearn.preprocessing import normalize
 
 from upcvx.base.errors import ConvergenceWarning
-from upcvx.base.exponents import exponents
 from upcvx.base.inputs import Array, integer
 from upcvx.base.jobs import spread, with_progress
 from upcvx.base.results import Result, Table
 from upcvx.models.spectral import MultiViewSpectralClustering
-from upcvx.paradigms import ExponentialDecay, Paradigm, RootLoss, Unified
+from upcvx.paradigms import Paradigm, Unified
+from upcvx.paradigms.power import named_paradigm
 
 PAPER = {
     "q": (-0.81, -0.61, -0.41, -0.21, -0.01, 0.01, 0.21, 0.41, 0.61, 0.81),
@@ -68,11 +68,6 @@ class Reproduction(Result):
             "single starts.",
         ]
         return Table("MSRC-v1 beside Tian, Nie and Li (AISTATS 2019)", ["q", *columns], rows, notes)
-
-
-def named_paradigm(q: float) -> Paradigm:
-    """The ED or pRL paradigm that `Unified` with this q corresponds to."""
-    return RootLoss(exponents(q=q).order) if q < 0 else ExponentialDecay(1 / q)
 
 
 def reproduce(

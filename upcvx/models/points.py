@@ -7,12 +7,8 @@ import numpy as np
 
 from upcvx.base.batch import chunks
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, floats, is_instance
+from upcvx.base.inputs import Array, floats, is_lazy
 from upcvx.paradigms import Paradigm
-
-
-def is_lazy(X: Any) -> bool:
-    return is_instance(X, "dask.array", "Array")
 
 
 class Points:

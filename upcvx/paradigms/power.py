@@ -222,3 +222,8 @@ class LogLoss(Concave):
     def explain(self) -> Explanation:
         equivalents = ("LogBarrier(1/sum(1/f))", "ExponentialDecay as gamma -> inf", "RootLoss as p -> 0")
         return Explanation(repr(self), "sum(log(f))", "limit q -> 0", False, 0.0, equivalents)
+
+
+def named_paradigm(q: float) -> Paradigm:
+    """The ED or pRL paradigm that `Unified` with this q corresponds to."""
+    return RootLoss(exponents(q=q).order) if q < 0 else ExponentialDecay(1 / q)

@@ -12,6 +12,7 @@ from upcvx.modelling import diagnosis
 from upcvx.modelling.parts import Convex, Rows
 from upcvx.modelling.problem import WeightProblem, has_orthant
 from upcvx.paradigms import ExponentialDecay, RootLoss, Unified
+from upcvx.paradigms.power import named_paradigm
 from upcvx.verification import closed_forms
 from upcvx.verification.report import Check, Report, Skipped
 
@@ -120,7 +121,7 @@ def _paper_claims(problem: WeightProblem) -> Iterator[Claim | Skipped]:
         yield Claim("Lemma 2", WeightProblem(losses, unified, "orthant"), weights, value)
     else:
         yield Skipped("Lemma 2", "all", "its weights are beyond the range of floats")
-    named = ExponentialDecay(1 / q) if q > 0 else RootLoss(q / (q - 1))
+    named = named_paradigm(q)
     if q < 0:
         yield Skipped("Lemma 6", "all", "holds in the ED cell only")
     else:
