@@ -166,3 +166,8 @@ def test_starts_in_parallel_and_a_callback_that_stops():
 def test_without_a_start():
     with pytest.raises(up.InputError, match="n_losses"):
         up.alternate(up.RootLoss(), mean, losses)
+
+
+def test_a_callback_stops_the_run_after_the_first_fit():
+    result = up.alternate(up.RootLoss(), mean, losses, n_losses=4, callback=lambda result: True)
+    assert (result.n_iter, result.x, result.converged) == (1, POINTS.mean(), False)

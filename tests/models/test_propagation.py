@@ -102,3 +102,9 @@ def test_cross_validation_scores_labelled_samples():
 def test_bad_labels(y, cause):
     with pytest.raises(up.InputError, match=cause):
         MultiGraphPropagation(affinity="precomputed").fit([PAIRS], y)
+
+
+def test_score_leaves_out_unlabelled_samples_among_text_labels():
+    X, classes = make_blobs(90, centers=[[0, 0], [20, 0], [0, 20]], random_state=0)
+    y = np.where(np.arange(90) < 30, np.array(["ash", "elm", "oak"])[classes], "-1")
+    assert MultiGraphPropagation().fit([X], y).score([X], y) == 1.0

@@ -151,3 +151,9 @@ def test_families_and_own_losses():
 def test_assert_solves_shows_the_report():
     with pytest.raises(AssertionError, match=r"(?s)Diagnosis.*np.array"):
         assert_solves(by_sorting, ED)
+
+
+def test_a_labelled_row_that_cannot_be_judged_is_not_passed_over():
+    losses, outputs = [[1, 2], [1e17, 1e17 + 16]], [[0.75, 0.25], [9, 9]]  # row 1 hangs on its last digit
+    with pytest.raises(up.InputError, match="Row 1"):
+        up.crosscheck_outputs(losses, outputs, up.Unified(1, 2), labels=["monday", "tuesday"])

@@ -158,8 +158,6 @@ class Model:
             options["callback"] = lambda count, point: callback(
                 self.result(Rounds(point, [point.value], count, np.nan, False))
             )
-            if fits_first:
-                options["callback"](1, start)
         return run_rounds(
             start, self.refit, done=int(fits_first), descends=self.descends, escapes=self.escapes, **options
         )

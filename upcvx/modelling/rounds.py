@@ -58,6 +58,8 @@ def run_rounds(
     if number(tol, "tol") < 0:
         raise InputError(f"tol must be at least 0, got {tol}.")
     history, movement = [state.value], float("inf")
+    if done and callback is not None and callback(done, state) is True:
+        return Rounds(state, history, done, movement, False)
     for count in with_progress(range(done + 1, max_iter + 1), "rounds", progress):
         new = advance(state)
         rise, movement = new.change_from(state)

@@ -113,7 +113,7 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
             assert_all_finite(y, input_name="y")
             if len(y) != n:
                 raise InputError(f"y has {len(y)} labels, but the views have {n} samples.")
-            labelled = np.flatnonzero(y != (str(UNLABELLED) if y.dtype.kind == "U" else UNLABELLED))
+            labelled = np.flatnonzero(_has_label(y))
             if not len(labelled):
                 raise InputError("y has no labelled sample: every entry is -1.")
             check_classification_targets(y[labelled].tolist() if y.dtype == object else y[labelled])
@@ -142,8 +142,12 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the samples that have a label, so that cross-validation works on y as it is."""
         y = np.asarray(y)
-        weights = (y != UNLABELLED) * (1.0 if sample_weight is None else np.asarray(sample_weight))
+        weights = _has_label(y) * (1.0 if sample_weight is None else np.asarray(sample_weight))
         return float(np.average(self.predict(X) == y, weights=weights))
+
+
+def _has_label(y: Array) -> Array:
+    return y != (str(UNLABELLED) if y.dtype.kind == "U" else UNLABELLED)
 
 
 def _probabilities(scores: Array) -> Array:

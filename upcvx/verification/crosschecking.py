@@ -13,7 +13,7 @@ from upcvx.base.inputs import EPS, Array, floats, vector
 from upcvx.base.results import Result, Table
 from upcvx.modelling.problem import WeightProblem
 from upcvx.paradigms import Paradigm
-from upcvx.verification.families import loss_families
+from upcvx.verification.families import FAMILIES, loss_families
 from upcvx.verification.referee import Referee, Trial
 from upcvx.verification.shrinking import shrink
 from upcvx.verification.slips import diagnose
@@ -191,11 +191,12 @@ def crosscheck_outputs(
             trial = referee.judge(
                 referee.problem(rows[index]).losses, outputs[index].astype(float), rounding=slack
             )
-            if trial is None and not labels:  # a family may hold losses that do not suit the problem
+            label = labels[index] if labels else f"row {index}"
+            if trial is None and label not in FAMILIES:  # ours may hold losses that do not suit the problem
                 raise InputError(
                     f"Row {index} has no answer to compare with, or none that its digits determine."
                 )
-            trials[labels[index] if labels else f"row {index}"].append(trial)
+            trials[label].append(trial)
         return _report(referee, trials, None)
 
 
