@@ -12,10 +12,9 @@ from .base.errors import (
 )
 from .base.exponents import Exponents, exponents
 from .base.means import power_mean
-from .modelling.alternation import alternate
-from .modelling.joint import minimize
-from .modelling.problem import WeightProblem
-from .modelling.solution import Attempt, JointResult, Solution, Solutions
+from .learning.alternation import alternate
+from .learning.joint import minimize
+from .learning.result import JointResult
 from .paradigms import (
     Entropy,
     Explanation,
@@ -33,13 +32,16 @@ from .paradigms import (
     sweep,
     weight_path,
 )
-from .solvers.certificate import Certificate
-from .verification.conic_checks import verify
+from .problem.builder import WeightProblem
+from .problem.solution import Solution, Solutions
+from .solvers.answer import Attempt
+from .solvers.certificates.certificate import Certificate
+from .verification.certify import certify
 from .verification.crosschecking import CrosscheckReport, crosscheck, crosscheck_outputs
 from .verification.equivalence import verify_equivalence
 from .verification.families import loss_families
-from .verification.judging import certify
 from .verification.report import Report
+from .verification.verify import verify
 
 __version__: str
 __all__ = [

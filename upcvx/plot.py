@@ -11,7 +11,8 @@ from upcvx.base.convexity import classify
 from upcvx.base.errors import InputError, require
 from upcvx.base.inputs import floats, item_names, vector
 from upcvx.base.results import printable
-from upcvx.modelling.problem import WeightProblem
+from upcvx.problem.builder import WeightProblem
+from upcvx.solvers import routes
 from upcvx.verification.crosschecking import CrosscheckReport
 from upcvx.verification.report import Report
 
@@ -146,12 +147,8 @@ def _objective_on(problem: WeightProblem, grid: Any) -> Any:
     with np.errstate(all="ignore"):
         form = problem._lowered().form
         penalties, breaches = np.zeros((2, grid.shape[1]))
-        if form.general is not None:
-            from upcvx.solvers.general import evaluate
-
-            penalties, breaches = np.array(
-                [evaluate(form, form.general, column[:, None]) for column in grid.T]
-            ).T
+        if form.coupled is not None:
+            penalties, breaches = np.array([routes.evaluate(form, column[:, None]) for column in grid.T]).T
         return np.where(
             np.maximum(form.violation(grid), breaches) < 1e-9, form.objective.value(grid, penalties), np.nan
         )

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from upcvx.modelling.problem import WeightProblem
 from upcvx.paradigms import Paradigm
+from upcvx.problem.builder import WeightProblem
 from upcvx.verification.crosschecking import crosscheck
 
 

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 import strategies
 import upcvx as up
 from oracle import error, exact_weights, objective
-from upcvx.solvers import analytic, certificate, conic
+from upcvx.solvers.analytic import dual as analytic
+from upcvx.solvers.certificates import certificate
+from upcvx.solvers.conic import running as conic
 
 seeds, noise = st.integers(0, 10**6), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-2])
 

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 
 import upcvx as up
 from oracle import cases
-from upcvx.solvers import conic, templates
+from upcvx.solvers.conic import running as conic
+from upcvx.solvers.conic import templates
 
 SMALL = up.WeightProblem([1, 2, 4], up.Unified(1, 2))
 needs_ecos = pytest.mark.skipif("ECOS" not in cp.installed_solvers(), reason="ECOS is not installed")

@@ -7,9 +7,9 @@ import pytest
 import upcvx as up
 from oracle import cases, sources
 from strategies import PARADIGMS
-from upcvx.modelling import problem as builder
 from upcvx.paradigms import power
-from upcvx.solvers import conic
+from upcvx.problem import builder
+from upcvx.solvers.conic import running as conic
 from upcvx.verification import closed_forms
 
 F = [0.9, 0.4, 0.5, 0.7]
@@ -82,11 +82,11 @@ def test_no_answer_is_no_pass():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda form: replace(form, lower=0 * form.lower),
-        lambda form: replace(form, limits=form.limits * 0.9),
-        lambda form: replace(form, limits=form.limits * 1.1),
+        lambda form: replace(form, domain=replace(form.domain, lower=0 * form.domain.lower)),
+        lambda form: replace(form, rows=replace(form.rows, limits=form.rows.limits * 0.9)),
+        lambda form: replace(form, rows=replace(form.rows, limits=form.rows.limits * 1.1)),
         lambda form: replace(form, objective=replace(form.objective, log_prior=None)),
-        lambda form: replace(form, objective=replace(form.objective, curvature=2 * form.objective.curvature)),
+        lambda form: replace(form, objective=replace(form.objective, strength=2 * form.objective.strength)),
     ],
 )
 def test_a_broken_builder_fails(monkeypatch, damage):
@@ -108,7 +108,7 @@ def test_a_broken_closed_form_fails(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(power, "unified_at", lambda size, q, source: up.Unified(-np.exp(size), q))
         assert {name for name, _ in failed(up.verify(PLAIN))} == {"Theorem 5"}
-    monkeypatch.setattr(up.ExponentialDecay, "_weights", up.ExponentialDecay._shares)
+    monkeypatch.setattr(up.ExponentialDecay, "solve_columns", up.ExponentialDecay.shares_of_columns)
     assert {name for name, _ in failed(up.verify(PLAIN))} == {"Lemma 6 weights"}
 
 

@@ -32,7 +32,7 @@ def paradigm_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def with_paradigm(log_loss: bool, **options: Any) -> Any:
-        from upcvx.modelling.spec import paradigm_from
+        from upcvx.problem.spec import paradigm_from
 
         spec = {name: value for name in PARAMETERS if (value := options.pop(name)) is not None}
         if log_loss:

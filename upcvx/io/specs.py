@@ -8,9 +8,9 @@ from typing import Any
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import distinct
 from upcvx.io.files import PathLike, read_text
-from upcvx.modelling.problem import WeightProblem
-from upcvx.modelling.spec import PARAMETERS
 from upcvx.paradigms import Paradigm
+from upcvx.problem.builder import WeightProblem
+from upcvx.problem.spec import PARAMETERS
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

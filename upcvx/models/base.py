@@ -11,8 +11,8 @@ import sklearn.exceptions
 
 from upcvx.base import errors
 from upcvx.base.inputs import number
-from upcvx.modelling.model import WeightModel
-from upcvx.modelling.rounds import Rounds
+from upcvx.learning.model import WeightModel
+from upcvx.learning.rounds import Rounds
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, sklearn.exceptions.ConvergenceWarning):

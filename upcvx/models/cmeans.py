@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, choice, integer, is_lazy
 from upcvx.base.jobs import spread
-from upcvx.modelling.rounds import Rounds, run_rounds
+from upcvx.learning.rounds import Rounds, run_rounds
 from upcvx.models.base import ConvergenceWarning, input_errors, record
 from upcvx.models.points import Points
 from upcvx.paradigms import ExponentialDecay, KSparse, Paradigm

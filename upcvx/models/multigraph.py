@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, choice, integer
 from upcvx.base.jobs import with_progress
-from upcvx.modelling.model import Model, WeightModel
+from upcvx.learning.model import Model, WeightModel
 from upcvx.models import graphs
 from upcvx.models.base import capped, record
 from upcvx.models.inputs import as_views

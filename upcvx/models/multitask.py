@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, number
-from upcvx.modelling.model import Model
+from upcvx.learning.model import Model
 from upcvx.models import group_lasso
 from upcvx.models.base import capped, input_errors, is_list_of_matrices, record
 from upcvx.models.scales import Penalty, Tasks

@@ -101,7 +101,7 @@ def _weighted_sums(
     with np.errstate(all="ignore"):
         for rows in chunks(len(lifted), len(centres) + lifted.shape[1]):
             squares = probes @ lifted[rows].T
-            coefficients, values = paradigm._gradient_and_value(
+            coefficients, values = paradigm.coefficients_and_value(
                 np.abs(squares, out=squares)
             )  # rounding can dip below 0
             if weights is not None:

@@ -12,7 +12,7 @@ from upcvx.base.batch import apply
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_losses, check_shape, floats, vector
 from upcvx.base.results import Result, Table
-from upcvx.solvers.canonical import Objective
+from upcvx.canonical.objective import Objective
 
 MAX_JACOBIAN_ENTRIES = 400_000_000
 
@@ -48,6 +48,19 @@ class Paradigm(ABC):
     """
 
     needs_nonnegative: ClassVar[bool] = False
+    is_penalised: ClassVar[bool] = False  # it is sum(a * f) plus a fixed penalty on the weights
+    has_weight_variable: ClassVar[bool] = True  # its value is a minimum over the weights
+    has_fixed_objective: ClassVar[bool] = True  # no parameter is chosen anew for each set of losses
+
+    @property
+    def power(self) -> tuple[float, float] | None:
+        """(m, q), if the paradigm is penalised and its penalty has the curvature ``m * a**(q - 2)``."""
+        return None
+
+    @property
+    def decay(self) -> float | None:
+        """d, if the weights go as ``losses**-d``."""
+        return None
 
     def weights(self, losses: Any, axis: int = -1) -> Any:
         """The weights, which sum to 1 along ``axis``. Equal losses get equal weights.
@@ -55,11 +68,11 @@ class Paradigm(ABC):
         >>> up.Unified(lam=1, q=2).weights([1, 2, 4])
         array([0.75, 0.25, 0.  ])
         """
-        return apply(partial(self._checked, self._weights), losses, axis)
+        return apply(partial(self._checked, self.solve_columns), losses, axis)
 
     def value(self, losses: Any, axis: int = -1) -> Any:
         """The objective once the weights are minimised out."""
-        return apply(partial(self._checked, self._value), losses, axis, reduces=True)
+        return apply(partial(self._checked, self.value_of_columns), losses, axis, reduces=True)
 
     def coefficients(self, losses: Any, axis: int = -1, *, normalize: bool = False) -> Any:
         """The gradient of `value`: what multiplies each loss when a model is fitted.
@@ -67,7 +80,11 @@ class Paradigm(ABC):
         With ``normalize=True`` they sum to 1, and stay finite where the gradient itself underflows
         (a large gamma) or is infinite (a zero loss under `RootLoss` or `LogLoss`).
         """
-        return apply(partial(self._checked, self._shares if normalize else self._coefficients), losses, axis)
+        return apply(
+            partial(self._checked, self.shares_of_columns if normalize else self.coefficients_of_columns),
+            losses,
+            axis,
+        )
 
     def jacobian(self, losses: Any) -> Array:
         """The derivative of weight i in loss j, at ``[..., i, j]``; items run along the last axis."""
@@ -88,7 +105,7 @@ class Paradigm(ABC):
             moves = np.broadcast_to(moves, shape)
         except ValueError:
             raise InputError(f"direction has shape {moves.shape}, but the losses have {shape}.") from None
-        return apply(partial(self._checked, self._derivative), losses, axis, moves)
+        return apply(partial(self._checked, self.derivative_of_columns), losses, axis, moves)
 
     def as_unified(self, losses: Any) -> "Paradigm":
         """The `Unified` (or its limit) whose weights are this paradigm's coefficients at ``losses``.
@@ -96,7 +113,7 @@ class Paradigm(ABC):
         For `ExponentialDecay` and `RootLoss` it has the lam' of Theorem 5.
         """
         with np.errstate(all="ignore"):
-            return self._checked(self._as_unified, vector(losses))
+            return self._checked(self.unified_for, vector(losses))
 
     def penalty(self, alpha: Any) -> Any:
         """The penalty on the weights ``alpha`` as a DCP expression, for a CVXPY model of your own."""
@@ -111,35 +128,39 @@ class Paradigm(ABC):
         return kernel(losses, *others)
 
     @abstractmethod
-    def _weights(self, losses: Array) -> Array: ...
+    def solve_columns(self, losses: Array) -> Array: ...
 
-    def _value(self, losses: Array) -> Array:
-        return self._gradient_and_value(losses)[1]
+    def value_of_columns(self, losses: Array) -> Array:
+        return self.coefficients_and_value(losses)[1]
 
-    def _coefficients(self, losses: Array) -> Array:
-        return self._weights(losses)
+    def coefficients_of_columns(self, losses: Array) -> Array:
+        return self.solve_columns(losses)
 
-    def _gradient_and_value(self, losses: Array) -> tuple[Array, Array]:
+    def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
         """The coefficients and the value from one solve."""
-        weights = self._weights(losses)
-        return weights, self._lower(losses).value(weights)
+        weights = self.solve_columns(losses)
+        return weights, self.lower(losses).value(weights)
 
-    def _shares(self, losses: Array) -> Array:
+    def shares_of_columns(self, losses: Array) -> Array:
         """The coefficients, scaled to sum to 1."""
-        return self._weights(losses)
+        return self.solve_columns(losses)
 
-    def _shares_at(self, weights: Array) -> Array:
+    def coefficients_at(self, weights: Array) -> Array:
+        """What multiplies each loss at constrained ``weights``, if the paradigm has a weight variable."""
+        return weights
+
+    def shares_at(self, weights: Array) -> Array:
         """The same for constrained ``weights``."""
         return weights
 
     @abstractmethod
-    def _derivative(self, losses: Array, direction: Array) -> Array: ...
+    def derivative_of_columns(self, losses: Array, direction: Array) -> Array: ...
 
     @abstractmethod
-    def _as_unified(self, losses: Array) -> "Paradigm": ...
+    def unified_for(self, losses: Array) -> "Paradigm": ...
 
     @abstractmethod
-    def _lower(self, losses: Array) -> Objective:
+    def lower(self, losses: Array) -> Objective:
         """The canonical objective, on which constraints and penalties act."""
 
 

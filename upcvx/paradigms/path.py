@@ -15,7 +15,7 @@ from upcvx.base.jobs import spread
 from upcvx.base.results import Result, Table
 from upcvx.paradigms.sparsity import entry_point
 from upcvx.paradigms.unified import Unified
-from upcvx.solvers.simplex import simplex_weights
+from upcvx.penalties.power.simplex import simplex_weights
 
 MAX_PATH_ITEMS = 10_000
 
@@ -94,7 +94,7 @@ def weight_path(losses: Any, q: float, lams: Any = None) -> WeightPath:
     entries = np.unique([entry_point(ranked, k + 1, q) for k in range(len(ranked) if q > 1 else 0)])
     breakpoints = entries[(entries > 0) & (entries < np.inf)]
     lams = sign * _default_sizes(values, q, breakpoints) if lams is None else vector(lams, "lams")
-    curvatures = np.array([Unified(lam, q)._shape[0] for lam in lams])
+    curvatures = np.array([Unified(lam, q).power[0] for lam in lams])
     weights = np.empty((len(lams), len(values)))
     with np.errstate(all="ignore"):
         for rows in chunks(*weights.shape):

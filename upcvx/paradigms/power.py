@@ -10,9 +10,10 @@ from upcvx.base.errors import InputError, NonConvexError
 from upcvx.base.exponents import exponents
 from upcvx.base.inputs import Array, number
 from upcvx.base.means import log_ratio, log_sum_exp
+from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm, rebalanced
 from upcvx.paradigms.unified import LogBarrier, Unified, unified_at
-from upcvx.solvers.canonical import Objective
+from upcvx.penalties.power import Power
 
 
 def _relative_powers(losses: Array, decay: float) -> tuple[Array, Array, Array]:
@@ -43,23 +44,25 @@ class PowerLaw(Paradigm):
 
     @property
     @abstractmethod
-    def _decay(self) -> float: ...
+    def decay(self) -> float: ...
 
-    def _weights(self, losses: Array) -> Array:
-        return inverse_powers(losses, self._decay)
+    def solve_columns(self, losses: Array) -> Array:
+        return inverse_powers(losses, self.decay)
 
-    def _derivative(self, losses: Array, direction: Array) -> Array:
-        if self._decay == math.inf:
-            return Unified(0.0)._derivative(losses, direction)
-        if self._decay == 0:
+    def derivative_of_columns(self, losses: Array, direction: Array) -> Array:
+        if self.decay == math.inf:
+            return Unified(0.0).derivative_of_columns(losses, direction)
+        if self.decay == 0:
             return np.zeros_like(losses)
         if losses.min() == 0:
             raise InputError(f"The weights of {self} have no derivative at a zero loss.")
-        return rebalanced(self._weights(losses), -self._decay * direction / losses)
+        return rebalanced(self.solve_columns(losses), -self.decay * direction / losses)
 
     def _at_lam_prime(self, losses: Array, q: float) -> Unified:
         """Theorem 5, as ``|lam' q| = f * a**(1 - q)`` at the best item, which cannot overflow."""
-        return unified_at(np.log(losses.min()) + (1 - q) * np.log(self._shares(losses).max()), q, self)
+        return unified_at(
+            np.log(losses.min()) + (1 - q) * np.log(self.shares_of_columns(losses).max()), q, self
+        )
 
 
 @dataclass(frozen=True)
@@ -84,35 +87,38 @@ class ExponentialDecay(PowerLaw):
             )
 
     @property
-    def _decay(self) -> float:
+    def decay(self) -> float:
         return 1 / (self.gamma - 1) if self.gamma > 1 else math.inf
 
-    def _gradient_and_value(self, losses: Array) -> tuple[Array, Array]:
+    def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
         # b**gamma is b * value / f, which needs no further power of each loss.
-        powers, ratios, best = _relative_powers(losses, self._decay)
+        powers, ratios, best = _relative_powers(losses, self.decay)
         total = powers.sum(axis=0)
         shrink = total ** (1 - self.gamma)
         powers *= ratios
         powers *= shrink / total
         return powers, best * shrink
 
-    def _coefficients(self, losses: Array) -> Array:
-        return self._gradient_and_value(losses)[0]
+    def coefficients_of_columns(self, losses: Array) -> Array:
+        return self.coefficients_and_value(losses)[0]
 
-    def _shares(self, losses: Array) -> Array:
-        return inverse_powers(losses, self.gamma * self._decay)
+    def shares_of_columns(self, losses: Array) -> Array:
+        return inverse_powers(losses, self.gamma * self.decay)
 
-    def _shares_at(self, weights: Array) -> Array:
+    def coefficients_at(self, weights: Array) -> Array:
+        return weights**self.gamma
+
+    def shares_at(self, weights: Array) -> Array:
         shares = (weights / weights.max(axis=0)) ** self.gamma
         return shares / shares.sum(axis=0)
 
-    def _as_unified(self, losses: Array) -> Paradigm:
+    def unified_for(self, losses: Array) -> Paradigm:
         return self._at_lam_prime(losses, 1 / self.gamma)
 
-    def _lower(self, losses: Array) -> Objective:
+    def lower(self, losses: Array) -> Objective:
         """No costs, and the free weights as a prior: ``f * b**gamma`` is ``w**(1-gamma) * b**gamma``."""
         if self.gamma == 1:
-            return Objective(losses, 0.0, 2.0)
+            return Objective(losses, 0.0, Power(2.0))
         r, present = self.gamma - 1, losses < np.inf
         reference = np.nan_to_num(np.where(losses > 0, losses, np.inf).min(axis=0), posinf=1.0)
         # A zero loss is the limit of a vanishing one: 26 digits below the rest in loss and weight.
@@ -121,7 +127,7 @@ class ExponentialDecay(PowerLaw):
         gain = self.gamma * r * np.exp(np.log(reference) - r * log_total)
         log_prior = np.where(present, logs - log_total, 0.0)
         return Objective(
-            np.where(present, 0.0, np.inf), 1.0, self.gamma, log_prior, gain, penalty_scale=1 / gain
+            np.where(present, 0.0, np.inf), 1.0, Power(self.gamma), log_prior, gain, penalty_scale=1 / gain
         )
 
     def explain(self) -> Explanation:
@@ -140,17 +146,21 @@ class ExponentialDecay(PowerLaw):
 class Concave(PowerLaw):
     """A concave function of each loss, summed. It has no weight variable of its own."""
 
-    def _lower(self, losses: Array) -> Objective:
+    has_weight_variable = False
+
+    def lower(self, losses: Array) -> Objective:
         """`Unified` at lam', scaled so that its value and its gradient are ours when nothing binds."""
-        weights = self._weights(losses)
-        if self._decay:
+        weights = self.solve_columns(losses)
+        if self.decay:
             # With the top weight as a uniform prior, the curvature stays in range even near p = 1.
             log_top = np.broadcast_to(np.log(weights.max(axis=0)), losses.shape)
-            objective = Objective(losses, losses.min(axis=0) / self._decay, 1 - 1 / self._decay, log_top)
+            objective = Objective(losses, losses.min(axis=0) / self.decay, Power(1 - 1 / self.decay), log_top)
         else:
-            objective = Objective(np.where(losses < np.inf, 0.0, np.inf), 1.0, 2.0)
-        gain = np.nan_to_num(self._coefficients(losses).sum(axis=0), posinf=1.0)
-        return replace(objective, gain=gain, offset=self._value(losses) - gain * objective.value(weights))
+            objective = Objective(np.where(losses < np.inf, 0.0, np.inf), 1.0, Power(2.0))
+        gain = np.nan_to_num(self.coefficients_of_columns(losses).sum(axis=0), posinf=1.0)
+        return replace(
+            objective, gain=gain, offset=self.value_of_columns(losses) - gain * objective.value(weights)
+        )
 
 
 @dataclass(frozen=True)
@@ -171,16 +181,16 @@ class RootLoss(Concave):
             raise InputError(f"p must lie in (0, 1], got {self.p}. LogLoss() is the limit p -> 0.")
 
     @property
-    def _decay(self) -> float:
+    def decay(self) -> float:
         return 1 - self.p
 
-    def _value(self, losses: Array) -> Array:
+    def value_of_columns(self, losses: Array) -> Array:
         return np.where(losses < np.inf, losses**self.p, 0.0).sum(axis=0)
 
-    def _coefficients(self, losses: Array) -> Array:
+    def coefficients_of_columns(self, losses: Array) -> Array:
         return np.where(losses < np.inf, self.p * losses ** (self.p - 1), 0.0)
 
-    def _as_unified(self, losses: Array) -> Paradigm:
+    def unified_for(self, losses: Array) -> Paradigm:
         if self.p == 1:
             raise InputError(f"{self} is equal weights, which Unified reaches only as q -> -inf.")
         return self._at_lam_prime(losses, exponents(p=self.p).q)
@@ -206,17 +216,17 @@ class LogLoss(Concave):
     """
 
     @property
-    def _decay(self) -> float:
+    def decay(self) -> float:
         return 1.0
 
-    def _value(self, losses: Array) -> Array:
+    def value_of_columns(self, losses: Array) -> Array:
         return np.where(losses < np.inf, np.log(losses), 0.0).sum(axis=0)
 
-    def _coefficients(self, losses: Array) -> Array:
+    def coefficients_of_columns(self, losses: Array) -> Array:
         return 1 / abs(losses)  # abs takes -0.0 to 0.0
 
-    def _as_unified(self, losses: Array) -> Paradigm:
-        strength = losses.min() * self._weights(losses).max()
+    def unified_for(self, losses: Array) -> Paradigm:
+        strength = losses.min() * self.solve_columns(losses).max()
         return LogBarrier(strength) if strength else Unified(0.0, 0.0)
 
     def explain(self) -> Explanation:

@@ -9,10 +9,11 @@ import numpy as np
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_losses, integer, number, vector
 from upcvx.base.means import log_ratio
+from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm, rebalanced
 from upcvx.paradigms.unified import unified_at
-from upcvx.solvers.canonical import Objective
-from upcvx.solvers.simplex import pick, softmax
+from upcvx.penalties.power import Power
+from upcvx.penalties.power.simplex import pick, softmax
 
 
 def entry_point(ranked: Array, k: int, q: float) -> float:
@@ -56,6 +57,8 @@ class KSparse(Paradigm):
     array([0.6, 0.4, 0. ])
     """
 
+    has_fixed_objective = False
+
     k: int = 2
     q: float = 2.0
 
@@ -80,7 +83,7 @@ class KSparse(Paradigm):
     def _gaps(self, losses: Array) -> Array:
         return np.maximum(self._margins(losses, losses), 0.0)
 
-    def _weights(self, losses: Array) -> Array:
+    def solve_columns(self, losses: Array) -> Array:
         gaps = self._gaps(losses)
         top = gaps.max(axis=0)
         gaps = np.where(top > 0, gaps, losses == losses.min(axis=0))
@@ -88,19 +91,21 @@ class KSparse(Paradigm):
             return gaps / gaps.sum(axis=0)
         return softmax(log_ratio(gaps, gaps.max(axis=0)) / (self.q - 1))
 
-    def _derivative(self, losses: Array, direction: Array) -> Array:
+    def derivative_of_columns(self, losses: Array, direction: Array) -> Array:
         gaps = self._gaps(losses)
         if (gaps.max(axis=0) == 0).any():
             raise InputError(f"The weights of {self} jump where the smallest losses tie across the cut.")
-        return rebalanced(self._weights(losses), self._margins(losses, direction) / ((self.q - 1) * gaps))
+        return rebalanced(
+            self.solve_columns(losses), self._margins(losses, direction) / ((self.q - 1) * gaps)
+        )
 
-    def _as_unified(self, losses: Array) -> Paradigm:
-        log_size = np.log(self._gaps(losses).max()) + (1 - self.q) * np.log(self._weights(losses).max())
+    def unified_for(self, losses: Array) -> Paradigm:
+        log_size = np.log(self._gaps(losses).max()) + (1 - self.q) * np.log(self.solve_columns(losses).max())
         return unified_at(log_size, self.q, self)
 
-    def _lower(self, losses: Array) -> Objective:
-        log_top = np.broadcast_to(np.log(self._weights(losses).max(axis=0)), losses.shape)
-        return Objective(losses, (self.q - 1) * self._gaps(losses).max(axis=0), self.q, log_top)
+    def lower(self, losses: Array) -> Objective:
+        log_top = np.broadcast_to(np.log(self.solve_columns(losses).max(axis=0)), losses.shape)
+        return Objective(losses, (self.q - 1) * self._gaps(losses).max(axis=0), Power(self.q), log_top)
 
     def explain(self) -> Explanation:
         equivalents = (

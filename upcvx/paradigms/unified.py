@@ -11,48 +11,49 @@ from upcvx.base.convexity import classify
 from upcvx.base.errors import InputError, NonConvexError
 from upcvx.base.exponents import exponents
 from upcvx.base.inputs import Array, number
+from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm, rebalanced
-from upcvx.solvers.canonical import Objective
-from upcvx.solvers.simplex import simplex_weights
+from upcvx.penalties.power import Power
+from upcvx.penalties.power.simplex import simplex_weights
 
 
 class Penalized(Paradigm):
     """``sum(a * f)`` plus a penalty whose second derivative is ``m * a**(q - 2)``."""
 
+    is_penalised = True
+
     @property
     @abstractmethod
-    def _shape(self) -> tuple[float, float]:
+    def power(self) -> tuple[float, float]:
         """The curvature m and the exponent q."""
 
     def penalty(self, alpha: Any) -> Any:
         """The penalty on the weights ``alpha`` as a DCP expression with exact power cones."""
         import cvxpy as cp
 
-        from upcvx.solvers.cones import curved
+        m, q = self.power
+        return m * cp.sum(Power(q).expression(alpha))
 
-        m, q = self._shape
-        atom, factor = curved(alpha, q)
-        return m * factor * cp.sum(atom)
+    def solve_columns(self, losses: Array) -> Array:
+        return simplex_weights(losses, *self.power)
 
-    def _weights(self, losses: Array) -> Array:
-        return simplex_weights(losses, *self._shape)
-
-    def _derivative(self, losses: Array, direction: Array) -> Array:
-        m, weights = self._shape[0], self._weights(losses)
+    def derivative_of_columns(self, losses: Array, direction: Array) -> Array:
+        m, weights = self.power[0], self.solve_columns(losses)
         if m == 0:
             if (weights.max(axis=0) < 1).any():
                 raise InputError(f"The weights of {self} jump where the smallest losses tie.")
             return np.zeros_like(weights)
-        logs = self._lower(losses).log_slopes(weights, weights > 0)
+        logs = self.lower(losses).log_slopes(weights, weights > 0)
         top = logs.max(axis=0)
         change = rebalanced(np.exp(logs - top), -direction)
         return np.where(change == 0, 0.0, change * np.exp(top - math.log(m)))
 
-    def _as_unified(self, losses: Array) -> Paradigm:
+    def unified_for(self, losses: Array) -> Paradigm:
         return self
 
-    def _lower(self, losses: Array) -> Objective:
-        return Objective(losses, *self._shape)
+    def lower(self, losses: Array) -> Objective:
+        strength, q = self.power
+        return Objective(losses, strength, Power(q))
 
 
 @dataclass(frozen=True)
@@ -82,27 +83,27 @@ class Unified(Penalized):
         if not verdict.convex:
             raise NonConvexError(" ".join([verdict.table().title, *verdict.reasons()]))
         vars(self).update(lam=verdict.lam, q=verdict.q)
-        if verdict.cell != "linear" and not 0 < self._shape[0] < math.inf:
+        if verdict.cell != "linear" and not 0 < self.power[0] < math.inf:
             raise InputError(
                 f"lam*q*(q-1) is outside the range of floats for {self}. Rescale lam and the losses."
             )
 
     @property
-    def _shape(self) -> tuple[float, float]:
+    def power(self) -> tuple[float, float]:
         m = self.lam * self.q * (self.q - 1)
         return (m, self.q) if m else (0.0, 2.0)
 
     def penalty(self, alpha: Any) -> Any:
         """The penalty on the weights ``alpha`` as a DCP expression with exact power cones."""
-        if self._shape[0]:
+        if self.power[0]:
             return super().penalty(alpha)
         import cvxpy as cp
 
         return self.lam * cp.sum(alpha if self.q else 0 * alpha + 1)
 
-    def _lower(self, losses: Array) -> Objective:
-        objective = super()._lower(losses)
-        if objective.curvature:
+    def lower(self, losses: Array) -> Objective:
+        objective = super().lower(losses)
+        if objective.strength:
             return objective
         return replace(objective, offset=self.lam * (1 if self.q else (losses < np.inf).sum(axis=0)))
 
@@ -111,7 +112,7 @@ class Unified(Penalized):
         if cell == "linear":
             return Explanation(repr(self), objective, cell, True, -math.inf, ("ExponentialDecay(gamma=1)",))
         if cell == "NR":
-            entmax = f"{self.q:g}-entmax of -f/{self._shape[0]:g}" + (" (sparsemax)" if self.q == 2 else "")
+            entmax = f"{self.q:g}-entmax of -f/{self.power[0]:g}" + (" (sparsemax)" if self.q == 2 else "")
             return Explanation(repr(self), objective, cell, True, None, (entmax,))
         forms = exponents(q=self.q)
         named = f"ExponentialDecay(gamma={forms.gamma:g})" if cell == "ED" else f"RootLoss(p={forms.p:g})"
@@ -146,7 +147,7 @@ class Entropy(Penalized):
         vars(self).update(temperature=_strength(self.temperature, "temperature"))
 
     @property
-    def _shape(self) -> tuple[float, float]:
+    def power(self) -> tuple[float, float]:
         return self.temperature, 1.0
 
     def explain(self) -> Explanation:
@@ -171,7 +172,7 @@ class LogBarrier(Penalized):
         vars(self).update(strength=_strength(self.strength, "strength"))
 
     @property
-    def _shape(self) -> tuple[float, float]:
+    def power(self) -> tuple[float, float]:
         return self.strength, 0.0
 
     def explain(self) -> Explanation:

@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.modelling.parts import Bound, Rows
-from upcvx.modelling.problem import WeightProblem
+from upcvx.canonical import rows as canonical_rows
+from upcvx.canonical.domain import Domain
+from upcvx.canonical.form import Form
+from upcvx.canonical.objective import Objective
 from upcvx.paradigms import ExponentialDecay, Unified
-from upcvx.solvers.bounds import bounded_weights
-from upcvx.solvers.canonical import Form, Objective
+from upcvx.penalties.power import Power
+from upcvx.problem.builder import WeightProblem
+from upcvx.problem.parts import Bound, Rows
+from upcvx.solvers.analytic.bounds import bounded_weights
 
 
 def orthant_solution(losses: Array, lam: float, q: float) -> tuple[Array, float]:
@@ -36,18 +40,17 @@ def constrained_solution(problem: WeightProblem, shadow_prices: Mapping[str, Any
         m, q = (
             (unified.lam * unified.q * (unified.q - 1), unified.q)
             if isinstance(unified, Unified)
-            else unified._shape
+            else unified.power
         )
         costs = losses + tilt / paradigm.coefficients(losses).sum()
         log_prior = np.log(prior / prior.sum() * present.sum())
     objective = Objective(
-        np.where(present, costs, np.inf)[:, None], m, q, np.where(present, log_prior, 0.0)[:, None]
+        np.where(present, costs, np.inf)[:, None], m, Power(q), np.where(present, log_prior, 0.0)[:, None]
     )
     lower, upper = (limits[:, None] for limits in bounds_of(problem))
-    no_rows = np.zeros((0, len(losses))), np.zeros(0, dtype=bool), np.zeros((0, 1))
-    return bounded_weights(Form(objective, lower, upper, *no_rows, problem.domain == "simplex"), objective)[
-        :, 0
-    ]
+    no_rows = canonical_rows.Rows(np.zeros((0, len(losses))), np.zeros(0, dtype=bool), np.zeros((0, 1)))
+    domain = Domain(lower, upper, 1.0 if problem.domain == "simplex" else None)
+    return bounded_weights(Form(objective, domain, no_rows), objective)[:, 0]
 
 
 def bounds_of(problem: WeightProblem) -> tuple[Array, Array]:

@@ -11,8 +11,8 @@ import numpy as np
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import EPS, Array, floats, vector
 from upcvx.base.results import Result, Table
-from upcvx.modelling.problem import WeightProblem
 from upcvx.paradigms import Paradigm
+from upcvx.problem.builder import WeightProblem
 from upcvx.verification.families import FAMILIES, loss_families
 from upcvx.verification.referee import Referee, Trial
 from upcvx.verification.shrinking import shrink

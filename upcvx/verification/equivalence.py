@@ -10,8 +10,8 @@ import numpy as np
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, number
 from upcvx.base.means import power_mean
-from upcvx.modelling.joint import compile_model
-from upcvx.modelling.model import Model, Point
+from upcvx.learning.joint import compile_model
+from upcvx.learning.model import Model, Point
 from upcvx.paradigms import ExponentialDecay, Paradigm, RootLoss
 from upcvx.verification.report import Check, Report, Skipped
 

@@ -16,7 +16,7 @@ CASES = 12  # of each family
 
 def natural_unit(paradigm: Paradigm, n: int) -> float:
     """A spread of ``n`` losses at which the weights are neither equal nor all on one item."""
-    m, q = paradigm._shape if isinstance(paradigm, Penalized) else (0.0, 1.0)
+    m, q = paradigm.power if isinstance(paradigm, Penalized) else (0.0, 1.0)
     return m / max(1.0, abs(q - 1)) * min(n, 4) ** float(np.clip(1 - q, -2, 2)) or 1.0
 
 
@@ -62,7 +62,7 @@ class _Maker:
         weights = np.sort(self.rng.dirichlet(np.full(n, 3.0)))[::-1]
         weights[-1] *= small
         weights /= weights.sum()
-        m, q = self.paradigm._shape if isinstance(self.paradigm, Penalized) else (0.0, 1.0)
+        m, q = self.paradigm.power if isinstance(self.paradigm, Penalized) else (0.0, 1.0)
         if not m or q <= 1:
             return natural_unit(self.paradigm, n) * 0.1 / weights
         losses = m / (q - 1) * (1 - weights ** (q - 1))

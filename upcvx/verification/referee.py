@@ -8,10 +8,10 @@ import numpy as np
 from upcvx.base.errors import InputError, UpcvxError
 from upcvx.base.inputs import EPS, Array, choice, number
 from upcvx.base.results import Result
-from upcvx.modelling.problem import WeightProblem
 from upcvx.paradigms import Paradigm
 from upcvx.paradigms.unified import Penalized
-from upcvx.verification.judging import certify
+from upcvx.problem.builder import WeightProblem
+from upcvx.verification.certify import certify
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +67,7 @@ class Referee:
                 else self.paradigm.coefficients(rows, normalize=True)
             )
         weights = self.problem(rows[0]).solve_many(rows, on_error="nan").weights
-        return (
-            weights if self.returns == "weights" else self.comparable(self.paradigm._shares_at(weights.T).T)
-        )
+        return weights if self.returns == "weights" else self.comparable(self.paradigm.shares_at(weights.T).T)
 
     def comparable(self, output: Array) -> Array:
         """Coefficients count up to scale, and infinite ones share it all."""
@@ -119,13 +117,9 @@ class Referee:
 
     def _multiplier_noise(self, losses: Array, expected: Array) -> float:
         """What the top weight moves when the multiplier of the sum, as large as a loss, is rounded."""
-        if (
-            not isinstance(self.paradigm, Penalized)
-            or self.domain == "orthant"
-            or not self.paradigm._shape[0]
-        ):
+        if not isinstance(self.paradigm, Penalized) or self.domain == "orthant" or not self.paradigm.power[0]:
             return 0.0
-        m, q = self.paradigm._shape
+        m, q = self.paradigm.power
         return float(16 * self.precision * abs(losses[expected.argmax()]) * expected.max() ** (2 - q) / m)
 
     def _has_other_optima(self, losses: Array) -> bool:

@@ -10,11 +10,11 @@ import numpy as np
 from upcvx.base.errors import UpcvxError
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import power_of_log
-from upcvx.modelling.problem import has_orthant
 from upcvx.paradigms import ExponentialDecay, RootLoss, Unified
 from upcvx.paradigms.power import PowerLaw, inverse_powers
 from upcvx.paradigms.unified import Penalized
-from upcvx.solvers.simplex import simplex_weights
+from upcvx.penalties.power.simplex import simplex_weights
+from upcvx.problem.builder import has_orthant
 from upcvx.verification import closed_forms
 from upcvx.verification.referee import Referee, Trial
 
@@ -83,7 +83,7 @@ def _slips(referee: Referee, evidence: list[Trial]) -> Iterator[Slip]:
         )
     if isinstance(paradigm, Unified) and has_orthant(paradigm):
         yield from _lemma_2_slips(paradigm)
-    if isinstance(paradigm, Penalized) and paradigm._shape[0]:
+    if isinstance(paradigm, Penalized) and paradigm.power[0]:
         yield from _penalty_slips(referee, paradigm, evidence, right)
         yield "It favours large losses: the sign of the losses is flipped.", lambda f: right(-f)
     if isinstance(paradigm, PowerLaw):
@@ -136,7 +136,7 @@ def _constraint_slips(referee: Referee, free: Solver) -> Iterator[Slip]:
 def _penalty_slips(
     referee: Referee, paradigm: Penalized, evidence: list[Trial], right: Callable[..., Array]
 ) -> Iterator[Slip]:
-    m, q = paradigm._shape
+    m, q = paradigm.power
     if q == 2:
 
         def clipped(losses: Array) -> Array:
@@ -186,16 +186,16 @@ def _power_slips(paradigm: PowerLaw, evidence: list[Trial]) -> Iterator[Slip]:
     losses, got = evidence[0].losses, np.asarray(evidence[0].got)
     best, worst = losses.argmin(), losses.argmax()
     power = float(np.log(got[worst] / got[best]) / np.log(losses[worst] / losses[best]))
-    if not np.isfinite(power) or abs(power + paradigm._decay) < 1e-4:
+    if not np.isfinite(power) or abs(power + paradigm.decay) < 1e-4:
         yield (
             "Its weights are in the right proportions, but it does not normalise them to sum to 1.",
-            lambda f: f**-paradigm._decay,
+            lambda f: f**-paradigm.decay,
         )
         return
     formula = {ExponentialDecay: "1/(1-gamma)", RootLoss: "p-1"}.get(type(paradigm), "-1")
     text = (
         f"It confuses gamma, p and q, or slips in the exponent: its output goes as f**{power:.4g}, "
-        f"where the weights go as f**({formula}) = f**{-paradigm._decay:.4g}."
+        f"where the weights go as f**({formula}) = f**{-paradigm.decay:.4g}."
     )
     yield text, lambda f: inverse_powers(f, -power) if power < 0 else _unit_sum(f**power)
 

@@ -1,0 +1,48 @@
+"""The canonical form, which is all that the solvers and the certificates read.
+
+    minimise    sum(c * a) + m * sum(w * phi(a / w)) + coupled penalties
+    subject to  the domain, the rows and the coupled limits
+
+A form holds a batch of such problems that share phi, or a single one with coupled parts. Arrays
+have the items along the first axis and the problems along the last.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.canonical.coupled import Coupled
+from upcvx.canonical.domain import Domain
+from upcvx.canonical.objective import Objective
+from upcvx.canonical.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    objective: Objective
+    domain: Domain
+    rows: Rows
+    coupled: Coupled | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        return bool(np.any(self.objective.strength == 0))
+
+    def tilted(self, multipliers: Array, extra: Any = 0.0) -> Objective:
+        """The objective with the rows, and any ``extra`` costs, priced in."""
+        costs = self.objective.gaps if self.domain.has_total else self.objective.costs
+        return replace(self.objective, costs=costs + self.rows.costs(multipliers) + extra)
+
+    def violation(self, weights: Array) -> Array:
+        """The largest breach of the domain or of a row."""
+        return np.maximum(self.domain.violation(weights), self.rows.violation(weights))
+
+    def take(self, problems: Array) -> Self:
+        return replace(
+            self,
+            objective=self.objective.take(problems),
+            domain=self.domain.take(problems),
+            rows=self.rows.take(problems),
+        )

@@ -1,0 +1,1 @@
+"""Learning a model together with its weights."""

@@ -1,1 +1,0 @@
-"""The problem builder with its fallback chain, and learning a model with its weights."""

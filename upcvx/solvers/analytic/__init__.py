@@ -1,0 +1,1 @@
+"""The analytic route for priors, bounds and rows: NumPy, over a batch."""

@@ -1,0 +1,1 @@
+"""The conic route: Clarabel, and any other solver through CVXPY."""

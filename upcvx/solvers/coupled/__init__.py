@@ -1,0 +1,1 @@
+"""The optimality conditions of one problem, coupled parts included."""
