@@ -48,6 +48,9 @@ class Power(Penalty):
     def least_curvature(self, low: Array, high: Array) -> Array:
         return self.curvature(low if self.q > 2 else high)
 
+    def greatest_curvature(self, low: Array, high: Array) -> Array:
+        return self.curvature(high if self.q > 2 else low)
+
     def expression(self, levels: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp
 

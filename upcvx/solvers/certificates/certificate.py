@@ -31,6 +31,9 @@ class Certificate(Result):
         gap: A bound on the objective minus the optimum, in the user's units.
         violation: The largest breach of a constraint.
         tol: The tolerance that was asked for.
+        relative_error: As ``error``, but each weight's error is divided by that weight, or by the
+            mean weight if that is larger. It is inf where nothing is known of the weights.
+        unique: Whether there is only one optimum; None if that is not known.
     """
 
     level: str
@@ -40,6 +43,8 @@ class Certificate(Result):
     gap: Any
     violation: Any
     tol: float
+    relative_error: Any = np.inf
+    unique: Any = None
 
     def __bool__(self) -> bool:
         return bool(np.all(self.ok))
@@ -48,7 +53,7 @@ class Certificate(Result):
         """The certificate of one problem of a batch."""
         return Certificate(
             **{
-                name: value[index].item() if isinstance(value, np.ndarray) else value
+                name: value.item(index) if isinstance(value, np.ndarray) else value
                 for name, value in vars(self).items()
             }
         )
