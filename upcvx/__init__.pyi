@@ -1,4 +1,4 @@
-from . import io, models, plot, testing
+from . import io, models, plot, testing, torch
 from .base.convexity import Verdict, classify
 from .base.errors import (
     ConvergenceWarning,
@@ -16,6 +16,7 @@ from .learning.alternation import alternate
 from .learning.joint import minimize
 from .learning.result import JointResult
 from .paradigms import (
+    Custom,
     Entropy,
     Explanation,
     ExponentialDecay,
@@ -32,6 +33,7 @@ from .paradigms import (
     sweep,
     weight_path,
 )
+from .penalties.custom.verdict import PenaltyVerdict, classify_penalty
 from .problem.builder import WeightProblem
 from .problem.solution import Solution, Solutions
 from .solvers.answer import Attempt
@@ -49,6 +51,7 @@ __all__ = [
     "Certificate",
     "ConvergenceWarning",
     "CrosscheckReport",
+    "Custom",
     "Entropy",
     "Explanation",
     "ExponentialDecay",
@@ -63,6 +66,7 @@ __all__ = [
     "NonConvexError",
     "NormRegularization",
     "Paradigm",
+    "PenaltyVerdict",
     "Report",
     "RootLoss",
     "Solution",
@@ -77,6 +81,7 @@ __all__ = [
     "alternate",
     "certify",
     "classify",
+    "classify_penalty",
     "crosscheck",
     "crosscheck_outputs",
     "exponents",
@@ -90,6 +95,7 @@ __all__ = [
     "sparsity_interval",
     "sweep",
     "testing",
+    "torch",
     "verify",
     "verify_equivalence",
     "weight_path",

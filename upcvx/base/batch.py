@@ -7,11 +7,17 @@ and ``(n, problems)`` for several. A number per problem then broadcasts as it is
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_shape, floats, is_instance, is_lazy
+from upcvx.base.labels import Axis, labels_of
+
+# A list, an array, a mapping, a pandas object, a Dask array or a tensor. What is returned is of the
+# kind that was given, which no union of those types could tell a type checker.
+Batch: TypeAlias = Any
 
 CHUNK_ENTRIES = 65_536  # a kernel's temporaries then stay in the processor's cache
 
@@ -29,27 +35,50 @@ def items_first(rows: Array) -> Array:
 
 def apply(
     kernel: Callable[..., Any],
-    values: Any,
+    values: Batch,
     axis: int,
-    *alongside: Array,
+    *others: Array,
     reduces: bool = False,
     name: str = "losses",
-) -> Any:
+) -> Batch:
     """Apply ``kernel`` along ``axis``. It gives a number per item, or per problem if it ``reduces``.
 
-    Arrays ``alongside`` have the shape of ``values`` and are cut up with it.
+    The ``others`` have the shape of ``values`` and are cut up with it.
     """
-    if is_lazy(values) and not alongside:
+    if is_lazy(values) and not others:
         return _lazily(partial(apply, kernel, axis=axis, reduces=reduces, name=name), values, axis, reduces)
     array = floats(values, name)
     check_shape(array.shape, axis, name)
     with np.errstate(all="ignore"):  # kernels rely on IEEE rules for 0 and inf
         if array.ndim == 1:
-            result = kernel(array.astype(float, copy=False), *alongside)
+            result = kernel(*(each.astype(float, copy=False) for each in (array, *others)))
             result = np.asarray(result, dtype=array.dtype)[()]
         else:
-            result = _in_chunks(kernel, [array, *alongside], axis, reduces)
+            result = _in_chunks(kernel, [array, *others], axis, reduces)
     return _labelled_like(values, result, axis, reduces)
+
+
+def alongside(losses: Batch, axis: int, values: Batch, name: str) -> Array:
+    """``values`` in the shape of ``losses`` and the order of their labels. One axis alone is the items'."""
+    shape = floats(losses, "losses").shape
+    check_shape(shape, axis)
+    array = floats(values, name)
+    mismatch = InputError(f"{name} has shape {array.shape}, but the losses have {shape}.")
+    if array.ndim > len(shape):
+        raise mismatch
+    item_axis = axis % len(shape) - len(shape)  # axes are counted from the last, as in broadcasting
+    for own_axis in range(-array.ndim, 0):
+        target = item_axis if array.ndim == 1 else own_axis
+        kind = "item" if target == item_axis else "problem"
+        order = Axis(kind, shape[target], labels_of(losses, target)).order(labels_of(values, own_axis), name)
+        if order is not None:
+            array = array.take(order, axis=own_axis)
+    if array.ndim == 1:
+        array = array.reshape(-1, *[1] * (-1 - item_axis))
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise mismatch from None
 
 
 def _in_chunks(kernel: Callable[..., Any], arrays: list[Array], axis: int, reduces: bool) -> Array:
@@ -61,16 +90,18 @@ def _in_chunks(kernel: Callable[..., Any], arrays: list[Array], axis: int, reduc
     return result.reshape(shape[:-1]) if reduces else np.moveaxis(result.reshape(shape), -1, axis)
 
 
-def _lazily(function: Callable[[Array], Any], values: Any, axis: int, reduces: bool) -> Any:
+def _lazily(function: Callable[[Array], Any], values: Batch, axis: int, reduces: bool) -> Any:
     check_shape(values.shape, axis)
     axis %= values.ndim
+    if np.isnan(values.shape[axis]) and values.numblocks[axis] > 1:  # chunks of unknown size cannot be joined
+        values = values.copy().compute_chunk_sizes()
     dtype = np.float32 if values.dtype == np.float32 else np.float64
     meta = np.empty((0,) * (values.ndim - reduces), dtype)
     dropped = [axis] if reduces else []
     return values.rechunk({axis: -1}).map_blocks(function, drop_axis=dropped, meta=meta)
 
 
-def _labelled_like(values: Any, result: Any, axis: int, reduces: bool) -> Any:
+def _labelled_like(values: Batch, result: Any, axis: int, reduces: bool) -> Any:
     if isinstance(values, np.ndarray | list) or result.ndim == 0:
         return result
     if isinstance(values, Mapping) and not reduces:

@@ -1,11 +1,18 @@
-"""Table 1 of the paper: which (lam, q) make the weight problem convex."""
+"""Which (lam, q) make the weight problem convex, and what to tell users when DCP has no proof."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
+from upcvx.base.errors import NonConvexError
 from upcvx.base.inputs import number
 from upcvx.base.results import Result, Table
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+Point = TypeVar("Point")
 
 CONVEX_RULE = "Use lam < 0 when 0 < q < 1, and lam > 0 when q > 1 or q < 0."
 CELLS = {
@@ -15,18 +22,32 @@ CELLS = {
     "linear": "a border of Table 1: all weight goes to the smallest loss",
     "non-convex": "the penalty is concave, so it drives the weights to a corner",
 }
+# What DCP cannot judge, by the class of the outer atom and of one below it, and a form that it can.
+REWRITES = {
+    ("multiply", "log"): "x*log(x) as -cp.entr(x), and x*log(x/y) as cp.rel_entr(x, y)",
+    ("multiply", "exp"): "x*exp(x) as cp.xexp(x)",
+    ("multiply", None): "x*x as cp.square(x), and x*sqrt(x) as cp.power(x, 1.5)",
+    ("MulExpression", "log"): "x @ log(x) as -cp.sum(cp.entr(x)), and x @ log(x/y) with cp.rel_entr(x, y)",
+    ("MulExpression", None): "x @ x as cp.sum_squares(x), and x @ Q @ x as cp.quad_form(x, Q)",
+    ("DivExpression", None): "1/x as cp.inv_pos(x), and x**2/y as cp.quad_over_lin(x, y)",
+    ("log", "exp"): "log(1 + exp(x)) as cp.logistic(x), and log(sum(exp(x))) as cp.log_sum_exp(x)",
+    ("Power", "Power"): "the root of a sum of squares as a cp.norm",
+    ("Power", "quad_over_lin"): "the root of a sum of squares as a cp.norm",
+    ("Power", "QuadForm"): "sqrt(x @ Q @ x) as cp.norm(L.T @ x), where L @ L.T is Q",
+}
+SHOWN_CHARACTERS = 200  # of an expression in a message
 
 
 @dataclass(frozen=True)
-class Witness(Result):
+class Witness(Generic[Point], Result):
     """A chord that lies below the penalty, which a convex function never allows.
 
     ``excess`` is the penalty at ``midpoint`` minus its mean at ``left`` and ``right``.
     """
 
-    left: tuple[float, float]
-    right: tuple[float, float]
-    midpoint: tuple[float, float]
+    left: Point
+    right: Point
+    midpoint: Point
     excess: float
 
 
@@ -38,7 +59,7 @@ class Verdict(Result):
     q: float
     convex: bool
     cell: str
-    witness: Witness | None = None
+    witness: Witness[tuple[float, float]] | None = None
     suggestions: tuple[tuple[float, float], ...] = ()
 
     def __bool__(self) -> bool:
@@ -72,27 +93,74 @@ def classify(lam: float, q: float) -> Verdict:
     >>> classify(1, 0.9999).convex
     False
     """
-    lam, q = number(lam, "lam"), number(q, "q")
+    lam = number(lam, "lam")
+    q = number(q, "q")
     if lam == 0 or q in (0, 1):
-        return Verdict(lam, q, True, "linear")
+        return Verdict(lam, q, convex=True, cell="linear")
     if (lam < 0) == (0 < q < 1):
-        return Verdict(lam, q, True, "NR" if q > 1 else "ED" if q > 0 else "pRL")
+        return Verdict(lam, q, convex=True, cell=_convex_cell(q))
     suggestions = ((-lam, q), (lam, _across_the_border(q)))
-    return Verdict(lam, q, False, "non-convex", _witness(lam, q), suggestions)
+    return Verdict(lam, q, convex=False, cell="non-convex", witness=_witness(lam, q), suggestions=suggestions)
+
+
+def unproved(item: "cp.Expression | cp.Constraint", what: str) -> NonConvexError:
+    """The refusal of an expression or constraint that DCP does not accept. ``what`` names it."""
+    import cvxpy as cp
+
+    if isinstance(item, cp.Expression) and item.is_concave():
+        return NonConvexError(f"{what} is concave, and must be convex: {_shown(item)}.")
+    return NonConvexError(f"{what} may be convex, but DCP cannot prove it. {how_to_write(item)}")
+
+
+def how_to_write(item: "cp.Expression | cp.Constraint") -> str:
+    """Sentences on the innermost piece that DCP cannot judge, and on a form of it that it can."""
+    import cvxpy as cp
+
+    for piece in item.args:
+        if not piece.is_dcp():
+            return how_to_write(piece)
+    if isinstance(item, cp.Constraint):
+        return f"Write {_shown(item)} as convex <= concave, or as affine == affine."
+    below = set().union(*map(_kinds_within, item.args))
+    for (outer, inner), rewrite in REWRITES.items():
+        if _kind(item) == outer and (inner is None or inner in below):
+            return f"It has no rule for {_shown(item)}. Write {rewrite}."
+    return f"It has no rule for {_shown(item)}. Build it from convex atoms that keep to the rules of DCP."
+
+
+def _kind(node: "cp.Expression") -> str:
+    return type(node).__name__.removesuffix("Approx")
+
+
+def _kinds_within(node: "cp.Expression") -> set[str]:
+    return {_kind(node)}.union(*map(_kinds_within, node.args))
+
+
+def _shown(item: object) -> str:
+    return " ".join(str(item).split())[:SHOWN_CHARACTERS]
+
+
+def _convex_cell(q: float) -> str:
+    if q > 1:
+        return "NR"
+    return "ED" if q > 0 else "pRL"
 
 
 def _across_the_border(q: float) -> float:
     """The mirror image of q in the nearest border, kept inside the neighbouring cell."""
+    if q > 1:
+        return max(2 - q, 0.5)
     if q > 0.5:
-        return max(2 - q, 0.5) if q > 1 else max(2 - q, float(np.nextafter(1, 2)))
+        return max(2 - q, float(np.nextafter(1, 2)))
     return min(-q, 0.5)
 
 
-def _witness(lam: float, q: float) -> Witness:
+def _witness(lam: float, q: float) -> Witness[tuple[float, float]]:
     # Taking out the nearest border's linear part leaves nothing to cancel near q = 0 or 1.
     border = 1.0 if q > 0.5 else 0.0
     points = np.array([0.5, 0.25, 0.75])
     with np.errstate(all="ignore"):
         curved = points**q if abs(q) > 2 else points**border * np.expm1((q - border) * np.log(points))
         excess = lam * ((curved[0] - curved[2]) + curved[0] - curved[1])
-    return Witness((0.25, 0.75), (0.75, 0.25), (0.5, 0.5), float(np.nan_to_num(excess, nan=np.inf)))
+    excess = float(np.nan_to_num(excess, nan=np.inf))
+    return Witness(left=(0.25, 0.75), right=(0.75, 0.25), midpoint=(0.5, 0.5), excess=excess)

@@ -11,9 +11,14 @@ from upcvx.base.exponents import exponents
 from upcvx.base.inputs import Array, number
 from upcvx.base.means import log_ratio, log_sum_exp
 from upcvx.canonical.objective import Objective
-from upcvx.paradigms.base import Explanation, Paradigm, rebalanced
+from upcvx.paradigms.base import Explanation, Paradigm
+from upcvx.paradigms.changes import cost_change_with_lam, power_change
+from upcvx.paradigms.penalised import hard_derivative
 from upcvx.paradigms.unified import LogBarrier, Unified, unified_at
 from upcvx.penalties.power import Power
+
+MODERATE_DECAY = 16  # within this factor of 1, a rounded or underflowed ratio moves no weight visibly
+LOG_VANISHING = 60  # a zero loss is lowered as one 26 digits below the rest, in loss and in weight
 
 
 def _relative_powers(losses: Array, decay: float) -> tuple[Array, Array, Array]:
@@ -22,13 +27,19 @@ def _relative_powers(losses: Array, decay: float) -> tuple[Array, Array, Array]:
     ratios = best / losses
     if not best.all():
         ratios[np.isnan(ratios)] = 1.0
-    if decay == 0 or decay == math.inf:
-        return (losses == best if decay else losses < np.inf).astype(float), ratios, best
-    if decay in (1, 2):
-        return ratios if decay == 1 else ratios * ratios, ratios, best
-    # Between these, a rounded or underflowed ratio moves no weight visibly.
-    logs = np.log(ratios) if 1 / 16 <= decay <= 16 else -log_ratio(losses, best)
-    return np.exp(decay * logs), ratios, best
+    if decay == 0:
+        powers = (losses < np.inf).astype(float)
+    elif decay == math.inf:
+        powers = (losses == best).astype(float)
+    elif decay == 1:
+        powers = ratios
+    elif decay == 2:
+        powers = ratios * ratios
+    elif 1 / MODERATE_DECAY <= decay <= MODERATE_DECAY:
+        powers = np.exp(decay * np.log(ratios))
+    else:
+        powers = np.exp(-decay * log_ratio(losses, best))
+    return powers, ratios, best
 
 
 def inverse_powers(losses: Array, decay: float) -> Array:
@@ -41,6 +52,8 @@ class PowerLaw(Paradigm):
     """Weights proportional to ``losses**-decay``, for losses >= 0."""
 
     needs_nonnegative = True
+    is_penalised = False
+    has_fixed_objective = True
 
     @property
     @abstractmethod
@@ -49,20 +62,25 @@ class PowerLaw(Paradigm):
     def solve_columns(self, losses: Array) -> Array:
         return inverse_powers(losses, self.decay)
 
-    def derivative_of_columns(self, losses: Array, direction: Array) -> Array:
+    def derivative_of_columns(
+        self, losses: Array, weights: Array, direction: Array, transpose: bool = False
+    ) -> Array:
         if self.decay == math.inf:
-            return Unified(0.0).derivative_of_columns(losses, direction)
+            return hard_derivative(self, weights)
+        return power_change(weights, self._rates(losses), direction, transpose)
+
+    def _rates(self, losses: Array) -> Array:
+        """The derivative of ``log(losses**-decay)``."""
         if self.decay == 0:
             return np.zeros_like(losses)
         if losses.min() == 0:
             raise InputError(f"The weights of {self} have no derivative at a zero loss.")
-        return rebalanced(self.solve_columns(losses), -self.decay * direction / losses)
+        return -self.decay / losses
 
     def _at_lam_prime(self, losses: Array, q: float) -> Unified:
         """Theorem 5, as ``|lam' q| = f * a**(1 - q)`` at the best item, which cannot overflow."""
-        return unified_at(
-            np.log(losses.min()) + (1 - q) * np.log(self.shares_of_columns(losses).max()), q, self
-        )
+        top_share = self.shares_of_columns(losses).max()
+        return unified_at(np.log(losses.min()) + (1 - q) * np.log(top_share), q, self)
 
 
 @dataclass(frozen=True)
@@ -76,10 +94,12 @@ class ExponentialDecay(PowerLaw):
     array([4., 3.])
     """
 
+    has_weight_variable = True
+
     gamma: float = 2.0
 
     def __post_init__(self) -> None:
-        vars(self).update(gamma=number(self.gamma, "gamma"))
+        object.__setattr__(self, "gamma", number(self.gamma, "gamma"))
         if self.gamma < 1:
             raise NonConvexError(
                 f"gamma={self.gamma} would not favour small losses in a convex way. "
@@ -99,9 +119,6 @@ class ExponentialDecay(PowerLaw):
         powers *= shrink / total
         return powers, best * shrink
 
-    def coefficients_of_columns(self, losses: Array) -> Array:
-        return self.coefficients_and_value(losses)[0]
-
     def shares_of_columns(self, losses: Array) -> Array:
         return inverse_powers(losses, self.gamma * self.decay)
 
@@ -112,6 +129,13 @@ class ExponentialDecay(PowerLaw):
         shares = (weights / weights.max(axis=0)) ** self.gamma
         return shares / shares.sum(axis=0)
 
+    def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        through_weights = self.gamma * weights ** (self.gamma - 1) * direction
+        return self.derivative_of_columns(losses, weights, through_weights, transpose=True)
+
+    def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.gamma * self.derivative_of_columns(losses, self.shares_at(weights), direction, True)
+
     def unified_for(self, losses: Array) -> Paradigm:
         return self._at_lam_prime(losses, 1 / self.gamma)
 
@@ -119,27 +143,37 @@ class ExponentialDecay(PowerLaw):
         """No costs, and the free weights as a prior: ``f * b**gamma`` is ``w**(1-gamma) * b**gamma``."""
         if self.gamma == 1:
             return Objective(losses, 0.0, Power(2.0))
-        r, present = self.gamma - 1, losses < np.inf
+        r = self.gamma - 1
+        present = losses < np.inf
         reference = np.nan_to_num(np.where(losses > 0, losses, np.inf).min(axis=0), posinf=1.0)
-        # A zero loss is the limit of a vanishing one: 26 digits below the rest in loss and weight.
-        logs = np.where(losses > 0, -log_ratio(losses, reference) / r, 60 / min(r, 1))
+        logs = np.where(losses > 0, -log_ratio(losses, reference) / r, LOG_VANISHING / min(r, 1))
         log_total = log_sum_exp(logs)
         gain = self.gamma * r * np.exp(np.log(reference) - r * log_total)
-        log_prior = np.where(present, logs - log_total, 0.0)
         return Objective(
-            np.where(present, 0.0, np.inf), 1.0, Power(self.gamma), log_prior, gain, penalty_scale=1 / gain
+            costs=np.where(present, 0.0, np.inf),
+            strength=1.0,
+            penalty=Power(self.gamma),
+            log_prior=np.where(present, logs - log_total, 0.0),
+            gain=gain,
+            penalty_scale=1 / gain,
         )
 
+    def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
+        """Each marginal cost, ``(b / w)**(gamma - 1) / (gamma - 1)``, is proportional to its own loss."""
+        if self.gamma == 1:
+            return np.where(losses < np.inf, direction, 0.0)
+        levels = weights / np.exp(self.lower(losses).log_prior)  # type: ignore[arg-type]
+        return np.where(weights > 0, -self._rates(losses) * levels ** (self.gamma - 1) * direction, 0.0)
+
     def explain(self) -> Explanation:
-        forms, hard = exponents(gamma=self.gamma), self.gamma == 1
-        equivalents = (f"Unified(lam', q={forms.q:g}), with lam' from as_unified (Theorem 5)",)
+        forms = exponents(gamma=self.gamma)
         return Explanation(
-            repr(self),
-            f"sum(b**{self.gamma:g} * f)",
-            "linear" if hard else "ED",
-            hard,
-            forms.order,
-            equivalents,
+            paradigm=repr(self),
+            objective=f"sum(b**{self.gamma:g} * f)",
+            cell="linear" if self.gamma == 1 else "ED",
+            sparse=self.gamma == 1,
+            mean_order=forms.order,
+            equivalents=(_theorem_5(forms.q),),
         )
 
 
@@ -148,19 +182,56 @@ class Concave(PowerLaw):
 
     has_weight_variable = False
 
+    @abstractmethod
+    def value_of_columns(self, losses: Array) -> Array: ...
+
+    @abstractmethod
+    def coefficients_of_columns(self, losses: Array) -> Array: ...
+
+    def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
+        return self.coefficients_of_columns(losses), self.value_of_columns(losses)
+
+    def shares_of_columns(self, losses: Array) -> Array:
+        return self.solve_columns(losses)
+
+    def coefficients_at(self, weights: Array) -> Array:
+        raise InputError(f"The coefficients of {self} take their scale from the losses. Use shares_at.")
+
+    def shares_at(self, weights: Array) -> Array:
+        return weights
+
+    def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self._rates(losses) * self.coefficients_of_columns(losses) * direction
+
+    def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.derivative_of_columns(losses, weights, direction, transpose=True)
+
     def lower(self, losses: Array) -> Objective:
         """`Unified` at lam', scaled so that its value and its gradient are ours when nothing binds."""
         weights = self.solve_columns(losses)
         if self.decay:
             # With the top weight as a uniform prior, the curvature stays in range even near p = 1.
-            log_top = np.broadcast_to(np.log(weights.max(axis=0)), losses.shape)
-            objective = Objective(losses, losses.min(axis=0) / self.decay, Power(1 - 1 / self.decay), log_top)
+            objective = Objective(
+                costs=losses,
+                strength=losses.min(axis=0) / self.decay,
+                penalty=Power(1 - 1 / self.decay),
+                log_prior=np.broadcast_to(np.log(weights.max(axis=0)), losses.shape),
+            )
         else:
             objective = Objective(np.where(losses < np.inf, 0.0, np.inf), 1.0, Power(2.0))
         gain = np.nan_to_num(self.coefficients_of_columns(losses).sum(axis=0), posinf=1.0)
-        return replace(
-            objective, gain=gain, offset=self.value_of_columns(losses) - gain * objective.value(weights)
-        )
+        offset = self.value_of_columns(losses) - gain * objective.value(weights)
+        return replace(objective, gain=gain, offset=offset)
+
+    def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
+        """The penalty's slopes are proportional to lam', which moves with every loss."""
+        if self.decay == 0:
+            return np.zeros_like(losses)
+        free = self.solve_columns(losses)
+        lam_rates = -free * self._rates(losses) / self.decay  # of log(lam')
+        levels = weights / free.max(axis=0)
+        slopes = np.where(weights > 0, -losses.min(axis=0) * levels ** (-1 / self.decay), 0.0)
+        return cost_change_with_lam(losses, slopes, lam_rates, direction, transpose)
 
 
 @dataclass(frozen=True)
@@ -176,7 +247,7 @@ class RootLoss(Concave):
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        vars(self).update(p=number(self.p, "p"))
+        object.__setattr__(self, "p", number(self.p, "p"))
         if not 0 < self.p <= 1:
             raise InputError(f"p must lie in (0, 1], got {self.p}. LogLoss() is the limit p -> 0.")
 
@@ -196,14 +267,13 @@ class RootLoss(Concave):
         return self._at_lam_prime(losses, exponents(p=self.p).q)
 
     def explain(self) -> Explanation:
-        unified = f"Unified(lam', q={exponents(p=self.p).q:g}), with lam' from as_unified (Theorem 5)"
         return Explanation(
-            repr(self),
-            f"sum(f**{self.p:g})",
-            "pRL",
-            False,
-            self.p,
-            (unified if self.p < 1 else "equal weights",),
+            paradigm=repr(self),
+            objective=f"sum(f**{self.p:g})",
+            cell="pRL",
+            sparse=False,
+            mean_order=self.p,
+            equivalents=(_theorem_5(exponents(p=self.p).q) if self.p < 1 else "equal weights",),
         )
 
 
@@ -230,10 +300,20 @@ class LogLoss(Concave):
         return LogBarrier(strength) if strength else Unified(0.0, 0.0)
 
     def explain(self) -> Explanation:
-        equivalents = ("LogBarrier(1/sum(1/f))", "ExponentialDecay as gamma -> inf", "RootLoss as p -> 0")
-        return Explanation(repr(self), "sum(log(f))", "limit q -> 0", False, 0.0, equivalents)
+        return Explanation(
+            paradigm=repr(self),
+            objective="sum(log(f))",
+            cell="limit q -> 0",
+            sparse=False,
+            mean_order=0.0,
+            equivalents=("LogBarrier(1/sum(1/f))", "ExponentialDecay as gamma -> inf", "RootLoss as p -> 0"),
+        )
 
 
 def named_paradigm(q: float) -> Paradigm:
     """The ED or pRL paradigm that `Unified` with this q corresponds to."""
     return RootLoss(exponents(q=q).order) if q < 0 else ExponentialDecay(1 / q)
+
+
+def _theorem_5(q: float) -> str:
+    return f"Unified(lam', q={q:g}), with lam' from as_unified (Theorem 5)"

@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from upcvx.base.batch import Batch
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_losses, integer, number, vector
 from upcvx.base.means import log_ratio
 from upcvx.canonical.objective import Objective
-from upcvx.paradigms.base import Explanation, Paradigm, rebalanced
+from upcvx.paradigms.base import Explanation, Paradigm
+from upcvx.paradigms.changes import cost_change_with_lam, rebalanced
 from upcvx.paradigms.unified import unified_at
 from upcvx.penalties.power import Power
 from upcvx.penalties.power.simplex import pick, softmax
@@ -24,11 +25,13 @@ def entry_point(ranked: Array, k: int, q: float) -> float:
     if gaps[0] == 0:
         return 0.0
     with np.errstate(all="ignore"):
-        total = (gaps ** (1 / (q - 1))).sum() if q == 2 else ((gaps / gaps[0]) ** (1 / (q - 1))).sum()
-        return float(total / 2 if q == 2 else gaps[0] / q * total ** (q - 1))
+        if q == 2:
+            return float(gaps.sum() / 2)
+        total = ((gaps / gaps[0]) ** (1 / (q - 1))).sum()
+        return float(gaps[0] / q * total ** (q - 1))
 
 
-def sparsity_interval(losses: Any, k: int, q: float = 2.0) -> tuple[float, float]:
+def sparsity_interval(losses: Batch, k: int, q: float = 2.0) -> tuple[float, float]:
     """The range ``low < lam <= high`` in which `Unified` gives exactly ``k`` positive weights.
 
     Tied losses enter together. If the k-th smallest loss ties with the next, no lam gives ``k``,
@@ -37,10 +40,13 @@ def sparsity_interval(losses: Any, k: int, q: float = 2.0) -> tuple[float, float
     >>> sparsity_interval([1, 2, 4], k=2)
     (0.5, 2.5)
     """
-    ranked, k, q = np.sort(vector(losses)), integer(k, "k"), number(q, "q", above=1)
+    ranked = np.sort(vector(losses))
+    k = integer(k, "k")
+    q = number(q, "q", above=1)
     check_losses(ranked)
-    if k > (ranked < np.inf).sum():
-        raise InputError(f"k={k} exceeds the {(ranked < np.inf).sum()} items present.")
+    present = np.count_nonzero(ranked < np.inf)
+    if k > present:
+        raise InputError(f"k={k} exceeds the {present} items present.")
     return entry_point(ranked, k, q), entry_point(ranked, k + 1, q)
 
 
@@ -57,60 +63,130 @@ class KSparse(Paradigm):
     array([0.6, 0.4, 0. ])
     """
 
+    needs_nonnegative = False
+    is_penalised = False
+    has_weight_variable = True
     has_fixed_objective = False
 
     k: int = 2
     q: float = 2.0
 
     def __post_init__(self) -> None:
-        vars(self).update(k=integer(self.k, "k"), q=number(self.q, "q", above=1))
-
-    def _margins(self, losses: Array, values: Array) -> Array:
-        """How far ``values`` lie below their value at the cut that ``losses`` set."""
-        if self.k > len(losses):
-            raise InputError(f"k={self.k} exceeds the {len(losses)} items.")
-        rank = min(self.k, len(losses) - 1)
-        first_out = np.argpartition(losses, rank, axis=0)[rank]
-        margins = pick(values, first_out) - values
-        none_out = (pick(losses, first_out) == np.inf) | (rank < self.k)
-        if none_out.any():
-            worst = pick(values, np.where(losses < np.inf, losses, -np.inf).argmax(axis=0))
-            margins = np.where(
-                none_out, (worst - values) + (worst - pick(values, losses.argmin(axis=0))), margins
-            )
-        return margins
-
-    def _gaps(self, losses: Array) -> Array:
-        return np.maximum(self._margins(losses, losses), 0.0)
+        object.__setattr__(self, "k", integer(self.k, "k"))
+        object.__setattr__(self, "q", number(self.q, "q", above=1))
 
     def solve_columns(self, losses: Array) -> Array:
         gaps = self._gaps(losses)
-        top = gaps.max(axis=0)
-        gaps = np.where(top > 0, gaps, losses == losses.min(axis=0))
+        gaps = np.where(gaps.max(axis=0) > 0, gaps, losses == losses.min(axis=0))
         if self.q == 2:
             return gaps / gaps.sum(axis=0)
         return softmax(log_ratio(gaps, gaps.max(axis=0)) / (self.q - 1))
 
-    def derivative_of_columns(self, losses: Array, direction: Array) -> Array:
+    def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
+        weights = self.solve_columns(losses)
+        return weights, self.lower(losses).value(weights)
+
+    def coefficients_of_columns(self, losses: Array) -> Array:
+        return self.solve_columns(losses)
+
+    def shares_of_columns(self, losses: Array) -> Array:
+        return self.solve_columns(losses)
+
+    def coefficients_at(self, weights: Array) -> Array:
+        return weights
+
+    def shares_at(self, weights: Array) -> Array:
+        return weights
+
+    def gradient_of_columns(self, losses: Array) -> Array:
+        """The weights, plus the penalty times the gradient of ``log(lam)``."""
+        weights = self.solve_columns(losses)
+        gaps = self._gaps(losses)
+        penalty = (weights * gaps).sum(axis=0) / self.q
+        return weights + self._gap_change(losses, penalty * _over(weights, gaps), transpose=True)
+
+    def derivative_of_columns(
+        self, losses: Array, weights: Array, direction: Array, transpose: bool = False
+    ) -> Array:
+        scaled_gaps = (self.q - 1) * self._moving_gaps(losses)
+        if transpose:
+            return self._gap_change(losses, _over(rebalanced(weights, direction), scaled_gaps), transpose)
+        return rebalanced(weights, _over(self._gap_change(losses, direction, transpose), scaled_gaps))
+
+    def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.derivative_of_columns(losses, weights, direction, transpose=True)
+
+    def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.derivative_of_columns(losses, weights, direction, transpose=True)
+
+    def unified_for(self, losses: Array) -> Paradigm:
+        top_weight = self.solve_columns(losses).max()
+        return unified_at(np.log(self._gaps(losses).max()) + (1 - self.q) * np.log(top_weight), self.q, self)
+
+    def lower(self, losses: Array) -> Objective:
+        return Objective(
+            costs=losses,
+            strength=(self.q - 1) * self._gaps(losses).max(axis=0),
+            penalty=Power(self.q),
+            log_prior=np.broadcast_to(np.log(self.solve_columns(losses).max(axis=0)), losses.shape),
+        )
+
+    def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
+        """The penalty's slopes are proportional to lam, which moves with the gaps."""
+        gaps = self._moving_gaps(losses)
+        free = self.solve_columns(losses)
+        slopes = gaps.max(axis=0) * (weights / free.max(axis=0)) ** (self.q - 1)
+        lam_rates = self._gap_change(losses, _over(free, gaps), transpose=True)  # of log(lam)
+        return cost_change_with_lam(losses, slopes, lam_rates, direction, transpose)
+
+    def explain(self) -> Explanation:
+        interval = f"sparsity_interval(losses, {self.k})"
+        return Explanation(
+            paradigm=repr(self),
+            objective=f"sum(a*f) + lam(f) * sum(a**{self.q:g})",
+            cell="NR",
+            sparse=True,
+            mean_order=None,
+            equivalents=(f"Unified(lam, q={self.q:g}) at the top of {interval} (Theorem 6)",),
+        )
+
+    def _cut(self, losses: Array) -> tuple[Array, Array]:
+        """The items ``edge`` and ``mirror`` that put the cut at ``f[edge] + (f[edge] - f[mirror])``.
+
+        Both are the first item left out. If there is none, they are the worst and the best item.
+        """
+        if self.k > len(losses):
+            raise InputError(f"k={self.k} exceeds the {len(losses)} items.")
+        rank = min(self.k, len(losses) - 1)
+        first_out = np.argpartition(losses, rank, axis=0)[rank]
+        none_out = (pick(losses, first_out) == np.inf) | (rank < self.k)
+        if not none_out.any():
+            return first_out, first_out
+        worst = np.where(losses < np.inf, losses, -np.inf).argmax(axis=0)
+        return np.where(none_out, worst, first_out), np.where(none_out, losses.argmin(axis=0), first_out)
+
+    def _gap_change(self, losses: Array, direction: Array, transpose: bool) -> Array:
+        """The linear map, at the cut that ``losses`` set, from losses to their distances below the cut."""
+        edge, mirror = self._cut(losses)
+        if transpose:
+            items = np.arange(len(losses)).reshape(-1, *[1] * (losses.ndim - 1))
+            cut_gradient = np.where(items == edge, 2.0, 0.0) - (items == mirror)
+            return cut_gradient * direction.sum(axis=0) - direction
+        at_edge = pick(direction, edge)
+        distances = at_edge - direction
+        return distances if mirror is edge else distances + (at_edge - pick(direction, mirror))
+
+    def _gaps(self, losses: Array) -> Array:
+        """How far each loss lies below the cut, or 0."""
+        return np.maximum(self._gap_change(losses, losses, transpose=False), 0.0)
+
+    def _moving_gaps(self, losses: Array) -> Array:
         gaps = self._gaps(losses)
         if (gaps.max(axis=0) == 0).any():
             raise InputError(f"The weights of {self} jump where the smallest losses tie across the cut.")
-        return rebalanced(
-            self.solve_columns(losses), self._margins(losses, direction) / ((self.q - 1) * gaps)
-        )
+        return gaps
 
-    def unified_for(self, losses: Array) -> Paradigm:
-        log_size = np.log(self._gaps(losses).max()) + (1 - self.q) * np.log(self.solve_columns(losses).max())
-        return unified_at(log_size, self.q, self)
 
-    def lower(self, losses: Array) -> Objective:
-        log_top = np.broadcast_to(np.log(self.solve_columns(losses).max(axis=0)), losses.shape)
-        return Objective(losses, (self.q - 1) * self._gaps(losses).max(axis=0), Power(self.q), log_top)
-
-    def explain(self) -> Explanation:
-        equivalents = (
-            f"Unified(lam, q={self.q:g}) at the top of sparsity_interval(losses, {self.k}) (Theorem 6)",
-        )
-        return Explanation(
-            repr(self), f"sum(a*f) + lam(f) * sum(a**{self.q:g})", "NR", True, None, equivalents
-        )
+def _over(values: Array, gaps: Array) -> Array:
+    """``values / gaps`` for the items that are kept, and 0 for the others."""
+    return np.where(gaps > 0, values / gaps, 0.0)

@@ -1,9 +1,9 @@
-"""The unified paradigm and its two limits: the losses plus a penalty on the weights."""
+"""The unified paradigm and its two limits: the losses plus a power of the weights."""
 
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,48 +12,46 @@ from upcvx.base.errors import InputError, NonConvexError
 from upcvx.base.exponents import exponents
 from upcvx.base.inputs import Array, number
 from upcvx.canonical.objective import Objective
-from upcvx.paradigms.base import Explanation, Paradigm, rebalanced
+from upcvx.paradigms.base import Explanation, Paradigm
+from upcvx.paradigms.penalised import Penalised
+from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
-from upcvx.penalties.power.simplex import simplex_weights
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+LARGEST_LOG_LAM = 690  # beyond it, lam or its products with the losses leave the range of floats
 
 
-class Penalized(Paradigm):
-    """``sum(a * f)`` plus a penalty whose second derivative is ``m * a**(q - 2)``."""
-
-    is_penalised = True
+class Penalized(Penalised):
+    """A penalty whose second derivative is ``m * a**(q - 2)``."""
 
     @property
     @abstractmethod
-    def power(self) -> tuple[float, float]:
-        """The curvature m and the exponent q."""
+    def power(self) -> tuple[float, float]: ...
 
-    def penalty(self, alpha: Any) -> Any:
-        """The penalty on the weights ``alpha`` as a DCP expression with exact power cones."""
-        import cvxpy as cp
-
-        m, q = self.power
-        return m * cp.sum(Power(q).expression(alpha))
-
-    def solve_columns(self, losses: Array) -> Array:
-        return simplex_weights(losses, *self.power)
-
-    def derivative_of_columns(self, losses: Array, direction: Array) -> Array:
-        m, weights = self.power[0], self.solve_columns(losses)
-        if m == 0:
-            if (weights.max(axis=0) < 1).any():
-                raise InputError(f"The weights of {self} jump where the smallest losses tie.")
-            return np.zeros_like(weights)
-        logs = self.lower(losses).log_slopes(weights, weights > 0)
-        top = logs.max(axis=0)
-        change = rebalanced(np.exp(logs - top), -direction)
-        return np.where(change == 0, 0.0, change * np.exp(top - math.log(m)))
-
-    def unified_for(self, losses: Array) -> Paradigm:
-        return self
-
-    def lower(self, losses: Array) -> Objective:
+    @property
+    def strength_and_penalty(self) -> tuple[float, Penalty]:
         strength, q = self.power
-        return Objective(losses, strength, Power(q))
+        return strength, Power(q)
+
+
+class PowerLimit(Penalized):
+    """A limit of the power family, whose one parameter is its strength."""
+
+    def __post_init__(self) -> None:
+        ((name, value),) = self.parameters.items()
+        if number(value, name) < 0:
+            raise NonConvexError(f"{name}={value} makes the penalty concave. Use {name} > 0.")
+        object.__setattr__(self, name, number(value, name, above=0))
+
+    def slope_derivatives(self, levels: Array) -> dict[str, Array]:
+        slopes = self.strength_and_penalty[1].slope(np.where(levels > 0, levels, 1.0))
+        return dict.fromkeys(self.parameters, np.where(levels > 0, slopes, 0.0))
+
+    def value_derivatives(self, weights: Array) -> dict[str, Array]:
+        values = self.strength_and_penalty[1].value(np.where(weights > 0, weights, 1.0))
+        return dict.fromkeys(self.parameters, values.sum(axis=0))
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,8 @@ class Unified(Penalized):
         verdict = classify(self.lam, self.q)
         if not verdict.convex:
             raise NonConvexError(" ".join([verdict.table().title, *verdict.reasons()]))
-        vars(self).update(lam=verdict.lam, q=verdict.q)
+        object.__setattr__(self, "lam", verdict.lam)
+        object.__setattr__(self, "q", verdict.q)
         if verdict.cell != "linear" and not 0 < self.power[0] < math.inf:
             raise InputError(
                 f"lam*q*(q-1) is outside the range of floats for {self}. Rescale lam and the losses."
@@ -93,8 +92,7 @@ class Unified(Penalized):
         m = self.lam * self.q * (self.q - 1)
         return (m, self.q) if m else (0.0, 2.0)
 
-    def penalty(self, alpha: Any) -> Any:
-        """The penalty on the weights ``alpha`` as a DCP expression with exact power cones."""
+    def penalty(self, alpha: "cp.Expression") -> "cp.Expression":
         if self.power[0]:
             return super().penalty(alpha)
         import cvxpy as cp
@@ -105,22 +103,43 @@ class Unified(Penalized):
         objective = super().lower(losses)
         if objective.strength:
             return objective
-        return replace(objective, offset=self.lam * (1 if self.q else (losses < np.inf).sum(axis=0)))
+        if self.q == 1:
+            return replace(objective, offset=self.lam)
+        return replace(objective, offset=self.lam * (losses < np.inf).sum(axis=0))
+
+    def slope_derivatives(self, levels: Array) -> dict[str, Array]:
+        logs = np.log(np.where(levels > 0, levels, 1.0))
+        powers = np.where(levels > 0, np.exp((self.q - 1) * logs), 0.0)
+        return {"lam": self.q * powers, "q": self.lam * powers * (1 + self.q * logs)}
+
+    def value_derivatives(self, weights: Array) -> dict[str, Array]:
+        logs = np.log(np.where(weights > 0, weights, 1.0))
+        powers = np.where(weights > 0, np.exp(self.q * logs), 0.0)
+        return {"lam": powers.sum(axis=0), "q": self.lam * (powers * logs).sum(axis=0)}
 
     def explain(self) -> Explanation:
-        cell, objective = classify(self.lam, self.q).cell, f"sum(a*f) + {self.lam:g} * sum(a**{self.q:g})"
+        cell = classify(self.lam, self.q).cell
+        return Explanation(
+            paradigm=repr(self),
+            objective=f"sum(a*f) + {self.lam:g} * sum(a**{self.q:g})",
+            cell=cell,
+            sparse=cell in ("linear", "NR"),
+            mean_order=-math.inf if cell == "linear" else None,
+            equivalents=self._equivalents(cell),
+        )
+
+    def _equivalents(self, cell: str) -> tuple[str, ...]:
         if cell == "linear":
-            return Explanation(repr(self), objective, cell, True, -math.inf, ("ExponentialDecay(gamma=1)",))
+            return ("ExponentialDecay(gamma=1)",)
         if cell == "NR":
-            entmax = f"{self.q:g}-entmax of -f/{self.power[0]:g}" + (" (sparsemax)" if self.q == 2 else "")
-            return Explanation(repr(self), objective, cell, True, None, (entmax,))
+            entmax = f"{self.q:g}-entmax of -f/{self.power[0]:g}"
+            return (f"{entmax} (sparsemax)" if self.q == 2 else entmax,)
         forms = exponents(q=self.q)
         named = f"ExponentialDecay(gamma={forms.gamma:g})" if cell == "ED" else f"RootLoss(p={forms.p:g})"
-        equivalents = (
+        return (
             f"{named}, at losses whose lam' is this lam (Theorem 5)",
             f"the power mean of order {forms.order:g}, on the orthant (Lemma 2)",
         )
-        return Explanation(repr(self), objective, cell, False, None, equivalents)
 
 
 @dataclass(frozen=True)
@@ -134,7 +153,7 @@ class NormRegularization(Unified):
 
 
 @dataclass(frozen=True)
-class Entropy(Penalized):
+class Entropy(PowerLimit):
     """The penalty ``temperature * sum(a * log(a))``, whose weights are a softmax.
 
     >>> Entropy(temperature=1).weights([0, np.log(3)])
@@ -143,23 +162,24 @@ class Entropy(Penalized):
 
     temperature: float = 1.0
 
-    def __post_init__(self) -> None:
-        vars(self).update(temperature=_strength(self.temperature, "temperature"))
-
     @property
     def power(self) -> tuple[float, float]:
         return self.temperature, 1.0
 
     def explain(self) -> Explanation:
-        t = f"{self.temperature:g}"
-        equivalents = (f"softmax(-f/{t})", f"Unified as q -> 1 with lam*q*(q-1) = {t}")
+        temperature = f"{self.temperature:g}"
         return Explanation(
-            repr(self), f"sum(a*f) + {t} * sum(a*log(a))", "limit q -> 1", False, None, equivalents
+            paradigm=repr(self),
+            objective=f"sum(a*f) + {temperature} * sum(a*log(a))",
+            cell="limit q -> 1",
+            sparse=False,
+            mean_order=None,
+            equivalents=(f"softmax(-f/{temperature})", f"Unified as q -> 1 with lam*q*(q-1) = {temperature}"),
         )
 
 
 @dataclass(frozen=True)
-class LogBarrier(Penalized):
+class LogBarrier(PowerLimit):
     """The penalty ``-strength * sum(log(a))``, whose weights are ``strength / (f - nu)``.
 
     >>> LogBarrier(strength=3).weights([0, 8])
@@ -168,36 +188,30 @@ class LogBarrier(Penalized):
 
     strength: float = 1.0
 
-    def __post_init__(self) -> None:
-        vars(self).update(strength=_strength(self.strength, "strength"))
-
     @property
     def power(self) -> tuple[float, float]:
         return self.strength, 0.0
 
     def explain(self) -> Explanation:
-        s = f"{self.strength:g}"
-        equivalents = (
-            f"LogLoss(), at losses with 1/sum(1/f) = {s}",
-            f"Unified as q -> 0 with lam*q*(q-1) = {s}",
-        )
+        strength = f"{self.strength:g}"
         return Explanation(
-            repr(self), f"sum(a*f) - {s} * sum(log(a))", "limit q -> 0", False, None, equivalents
+            paradigm=repr(self),
+            objective=f"sum(a*f) - {strength} * sum(log(a))",
+            cell="limit q -> 0",
+            sparse=False,
+            mean_order=None,
+            equivalents=(
+                f"LogLoss(), at losses with 1/sum(1/f) = {strength}",
+                f"Unified as q -> 0 with lam*q*(q-1) = {strength}",
+            ),
         )
-
-
-def _strength(value: float, name: str) -> float:
-    if number(value, name) < 0:
-        raise NonConvexError(f"{name}={value} makes the penalty concave. Use {name} > 0.")
-    return number(value, name, above=0)
 
 
 def unified_at(log_size: float, q: float, source: Paradigm) -> Unified:
     """The convex `Unified` with ``log(abs(lam * q)) = log_size`` that stands in for ``source``."""
     log_lam = log_size - math.log(abs(q))
-    if 690 < abs(log_lam) < math.inf:
-        raise InputError(
-            f"At these losses {source} has |lam| = 1e{log_lam / math.log(10):.0f}, beyond the range of "
-            "floats."
-        )
-    return Unified(math.exp(log_lam) * (-1 if 0 < q <= 1 else 1) + 0.0, q)
+    if LARGEST_LOG_LAM < abs(log_lam) < math.inf:
+        digits = log_lam / math.log(10)
+        raise InputError(f"At these losses {source} has |lam| = 1e{digits:.0f}, beyond the range of floats.")
+    sign = -1 if 0 < q <= 1 else 1
+    return Unified(sign * math.exp(log_lam) + 0.0, q)  # adding 0 turns -0.0 into 0.0

@@ -1,0 +1,121 @@
+"""The paradigms that minimise ``sum(a * f)`` plus a fixed penalty on the weights."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import EPS, Array
+from upcvx.canonical.objective import Objective
+from upcvx.paradigms.base import Paradigm
+from upcvx.paradigms.changes import rebalanced
+from upcvx.penalties import roots
+from upcvx.penalties.base import Penalty
+from upcvx.penalties.power.simplex import simplex_weights
+
+KINK_WIDTH = 1e-12  # a weight this near a kink, relative to its size, sits on it
+KINK_JUMP = 1e4  # times what the curvature and rounding explain, a rise of the slope is a jump
+
+
+class Penalised(Paradigm):
+    """A subclass supplies `strength_and_penalty` and `explain`, and `power` if that applies."""
+
+    needs_nonnegative = False
+    is_penalised = True
+    has_weight_variable = True
+    has_fixed_objective = True
+
+    @property
+    @abstractmethod
+    def strength_and_penalty(self) -> tuple[float, Penalty]: ...
+
+    def solve_columns(self, losses: Array) -> Array:
+        if self.power is not None:
+            return simplex_weights(losses, *self.power)
+        strength, penalty = self.strength_and_penalty
+        return roots.minimise(penalty, losses, strength, None, 0.0, np.inf, 1.0)
+
+    def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
+        weights = self.solve_columns(losses)
+        return weights, self.lower(losses).value(weights)
+
+    def coefficients_of_columns(self, losses: Array) -> Array:
+        return self.solve_columns(losses)
+
+    def shares_of_columns(self, losses: Array) -> Array:
+        return self.solve_columns(losses)
+
+    def coefficients_at(self, weights: Array) -> Array:
+        return weights
+
+    def shares_at(self, weights: Array) -> Array:
+        return weights
+
+    def derivative_of_columns(
+        self, losses: Array, weights: Array, direction: Array, transpose: bool = False
+    ) -> Array:
+        """The Jacobian is the Hessian of the value, so it is its own transpose."""
+        if self.power is None:
+            return self._general_derivative(weights, direction)
+        strength, q = self.power
+        if strength == 0:
+            return hard_derivative(self, weights)
+        if q == 2:
+            inside = weights > 0
+            mean = np.einsum("i...,i...->...", direction, inside) / np.count_nonzero(inside, axis=0)
+            change = mean - direction
+            change *= inside
+            change /= strength
+            return change
+        if 0 <= q < 2:  # the responses a**(2 - q) are in range
+            change = rebalanced(weights ** (2 - q), direction)
+            change /= -strength
+            return change
+        logs = np.where(weights > 0, (2 - q) * np.log(weights), -np.inf)
+        top = logs.max(axis=0)
+        change = rebalanced(np.exp(logs - top), -direction)
+        return np.where(change == 0, 0.0, change * np.exp(top - math.log(strength)))
+
+    def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.derivative_of_columns(losses, weights, direction)
+
+    def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.derivative_of_columns(losses, weights, direction)
+
+    def unified_for(self, losses: Array) -> Paradigm:
+        return self
+
+    def lower(self, losses: Array) -> Objective:
+        return Objective(losses, *self.strength_and_penalty)
+
+    def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
+        return np.where(losses < np.inf, direction, 0.0)
+
+    def _general_derivative(self, weights: Array, direction: Array) -> Array:
+        """A weight at an end or on a kink stays put. One on a flat stretch takes up the others' change."""
+        strength, penalty = self.strength_and_penalty
+        low, high = penalty.interval
+        curvatures = penalty.curvature(weights)
+        moves = (weights > low) & (weights < high)
+        if not penalty.is_regular:
+            below = penalty.slope(weights * (1 - KINK_WIDTH))
+            above = penalty.slope(weights * (1 + KINK_WIDTH))
+            explained = KINK_WIDTH * weights * curvatures + EPS * abs(above)
+            moves &= above - below <= KINK_JUMP * explained
+        responses = np.where(moves, 1 / curvatures, 0.0)
+        flat = responses == np.inf
+        if (flat.sum(axis=0) > 1).any():
+            raise InputError(f"The weights of {self} jump at these losses: several lie where it is flat.")
+        responses = np.where(flat, 0.0, responses)
+        change = responses * ((direction * flat).sum(axis=0) - direction)
+        change -= flat * change.sum(axis=0)
+        curved = responses.any(axis=0) & ~flat.any(axis=0)
+        return np.where(curved, rebalanced(responses, -direction), change) / strength
+
+
+def hard_derivative(paradigm: Paradigm, weights: Array) -> Array:
+    """The derivative of weights that all go to the smallest loss."""
+    if (weights.max(axis=0) < 1).any():
+        raise InputError(f"The weights of {paradigm} jump where the smallest losses tie.")
+    return np.zeros_like(weights)

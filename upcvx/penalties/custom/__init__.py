@@ -1,0 +1,1 @@
+"""Penalties that users write as CVXPY expressions, read into plain data."""
