@@ -7,7 +7,7 @@ from scipy.optimize import brute, fmin
 import upcvx as up
 from oracle import sources
 from strategies import FIXED_OBJECTIVE
-from upcvx.learning.squares import pieces
+from upcvx.learning.convex.squares import pieces
 
 DATA = sources(features=2)
 TIGHT = {"solver": "CLARABEL", "tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11}

@@ -1,22 +1,33 @@
 """Learn any model together with its weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, integer
-from upcvx.learning.model import Model, WeightModel
+from upcvx.base.inputs import Array, distinct, integer
+from upcvx.learning.layout import Layout
+from upcvx.learning.learner import Callback, Learner, Start
 from upcvx.learning.result import JointResult
+from upcvx.learning.weighing import WeightModel
 from upcvx.paradigms import Paradigm
 from upcvx.paradigms.base import require_paradigm
 
+CONCENTRATION = 0.3  # of the Dirichlet law of random starts; sparse coefficients reach more basins
+EVEN_PART = 1e-3  # of a random start is spread evenly, so that no item is left out of the first fit
 
-def random_coefficients(n: int, n_starts: int, seed: int) -> list[Array]:
-    """Coefficients for the starts after the first; sparse ones reach more basins."""
-    shares = np.random.default_rng(seed).dirichlet(np.full(n, 0.3), integer(n_starts, "n_starts") - 1)
-    return list((shares + 1e-3 / n) / (1 + 1e-3))
+
+def equal_coefficients(shape: tuple[int, ...]) -> Array:
+    return np.full(shape, 1 / shape[-1])
+
+
+def random_coefficients(shape: tuple[int, ...], n_starts: int, seed: int) -> list[Array]:
+    """Coefficients for the starts after the first. Each row sums to 1."""
+    draws = (integer(n_starts, "n_starts") - 1, *shape[:-1])
+    shares = np.random.default_rng(seed).dirichlet(np.full(shape[-1], CONCENTRATION), draws)
+    return list((shares + EVEN_PART * equal_coefficients(shape)) / (1 + EVEN_PART))
 
 
 def alternate(
@@ -25,7 +36,8 @@ def alternate(
     losses: Callable[[Any], Any],
     x0: Any = None,
     *,
-    n_losses: int | None = None,
+    n_losses: int | tuple[int, int] | None = None,
+    names: Sequence[Hashable] | None = None,
     regularizer: Callable[[Any], float] | None = None,
     weight_model: WeightModel | None = None,
     starts: Sequence[Any] = (),
@@ -34,7 +46,7 @@ def alternate(
     n_jobs: int | None = None,
     max_iter: int = 500,
     tol: float = 1e-9,
-    callback: Callable[[JointResult], Any] | None = None,
+    callback: Callback | None = None,
     progress: bool = False,
 ) -> JointResult:
     """Minimise ``paradigm.value(losses(x)) + regularizer(x)`` by refitting x to its coefficients.
@@ -45,12 +57,16 @@ def alternate(
     Args:
         paradigm: How losses become weights.
         fit: ``fit(coefficients, x)`` returns a model with a lower
-            ``coefficients @ losses(x) + regularizer(x)``. The coefficients have their true scale
-            if there is a regularizer, and otherwise sum to 1.
-        losses: ``losses(x)`` returns one loss per item.
+            ``sum(coefficients * losses(x)) + regularizer(x)``. The coefficients are an array in the
+            shape of the losses. They have their true scale if there is a regularizer or a matrix
+            of losses. Otherwise, on the simplex, they sum to 1.
+        losses: ``losses(x)`` returns one loss per item; or a matrix with one weight problem in
+            each row, whose values are summed.
         x0: The model to start from. Without it the first call is ``fit(equal, None)`` if
             ``n_losses`` is given, and otherwise ``fit(None, None)``.
-        n_losses: The number of losses.
+        n_losses: The number of losses, or the shape of their matrix.
+        names: The order of the items in the coefficients and the result. By default it is that of
+            the first labelled losses, with which all later ones are aligned.
         regularizer: The penalty that ``fit`` adds to the weighted losses, as a function of x.
         weight_model: Adds constraints to the weights: ``lambda problem: problem.bounds(upper=0.5)``.
         starts: Further models to start from. The best run is returned.
@@ -67,22 +83,23 @@ def alternate(
     >>> round(float(result.x), 6)  # the median
     2.0
     """
-    for name, function in {
-        "fit": fit,
-        "losses": losses,
-        "regularizer": regularizer or fit,
-        "weight_model": weight_model or fit,
-    }.items():
+    optional = {"regularizer": regularizer, "weight_model": weight_model, "callback": callback}
+    given = {name: function for name, function in optional.items() if function is not None}
+    for name, function in {"fit": fit, "losses": losses, **given}.items():
         if not callable(function):
             raise InputError(f"{name} must be a function, got {function!r}.")
-    model = Model(require_paradigm(paradigm), fit, losses, regularizer, weight_model)
-    runs: list[tuple[Any, Array | None]] = [
-        (start, None) for start in ([] if x0 is None else [x0]) + list(starts)
-    ]
-    if not runs:
-        runs = [(None, None if n_losses is None else np.full(integer(n_losses, "n_losses"), 1 / n_losses))]
-    if n_starts != 1:
-        x = runs[0][0]
-        n = n_losses or len(losses(model._first_fit(None, None) if x is None else x))
-        runs += [(x, coefficients) for coefficients in random_coefficients(n, n_starts, seed)]
-    return model.best_of(runs, n_jobs, max_iter=max_iter, tol=tol, callback=callback, progress=progress)
+    learner = Learner(require_paradigm(paradigm), fit, losses, regularizer, weight_model)
+    models = list(starts) if x0 is None else [x0, *starts]
+    runs = [Start(x=model) for model in models] or [Start(coefficients=_first_coefficients(n_losses))]
+    if names is not None or len(runs) > 1 or n_starts != 1:  # all runs must see the items in one order
+        layout = Layout.of(losses(learner.first_model(runs[0])), None if names is None else distinct(names))
+        learner = replace(learner, layout=layout)
+        runs += [Start(runs[0].x, shares) for shares in random_coefficients(layout.shape, n_starts, seed)]
+    return learner.best_of(runs, n_jobs, max_iter=max_iter, tol=tol, callback=callback, progress=progress)
+
+
+def _first_coefficients(n_losses: int | tuple[int, int] | None) -> Array | None:
+    if n_losses is None:
+        return None
+    sizes = n_losses if isinstance(n_losses, tuple) and n_losses else (n_losses,)
+    return equal_coefficients(tuple(integer(size, "n_losses") for size in sizes))

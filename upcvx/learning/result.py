@@ -1,10 +1,14 @@
 """What learning a model with its weights returns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from upcvx.base.inputs import Array, Names
 from upcvx.base.results import Result, Table
+from upcvx.learning.point import Point
+from upcvx.learning.rounds import Rounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,8 +17,9 @@ class JointResult(Result):
 
     Attributes:
         x: The model.
-        weights: The weights at ``x``.
-        coefficients: What multiplies each loss at ``x``, scaled to sum to 1.
+        weights: The weights at ``x``, in the shape of the losses.
+        coefficients: What multiplies each loss at ``x``, scaled to sum to 1. For a matrix of
+            losses they are as ``fit`` gets them.
         losses: The losses at ``x``.
         value: The objective, with the regularizer.
         history: The objective at the start and after each round.
@@ -23,6 +28,7 @@ class JointResult(Result):
         stationarity: How far the last round moved the weights and the losses, without units.
         n_iter: The number of fits.
         names: The names of the losses, if they have any.
+        row_names: The labels of the rows of a matrix of losses, if they have any.
     """
 
     x: Any
@@ -36,26 +42,45 @@ class JointResult(Result):
     stationarity: float
     n_iter: int
     names: Names | None
+    row_names: Names | None = None
 
     def __post_init__(self) -> None:
         """``x`` is the user's to change, so it is not made read-only."""
 
+    @classmethod
+    def of(cls, rounds: Rounds[Point]) -> Self:
+        """The local result of a run."""
+        point = rounds.state
+        rows = point.layout.rows
+        coefficients = point.coefficients
+        if rows is None and coefficients.any():
+            coefficients = coefficients / coefficients.sum()
+        return cls(
+            x=point.x,
+            weights=point.weights,
+            coefficients=coefficients,
+            losses=point.losses,
+            value=rounds.history[-1],
+            history=np.array(rounds.history),
+            converged=rounds.converged,
+            is_global=False,
+            stationarity=rounds.movement,
+            n_iter=rounds.n_iter,
+            names=point.layout.items.names,
+            row_names=None if rows is None else rows.names,
+        )
+
     def table(self) -> Table:
-        kind = (
-            "Global optimum"
-            if self.is_global
-            else "Local solution"
-            if self.converged
-            else "Not converged (local search)"
-        )
-        rows = list(
-            zip(
-                self.names or range(len(self.losses)),
-                self.losses,
-                self.weights,
-                self.coefficients,
-                strict=True,
-            )
-        )
-        note = f"value {self.value:.10g}; {self.n_iter} fits; stationarity {self.stationarity:.1e}"
-        return Table(kind, ("item", "loss", "weight", "coefficient"), rows, [note])
+        items = self.names or range(self.losses.shape[-1])
+        notes = [f"value {self.value:.10g}; {self.n_iter} fits; stationarity {self.stationarity:.1e}"]
+        if self.losses.ndim == 1:
+            rows = list(zip(items, self.losses, self.weights, self.coefficients, strict=True))
+            return Table(self._title(), ("item", "loss", "weight", "coefficient"), rows, notes)
+        labels = self.row_names or range(len(self.losses))
+        by_row = [(label, *weights) for label, weights in zip(labels, self.weights, strict=True)]
+        return Table(self._title(), ("row", *items), by_row, notes)
+
+    def _title(self) -> str:
+        if self.is_global:
+            return "Global optimum"
+        return "Local solution" if self.converged else "Not converged (local search)"

@@ -1,8 +1,9 @@
 """The one alternation loop. What a round does is up to its caller."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import integer, number
@@ -45,52 +46,51 @@ def run_rounds(
     tol: float,
     done: int = 0,
     descends: bool = True,
-    escapes: Callable[[S], Iterable[S]] = lambda state: (),
-    callback: Callable[[int, S], Any] | None = None,
+    escape: Callable[[S], S | None] = lambda state: None,
+    callback: Callable[[int, S], object] | None = None,
     progress: bool = False,
 ) -> Rounds[S]:
     """Advance ``state``, which took ``done`` rounds to make, until it moves by at most ``tol``.
 
-    If the objective is fixed (``descends``), a round that raises it is undone. Before stopping,
-    the run tries the states that ``escapes`` offers, and goes on from any that is better.
+    If the objective is fixed (``descends``), a round that raises it is undone. Where the run comes
+    to rest, ``escape`` may offer a better state to go on from.
     """
     max_iter = integer(max_iter, "max_iter")
     if number(tol, "tol") < 0:
         raise InputError(f"tol must be at least 0, got {tol}.")
-    history, movement = [state.value], float("inf")
-    if done and callback is not None and callback(done, state) is True:
-        return Rounds(state, history, done, movement, False)
+    history = [state.value]
+    movement = math.inf
+
+    def ended(count: int, *, converged: bool = False, problem: str | None = None) -> Rounds[S]:
+        return Rounds(state, history, n_iter=count, movement=movement, converged=converged, problem=problem)
+
+    def is_stopped(count: int) -> bool:
+        return callback is not None and callback(count, state) is True
+
+    if done and is_stopped(done):
+        return ended(done)
     for count in with_progress(range(done + 1, max_iter + 1), "rounds", progress):
         new = advance(state)
         rise, movement = new.change_from(state)
-        worse = new.value >= state.value if descends else True
-        if worse and rise > INEXACT:
-            problem = (
-                f"The fit raised the objective in round {count}, from {state.value:.10g} to "
-                f"{new.value:.10g}, so "
-                "the run stopped at the round before. A fit must lower sum(coefficients * losses); if it "
-                "adds a "
-                "penalty of its own, pass that as the regularizer."
-            )
-            return Rounds(state, history, count, movement, False, problem)
-        stalled = descends and new.value > state.value + ROUNDING * abs(state.value)
-        state = state if stalled else new
-        if stalled or movement <= tol:
-            better = next(
-                (
-                    other
-                    for other in escapes(state)
-                    if other.value < state.value - ROUNDING * abs(state.value)
-                ),
-                None,
-            )
-            stalled, state = better is None, better or state
+        if rise > INEXACT and (new.value >= state.value or not descends):
+            return ended(count, problem=_harm(count, state.value, new.value))
+        is_undone = descends and new.value > state.value + ROUNDING * abs(state.value)
+        if not is_undone:
+            state = new
+        at_rest = is_undone or movement <= tol
+        if at_rest and (better := escape(state)) is not None:
+            state = better
+            at_rest = False
         history.append(min(state.value, history[-1]) if descends else state.value)
-        stop = callback is not None and callback(count, state) is True
-        if stalled or stop:
-            return Rounds(state, history, count, movement, stalled)
-    problem = (
-        f"No convergence in max_iter={max_iter} rounds: the last one moved by {movement:.1e}, and "
-        f"tol={tol:g}."
+        if is_stopped(count) or at_rest:
+            return ended(count, converged=at_rest)
+    problem = f"No convergence in max_iter={max_iter} rounds: the last one moved by {movement:.1e}"
+    return ended(max_iter, problem=f"{problem}, and tol={tol:g}.")
+
+
+def _harm(count: int, before: float, after: float) -> str:
+    return (
+        f"The fit raised the objective in round {count}, from {before:.10g} to {after:.10g}, so the run "
+        "stopped at the round before. A fit must lower sum(coefficients * losses); if it adds a penalty "
+        "of its own, pass that as the regularizer."
     )
-    return Rounds(state, history, max_iter, movement, False, problem)

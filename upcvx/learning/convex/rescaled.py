@@ -1,0 +1,127 @@
+"""Solve a user's CVXPY problem, whose variables and constraints may each be in any units."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from upcvx.base.inputs import Array
+from upcvx.solvers.conic.running import SOLVED, TIGHT, default_solvers
+
+RESCALABLE = ("CLARABEL", "SCS")  # they share one layout of cone data
+SWEEPS = 30  # of the balancing; the scales need only be right within a factor of a few
+NOISE = 1e-14  # of the largest entry of the right-hand side; smaller ones say nothing about units
+
+# Tight tolerances are often out of reach. These make "inaccurate" mean CVXPY's default accuracy.
+ACCEPTABLE: dict[str, dict[str, Any]] = {
+    "CLARABEL": {"reduced_tol_gap_abs": 1e-8, "reduced_tol_gap_rel": 1e-8, "reduced_tol_feas": 1e-8},
+    "ECOS": {"abstol_inacc": 1e-8, "reltol_inacc": 1e-8, "feastol_inacc": 1e-8},
+}
+# The other solvers call any answer inaccurate when their steps run out, and get a second, looser try.
+LOOSE: dict[str, dict[str, Any]] = {"SCS": {"eps_abs": 1e-7, "eps_rel": 1e-7}}
+
+
+@dataclass(frozen=True)
+class Route:
+    """One way to put a problem to a solver."""
+
+    solver: str
+    options: Mapping[str, Any]
+    is_balanced: bool
+
+    def __str__(self) -> str:
+        return f"{self.solver}, rescaled" if self.is_balanced else self.solver
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """``values`` maps the id of each variable to its value, if the problem was solved."""
+
+    status: str
+    values: Mapping[int, Array] = field(default_factory=dict)
+    unit: float = 1.0  # the typical size of the solver's unknowns
+
+
+def routes(solver: str | None) -> Iterator[Route]:
+    """The routes to try in turn. The last for each solver is the problem as CVXPY would pose it."""
+    for name in [solver] if solver else default_solvers():
+        tight = {**TIGHT.get(name, {}), **ACCEPTABLE.get(name, {})}
+        if name in RESCALABLE:
+            yield Route(name, tight, is_balanced=True)
+        yield Route(name, tight, is_balanced=False)
+        if name in TIGHT:
+            yield Route(name, LOOSE.get(name, {}), is_balanced=False)
+
+
+def solve(problem: cp.Problem, route: Route) -> Outcome:
+    """Hold `exclusive` around it. It leaves the values of variables and constraints alone."""
+    try:
+        data, chain, inverses = problem.get_problem_data(
+            route.solver, ignore_dpp=not problem.is_dpp(), solver_opts={}
+        )
+        units: Array | float = 1.0
+        if route.is_balanced:
+            data, units = _balanced(data)
+        raw = chain.solve_via_data(problem, data, solver_opts=dict(route.options))
+    except Exception as error:  # what CVXPY cannot compile or solve, it refuses with errors of many kinds
+        return Outcome(f"{cp.SOLVER_ERROR} ({type(error).__name__}: {str(error)[:200]})")
+    solution = chain.solver.invert(raw, inverses[-1])
+    trusts_inaccurate = any(option in route.options for option in ACCEPTABLE.get(route.solver, ()))
+    if solution.status not in (SOLVED if trusts_inaccurate else (cp.OPTIMAL,)):
+        return Outcome(str(solution.status))
+    # The units must be back before the other reductions clip a variable to its bounds.
+    solution.primal_vars = {key: units * np.asarray(value) for key, value in solution.primal_vars.items()}
+    for reduction, inverse in zip(chain.reductions[-2::-1], inverses[-2::-1], strict=True):
+        solution = reduction.invert(solution, inverse)
+    return Outcome(cp.OPTIMAL, solution.primal_vars, unit=float(np.median(units)))
+
+
+def _balanced(data: dict[str, Any]) -> tuple[dict[str, Any], Array]:
+    """The same cone program with entries of A and b near 1, and the unit of each of its unknowns."""
+    cones = _cone_of_each_row(data["dims"], len(data["b"]))
+    b = np.where(abs(data["b"]) > NOISE * abs(data["b"]).max(initial=0.0), data["b"], 0.0)
+    entries = sp.coo_array(sp.hstack([data["A"], sp.coo_array(b[:, None])]))
+    entries.eliminate_zeros()
+    cone_logs, column_logs = _log_scales(entries, cones)
+    rows = np.exp(cone_logs[cones] + column_logs[-1])
+    units = np.exp(column_logs[:-1] - column_logs[-1])
+    to_units = sp.diags_array(units)
+    scaled = {
+        "A": sp.csc_array(sp.diags_array(rows) @ data["A"] @ to_units),
+        "b": rows * data["b"],
+        "c": units * data["c"],
+    }
+    if "P" in data:
+        scaled["P"] = sp.csc_array(to_units @ data["P"] @ to_units)
+    return data | scaled, units
+
+
+def _cone_of_each_row(dims: Any, count: int) -> Array:
+    """A cone looks alike at every scale, but only if all its rows are scaled together."""
+    sizes = [1] * (dims.zero + dims.nonneg) + list(dims.soc)
+    sizes.append(count - sum(sizes))  # the semidefinite, exponential and power cones share one scale
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def _log_scales(entries: sp.coo_array, cones: Array) -> tuple[Array, Array]:
+    """Logs of scales for the cones and the columns that bring the logs of the entries nearest to 0.
+
+    This is Curtis and Reid's least-squares scaling, so it undoes any change of units.
+    """
+    shape = (cones.max(initial=0) + 1, entries.shape[1])
+    places = (cones[entries.row], entries.col)
+    counts = sp.csr_array((np.ones(entries.nnz), places), shape=shape)
+    logs = sp.csr_array((np.log(abs(entries.data)), places), shape=shape)
+    cone_sums = logs.sum(axis=1)
+    column_sums = logs.sum(axis=0)
+    cone_counts = np.maximum(counts.sum(axis=1), 1)
+    column_counts = np.maximum(counts.sum(axis=0), 1)
+    transposed = counts.T
+    column_logs = np.zeros(shape[1])
+    for _ in range(SWEEPS):
+        cone_logs = -(cone_sums + counts @ column_logs) / cone_counts
+        column_logs = -(column_sums + transposed @ cone_logs) / column_counts
+    return cone_logs, column_logs
