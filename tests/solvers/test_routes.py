@@ -10,8 +10,6 @@ from numpy.testing import assert_allclose
 
 import upcvx as up
 from oracle import cases
-from upcvx.solvers.conic import running as conic
-from upcvx.solvers.conic import templates
 
 SMALL = up.WeightProblem([1, 2, 4], up.Unified(1, 2))
 needs_ecos = pytest.mark.skipif("ECOS" not in cp.installed_solvers(), reason="ECOS is not installed")
@@ -94,25 +92,6 @@ def test_solvers_that_are_missing_or_unsuited():
         SMALL.solve("MOSSEK")
     attempts = up.WeightProblem([1, 2], up.Unified(1, 1.5)).solve("OSQP").attempts
     assert [(a.solver, a.status) for a in attempts] == [("OSQP", "unsupported"), ("analytic", "optimal")]
-
-
-@pytest.mark.parametrize(
-    "paradigm", [up.Unified(2, 2), up.Unified(-2, 0.4), up.Entropy(1), up.Unified(0, 2)], ids=repr
-)
-def test_a_template_gives_the_raw_answer_of_a_fresh_model(paradigm):
-    for seed in range(3):
-        rng = np.random.default_rng(seed)
-        A = rng.normal(size=(3, 6))
-        problem = up.WeightProblem(rng.random(6), paradigm).prior(rng.random(6)).bounds(0.01, 0.5)
-        form = (
-            problem.linear(A[:2], at_most=A[:2].mean(axis=1))
-            .linear(A[2], exactly=A[2].mean())
-            ._lowered()
-            .form
-        )
-        cached, fresh = templates.solve(form), conic.solve(form, "CLARABEL")
-        assert_allclose(cached.weights, fresh.weights, atol=1e-4)
-        assert_allclose(cached.multipliers, fresh.multipliers, atol=1e-2)
 
 
 @pytest.mark.parametrize("solver", [None, "SCS"])

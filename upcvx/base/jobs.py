@@ -1,6 +1,7 @@
 """Running jobs: in this process or through joblib, and with a progress bar."""
 
 import math
+import numbers
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -16,11 +17,11 @@ def spread(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], n_jobs: 
     """``function(*job)`` for each job, in order. ``n_jobs=None`` stays in this process."""
     if n_jobs is None:
         return starmap(function, jobs)
-    if not isinstance(n_jobs, int) or n_jobs == 0:
+    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
         raise InputError(f"n_jobs must be None, a number of workers, or -1 for all of them; got {n_jobs!r}.")
     from joblib import Parallel, delayed
 
-    return Parallel(n_jobs)(delayed(function)(*job) for job in jobs)
+    return Parallel(int(n_jobs))(delayed(function)(*job) for job in jobs)
 
 
 def with_progress(items: Iterable[T], label: str, show: bool) -> Iterable[T]:

@@ -1,9 +1,13 @@
 """Convex parts that tie weights together: named ones as arrays, typed ones as CVXPY expressions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from upcvx.base.inputs import Array
 from upcvx.canonical.functions import Function
+from upcvx.canonical.hessian import Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,12 +19,42 @@ class Limit:
 
 
 @dataclass(frozen=True, eq=False)
+class Block:
+    """``matrix @ a + curve(a) <= limits``, or ``==``. A block with a curve has one row."""
+
+    matrix: Matrix
+    limits: Array
+    equal: bool = False
+    curve: Function | None = None
+    rate: float = 1.0  # the rise of ``limits`` per unit rise of the limit that the user wrote
+
+    @classmethod
+    def of(cls, function: Function, at_most: float, items: int, rate: float = 1.0) -> "Block":
+        linear = np.zeros((1, items)) + function.linear
+        curve = Function(function.terms, function.kinks)
+        return cls(linear, np.array([at_most - function.constant]), curve=curve, rate=rate)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where a user's constraint went: its rows, and how far each limit rises as the user's does."""
+
+    rows: Array
+    rates: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Typed:
     """Convex parts that the user typed in CVXPY, on a variable of their own."""
 
     variable: Any = None
     constraints: tuple[Any, ...] = ()
     penalties: tuple[Any, ...] = ()
+    # What one solve leaves for the next: the parts as arrays, and the last answer.
+    memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"memory": {}}
 
 
 @dataclass(frozen=True, eq=False)

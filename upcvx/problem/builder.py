@@ -196,13 +196,13 @@ class WeightProblem:
         penalties through `penalize`. Name a ``solver`` without power cones, such as ECOS, to get
         second-order cones with a rounded exponent.
         """
+        from upcvx.solvers import raw
         from upcvx.solvers.conic import running as conic
 
         with conic.exclusive():
             form = self._lowered().form
             diagnosis.screen(self, form)
-            scaled, model = conic.to_model(form, solver)
-            return model.problem, scaled.weights(model.b)
+            return raw.to_cvxpy(form, solver)
 
     def solve(
         self, solver: str | None = None, fallback: bool = True, tol: float = 1e-8, **solver_options: Any

@@ -23,7 +23,7 @@ def solve(problem: "WeightProblem", request: Request) -> tuple[Solution, Answer]
     solution = Solution(
         weights=answer.weights[:, 0],
         value=form.objective.value(answer.weights, answer.penalty).item(),
-        solver=attempts[-1].solver,
+        solver=next(attempt.solver for attempt in attempts if attempt.accepted),
         certificate=answer.certificate.row(0),
         attempts=attempts,
         shadow_prices=prices,

@@ -10,6 +10,17 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.base.results import Result
 from upcvx.solvers.certificates.certificate import Certificate
+from upcvx.solvers.coupled.program import Point, Program
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Where a program was solved, for its derivative and for the next solve."""
+
+    program: Program
+    point: Point
+    unit: float  # of the form's objective, per unit of the program's
+    is_determined: bool  # whether the optimality conditions fix the weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +34,7 @@ class Answer:
     prices: Any = 0.0  # the costs that stand in for the coupled parts at these weights
     limit_prices: tuple[float, ...] = ()  # the objective's change per unit rise of each coupled limit
     typed_prices: tuple[Any, ...] = ()  # and per unit fall of each typed constraint's ``expr``
+    optimum: Optimum | None = None  # only with coupled parts
 
 
 @dataclass(frozen=True, eq=False)

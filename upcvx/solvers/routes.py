@@ -1,160 +1,273 @@
-"""The fallback chain: try routes until one gives an answer that can be certified."""
+"""The routes to an answer, and the order in which they are tried until one is certified."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from upcvx.base.errors import InputError, SolveError
 from upcvx.base.inputs import Array
-from upcvx.canonical.coupled import Typed
 from upcvx.canonical.form import Form
+from upcvx.penalties.power import Power
 from upcvx.solvers import affine
-from upcvx.solvers.analytic.bounds import bounded_weights
 from upcvx.solvers.answer import Answer, Attempt, Request
-from upcvx.solvers.certificates.certificate import GeneralEvidence, certify, gap_unit
+from upcvx.solvers.assembly import Assembly, assemble, is_regular
 
 if TYPE_CHECKING:
-    from upcvx.solvers.conic.running import Raw
+    from upcvx.solvers.coupled.program import Raw
 
 ANALYTIC = "analytic"
-NEWTON = "CLARABEL (Newton)"
-CONIC_FIRST_UP_TO = 100  # items; a conic solver adds only time to a larger problem with affine parts
+CLARABEL = "CLARABEL"
+MODELS = "CLARABEL (Newton)"
+CONIC_FIRST_UP_TO = 100  # items; a conic solver adds only time to a larger problem
 POLISH_RADIUS = 1e-2  # from further away a polish would replace a solver's answer, not refine it
+FULL_PRECISION = 1e-13  # by default, an answer with a larger error lets the analytic route try for a better
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A single problem, and how it is to be solved."""
+
+    form: Form
+    request: Request
+
+    @property
+    def is_affine(self) -> bool:
+        return self.form.coupled is None and is_regular(self.form)
+
+    @cached_property
+    def assembly(self) -> Assembly:
+        return assemble(self.form)
+
+    @cached_property
+    def start(self) -> Answer | Array | None:
+        """The caller's start; or, where Parameters vary from solve to solve, the last answer."""
+        if self.request.start is not None or self.form.coupled is None:
+            return self.request.start
+        return self.form.coupled.typed.memory.get("answer")
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What one route made of a task."""
+
+    status: str
+    answer: Answer | None = None
+    raw_weights: Array | None = None
+    polished: bool = False
+    exponent: float | None = None
+    is_final: bool = True  # False if another route may well do better
+
+    @property
+    def is_certified(self) -> bool:
+        return self.answer is not None and bool(self.answer.certificate)
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    supports: Callable[[Task], bool]
+    run: Callable[[Task, str], Outcome]
+
+
+def _analytic(task: Task, name: str) -> Outcome:
+    form, request = task.form, task.request
+    answer = None
+    if task.is_affine:
+        start = task.start.multipliers if isinstance(task.start, Answer) else None
+        answer = affine.solve(form, request.tol, start, request.watch)
+    else:
+        from upcvx.solvers import general
+
+        for iterate in general.search(task.assembly.program, task.start, request.watch):
+            answer = general.polished_answer(form, task.assembly, iterate, request.tol)
+            if answer.certificate:
+                break
+    status = "optimal" if answer is not None and answer.certificate else "stalled"
+    return Outcome(status, answer, raw_weights=answer and answer.weights, exponent=_exponent(form))
+
+
+def _conic(task: Task, name: str) -> Outcome:
+    from upcvx.solvers import general
+    from upcvx.solvers.conic import direct
+
+    program, request = task.assembly.program, task.request
+    options = request.options if name == _first_name(task) else {}
+    if name != CLARABEL or options or not direct.supports(program):
+        from upcvx.solvers.conic import model
+
+        return _finished(task, model.solve(program, name, options, request.watch))
+    outcome = _finished(task, direct.solve(program, request.watch))
+    if not task.is_affine and not outcome.polished and outcome.raw_weights is not None:
+        outcome = _finished(task, direct.solve(program, request.watch, general.TIGHT))
+    return replace(outcome, exponent=_exponent(task.form))
+
+
+def _by_models(task: Task, name: str) -> Outcome:
+    from upcvx.solvers.conic import sequential
+
+    outcome = _finished(task, sequential.solve(task.assembly.program, task.request.watch))
+    return replace(outcome, exponent=_exponent(task.form))
+
+
+def _finished(task: Task, raw: "Raw") -> Outcome:
+    """Polish a solver's point and judge it; where the polish fails, judge the point as it is."""
+    from upcvx.solvers import general
+
+    form, assembly, tol = task.form, task.assembly, task.request.tol
+    if raw.point is None:
+        return Outcome(raw.status, exponent=raw.exponent)
+    raw_weights = raw.point.x[: assembly.program.items, None]
+    outcome = Outcome(raw.status, raw_weights=raw_weights, exponent=raw.exponent, is_final=False)
+    iterate = general.polish(assembly.program, raw, task.request.watch)
+    if iterate is not None:
+        if task.is_affine:
+            answer = affine.judge(form, *general.stepped(form, assembly, iterate), tol)
+            verdict = answer.certificate.row(0)
+            is_final = verdict.error <= FULL_PRECISION and verdict.unique is not False
+        else:
+            answer = general.polished_answer(form, assembly, iterate, tol)
+            is_final = True
+        if _distance(form, raw_weights, answer.weights) > POLISH_RADIUS:
+            return outcome
+        if answer.certificate:
+            return replace(outcome, answer=answer, polished=True, is_final=is_final)
+    if task.is_affine:
+        return outcome
+    return replace(outcome, answer=general.unpolished_answer(form, assembly, raw, tol))
+
+
+def _has_analytic_route(task: Task) -> bool:
+    return task.is_affine or task.assembly.program.cones is None or task.start is not None
+
+
+def _is_installed(name: str) -> bool:
+    from upcvx.solvers.conic import running
+
+    return name in running.installed()
+
+
+# The fallback order. Whichever route goes first is skipped here.
+ROUTES = (
+    Route(ANALYTIC, _has_analytic_route, _analytic),
+    Route(CLARABEL, lambda task: True, _conic),
+    Route(MODELS, lambda task: not task.is_affine and bool(task.assembly.own.terms), _by_models),
+    Route("SCS", lambda task: _is_installed("SCS"), _conic),
+    Route("ECOS", lambda task: _is_installed("ECOS"), _conic),
+)
+
+
+def _first_name(task: Task) -> str:
+    form, request = task.form, task.request
+    if request.solver is not None:
+        if str(request.solver).lower() == ANALYTIC:
+            return ANALYTIC
+        if str(request.solver).upper() == CLARABEL:
+            return CLARABEL
+        from upcvx.solvers.conic import running
+
+        return running.solver_name(request.solver)
+    items = len(form.domain.lower)
+    is_large = items > CONIC_FIRST_UP_TO or len(form.rows) > items + CONIC_FIRST_UP_TO / 10
+    needs_no_cvxpy = form.coupled is not None and form.coupled.typed.variable is None
+    needs_no_cvxpy |= not isinstance(form.objective.penalty, Power)
+    prefers_analytic = is_large or needs_no_cvxpy or task.start is not None
+    return ANALYTIC if prefers_analytic and not request.options and _has_analytic_route(task) else CLARABEL
+
+
+def _routes(task: Task) -> Iterator[Route]:
+    """Lazily, so that an analytic answer never imports CVXPY."""
+    name, request = _first_name(task), task.request
+    first = next((route for route in ROUTES if route.name == name), Route(name, lambda task: True, _conic))
+    if name == ANALYTIC and request.options:
+        raise InputError("The analytic route takes no solver options.")
+    if first.supports(task):
+        yield first
+    elif not request.fallback:
+        raise InputError("The analytic route cannot solve these CVXPY parts, which need a conic solver.")
+    if request.fallback:
+        yield from (route for route in ROUTES if route is not first and route.supports(task))
 
 
 def solve(
     form: Form, request: Request, rule_out: Callable[[str], None] = lambda status: None
 ) -> tuple[Answer, tuple[Attempt, ...]]:
-    """The first certified answer, with every attempt; the last one names its route.
+    """A certified answer, with every attempt; the accepted one names its route.
 
-    After a first failure, ``rule_out`` gets its status, and may raise if the problem is to blame.
+    After a failure, ``rule_out`` gets its status, and may raise if the problem itself is to blame.
     """
-    solver, fallback, tol, options = request.solver, request.fallback, request.tol, request.options
-    tried: list[tuple[Attempt, Array | None]] = []
-    for route in _routes(form, solver, fallback, bool(options)):
-        attempt, raw_weights, answer = _try(
-            form, route, tol, {} if tried else options, tried[-1][1] if tried else None
-        )
-        tried.append((attempt, raw_weights))
-        if attempt.accepted and answer is not None:
-            attempts = tuple(replace(a, raw_error=_distance(form, raw, answer.weights)) for a, raw in tried)
-            return answer, attempts
-        if len(tried) == 1 and (answer is None or not answer.certificate):
-            rule_out(attempt.status)
-    attempts = tuple(attempt for attempt, _ in tried)
-    remedy = (
-        "Rescale the constraints or loosen tol."
-        if fallback
-        else "Allow fallback=True, or name another solver."
+    task = Task(form, request)
+    outcomes: dict[str, Outcome] = {}
+    chosen = None
+    for route in _routes(task):
+        if chosen is not None and route.name not in (ANALYTIC, MODELS):
+            break
+        request.watch.check()
+        outcome = outcomes[route.name] = route.run(task, route.name)
+        if outcome.is_certified and (chosen is None or outcome.is_final):
+            chosen = route.name
+            if outcome.is_final or request.solver is not None:
+                break
+        elif chosen is None and (len(outcomes) == 1 or outcome.status == "unbounded"):
+            request.watch.check()
+            rule_out(outcome.status)
+    answer = None if chosen is None else outcomes[chosen].answer
+    attempts = tuple(_attempt(form, name, outcome, answer) for name, outcome in outcomes.items())
+    if answer is None:
+        request.watch.check()
+        remedy = "Loosen tol, or the tightest limits." if request.fallback else "Allow fallback=True."
+        tried = "; ".join(map(str, attempts))
+        raise SolveError(f"No answer could be certified to tol={request.tol:g} ({tried}). {remedy}", attempts)
+    if form.coupled is not None and form.coupled.typed.memory.get("parameters"):
+        form.coupled.typed.memory["answer"] = answer
+    return answer, attempts
+
+
+def _attempt(form: Form, name: str, outcome: Outcome, answer: Answer | None) -> Attempt:
+    known = answer is not None and outcome.raw_weights is not None
+    return Attempt(
+        solver=name,
+        status=outcome.status,
+        accepted=answer is not None and outcome.answer is answer,
+        raw_error=_distance(form, outcome.raw_weights, answer.weights) if known else float("nan"),
+        polished=outcome.polished,
+        exponent=outcome.exponent,
     )
-    raise SolveError(
-        f"No answer could be certified to tol={tol:g} ({'; '.join(map(str, attempts))}). {remedy}", attempts
-    )
 
 
-def _routes(form: Form, solver: str | None, fallback: bool, has_options: bool) -> Iterator[str]:
-    """The order of routes. It is lazy, so an analytic answer never imports CVXPY."""
-    plain = form.coupled is None
-    analytic_first = plain and len(form.domain.lower) > CONIC_FIRST_UP_TO and not has_options
-    first = ANALYTIC if str(solver).lower() == ANALYTIC or (solver is None and analytic_first) else None
-    if first and has_options:
-        raise InputError("The analytic route takes no solver options.")
-    if first and not plain and not fallback:
-        raise InputError(
-            "The analytic route covers priors, bounds, groups and linear rows, but no general convex parts."
-        )
-    if first and plain:
-        yield first
-    if first and not fallback:
-        return
-    from upcvx.solvers.conic import running as conic
-
-    if first is None:
-        first = conic.solver_name(solver or conic.PREFERRED[0])
-        yield first
-    if fallback:
-        yield from (
-            route for route in [ANALYTIC if plain else NEWTON, *conic.default_solvers()] if route != first
-        )
+def _distance(form: Form, raw: Array, weights: Array) -> float:
+    return float(abs(raw - weights).max() / (form.domain.total or weights.max() or 1.0))
 
 
-def _distance(form: Form, raw: Array | None, weights: Array) -> float:
-    return float("nan") if raw is None else float(np.max(abs(raw - weights) / form.domain.size(weights)))
-
-
-def _try(
-    form: Form, route: str, tol: float, options: Mapping[str, Any], start: Array | None
-) -> tuple[Attempt, Array | None, Answer | None]:
-    if route == ANALYTIC:
-        answer = affine.solve(form, tol)
-        ok = bool(answer.certificate)
-        exponent = None if form.is_linear else form.objective.q
-        return Attempt(route, "optimal" if ok else "stalled", ok, exponent=exponent), answer.weights, answer
-    from upcvx.solvers.conic import general, templates
-    from upcvx.solvers.conic import running as conic
-
-    if route == NEWTON:
-        raw = general.solve_by_newton(form, start)
-    elif route == "CLARABEL" and not options and templates.fits(form):
-        raw = templates.solve(form)
-    else:
-        raw = conic.solve(form, route, options)
-    if raw.weights is None:
-        return Attempt(route, raw.status, exponent=raw.exponent), None, None
-    if form.coupled is None:
-        answer = affine.solve(form, tol, raw.multipliers)
-    else:
-        answer = _general_answer(form, form.coupled.typed, raw, raw.weights, tol)
-    error = _distance(form, raw.weights, answer.weights) if answer.certificate else float("nan")
-    # A linear problem can have many optima, so there a solver is near if its objective is.
-    near = error <= POLISH_RADIUS or (
-        form.is_linear and bool(certify(form, raw.weights, raw.multipliers, 1e-6))
-    )
-    accepted = near and bool(answer.certificate)
-    return Attempt(route, raw.status, accepted, error, accepted, raw.exponent), raw.weights, answer
-
-
-def _general_answer(form: Form, parts: Typed, raw: "Raw", weights: Array, tol: float) -> Answer:
-    """Put weights that the multipliers hold at a bound exactly there, restore the sum, and certify."""
-    from upcvx.solvers.conic import general
-
-    priced = bounded_weights(form, form.tilted(raw.multipliers, raw.prices))
-    held = ~form.domain.is_free(priced) & (abs(weights - priced) < 1e-6 * form.domain.size(weights))
-    weights = np.clip(np.where(held, priced, weights), form.domain.lower, form.domain.upper)
-    if form.domain.has_total:
-        room = np.minimum(weights - form.domain.lower, form.domain.upper - weights)
-        weights = weights + np.nan_to_num(room / room.sum()) * (1 - weights.sum())
-    penalty, violation = general.evaluate(form, parts, weights)
-    gap = general.pricing_gap(
-        form, parts, weights, penalty, raw.prices, gap_unit(form, weights, raw.prices).item()
-    )
-    certificate = certify(form, weights, raw.multipliers, tol, GeneralEvidence(raw.prices, gap, violation))
-    return Answer(
-        weights,
-        raw.multipliers,
-        certificate,
-        penalty,
-        raw.prices,
-        typed_prices=tuple(None if dual is None else -dual for dual in raw.duals),
-    )
+def _exponent(form: Form) -> float | None:
+    penalty = form.objective.penalty
+    return penalty.q if isinstance(penalty, Power) and not form.is_linear else None
 
 
 def is_infeasible(form: Form) -> bool:
+    """Whether the constraints of a single problem contradict each other."""
     if affine.is_infeasible(form):
         return True
-    if form.coupled is None:
+    if form.coupled is None and is_regular(form):
         return False
-    from upcvx.solvers.conic import general
+    from upcvx.solvers import general
 
-    return general.is_infeasible(form, form.coupled.typed)
+    return general.is_infeasible(form)
 
 
 def evaluate(form: Form, weights: Array) -> tuple[float, float]:
     """The coupled penalties at one column of ``weights``, and the largest breach of a coupled limit."""
     if form.coupled is None:
         return 0.0, 0.0
-    from upcvx.solvers.conic import general
+    from upcvx.solvers import general
 
-    return general.evaluate(form, form.coupled.typed, weights)
+    return general.evaluate(form, weights)
+
+
+def weight_change(form: Form, answer: Answer, cost_change: Array) -> Array:
+    """How a single problem's weights follow a change in their costs. The map is symmetric."""
+    if answer.optimum is None:
+        return affine.weight_change(form, answer.weights, answer.multipliers, cost_change)
+    from upcvx.solvers import general
+
+    return general.weight_change(answer.optimum, cost_change)

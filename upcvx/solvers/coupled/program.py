@@ -1,0 +1,130 @@
+"""One problem as a convex program in natural units, whatever its parts were written as.
+
+    minimise    costs @ x + objective(a) + x @ curvature @ x
+    subject to  lower <= x <= upper,  rows @ x + curves(a) <= limits,  cones(x)
+
+x holds the weights a, and after them any auxiliary variables. The objective and every row are scaled so
+that their slopes are near 1. docs/numerics.md, "Coupled parts", describes the methods.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.canonical.functions import Function, Kink, Quadratic
+from upcvx.canonical.hessian import Matrix, stacked
+
+if TYPE_CHECKING:
+    from upcvx.solvers.coupled.cones import Cones
+
+TINY = 1e-100  # stands in for a weight of 0 where a slope is infinite; its powers are still normal numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Variables, with a multiplier for each row and then for each cone."""
+
+    x: Array
+    multipliers: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Raw:
+    """A conic solver's answer as it came. Its point has multipliers for the rows only."""
+
+    status: str
+    exponent: float | None = None  # of the paradigm's penalty, if the solver got a power
+    point: Point | None = None
+    duals: Array = field(default_factory=lambda: np.zeros(0))  # one for each row of the cones
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    items: int
+    costs: Array
+    objective: Function
+    lower: Array
+    upper: Array
+    rows: Matrix
+    equal: Array
+    limits: Array
+    typical: float  # the size of a weight
+    total: float | None  # of the weights; it is the first row
+    is_strictly_convex: bool  # in the weights, by the paradigm alone
+    curves: tuple[tuple[int, Function], ...] = ()  # the rows that are not linear, each with its curved part
+    curvature: Quadratic | None = None  # on all of x
+    cones: "Cones | None" = None
+    apexes: "Cones | None" = None  # cones held at their apex, whose entries are the last rows
+    floor: Array | None = None  # where a separable term's curvature is infinite below, and above
+    ceiling: Array | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.costs)
+
+    def size(self, x: Array) -> float:
+        """What an error is measured against: the total, or else the largest weight."""
+        return self.total or float(x[: self.items].max()) or self.typical
+
+    def plain_bounds(self) -> tuple[Array, Array]:
+        """The weights' bounds, with 0 in place of its stand-in."""
+        lower, upper = self.lower[: self.items], self.upper[: self.items]
+        return np.where(lower == TINY, 0.0, lower), np.where(upper == TINY, 0.0, upper)
+
+    @cached_property
+    def all_equal(self) -> Array:
+        """For each multiplier, whether it belongs to an equation."""
+        return np.concatenate([self.equal, np.zeros(len(self.cones or ()), dtype=bool)])
+
+    @cached_property
+    def kinks(self) -> tuple[tuple[int | None, Kink], ...]:
+        """Each kink with its row, or with None if it is in the objective."""
+        functions = ((None, self.objective), *self.curves)
+        return tuple((row, kink) for row, function in functions for kink in function.kinks)
+
+    def with_rows(self, rows: Matrix, limits: Array, equal: bool) -> "Program":
+        return replace(
+            self,
+            rows=stacked([self.rows, rows], self.width),
+            equal=np.append(self.equal, np.full(len(limits), equal)),
+            limits=np.append(self.limits, limits),
+        )
+
+    def without_kinks(self) -> "Program":
+        """The same program with a variable above each ``abs``. The old variables and rows come first."""
+        if not self.kinks:
+            return self
+        import scipy.sparse as sp
+
+        n, added = self.items, self.items * len(self.kinks)
+        height, width = self.rows.shape
+        costs = np.concatenate([self.costs, np.zeros(added)])
+        old = sp.coo_array(self.rows)
+        entries = [(old.data, *old.coords)]
+        limits = [self.limits]
+        for count, (row, kink) in enumerate(self.kinks):
+            above = width + count * n + np.arange(n)
+            if row is None:
+                costs[above] = kink.scales
+            else:
+                entries.append((np.broadcast_to(kink.scales, n), np.full(n, row), above))
+            for sign in (1.0, -1.0):
+                new_rows = height + np.arange(n)
+                entries += [(np.full(n, sign), new_rows, np.arange(n)), (np.full(n, -1.0), new_rows, above)]
+                limits.append(sign * kink.centre)
+                height += n
+        values, row_of, column_of = map(np.concatenate, zip(*entries, strict=True))
+        return replace(
+            self,
+            costs=costs,
+            objective=replace(self.objective, kinks=()),
+            lower=np.append(self.lower, np.full(added, -np.inf)),
+            upper=np.concatenate([self.upper, np.full(added, np.inf)]),
+            rows=sp.csr_array((values, (row_of, column_of)), shape=(height, width + added)),
+            equal=np.append(self.equal, np.zeros(2 * added, dtype=bool)),
+            limits=np.concatenate(limits),
+            curves=tuple((row, replace(curve, kinks=())) for row, curve in self.curves),
+        )
