@@ -2,8 +2,11 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
+
+MAX_SPELLINGS = 10_000  # comparing more names with a misspelt one would take over a second
 
 
 class UpcvxError(Exception):
@@ -19,11 +22,25 @@ class NonConvexError(InputError):
 
 
 class InfeasibleError(UpcvxError):
-    """No weights satisfy the constraints. ``parts`` names a minimal conflicting set."""
+    """No weights satisfy the constraints.
 
-    def __init__(self, message: str, parts: Sequence[str] = ()) -> None:
+    Attributes:
+        parts: The names of a minimal set of parts that conflict.
+        rows: For those of them that have several rows, the labels of the rows that take part.
+        shortfall: How far the limit that the message ends on is out of reach, if that is known.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        parts: Sequence[str] = (),
+        rows: Mapping[str, Sequence[Hashable]] | None = None,
+        shortfall: float | None = None,
+    ) -> None:
         super().__init__(message)
         self.parts = tuple(parts)
+        self.rows = dict(rows or {})
+        self.shortfall = shortfall
 
 
 class UnboundedError(UpcvxError):
@@ -58,7 +75,7 @@ def require(module: str, extra: str) -> Any:
 
 def unknown(kind: str, given: object, known: Iterable[object]) -> InputError:
     """The error for a name that is not among ``known``, with the nearest spelling."""
-    names = {str(name).casefold(): name for name in known}
+    names = {str(name).casefold(): name for name in islice(known, MAX_SPELLINGS)}
     close = difflib.get_close_matches(str(given).casefold(), names, n=1)
     listed = ", ".join(map(repr, list(names.values())[:20])) or "none"
     hint = f"Did you mean {names[close[0]]!r}?" if close else f"Known: {listed}."

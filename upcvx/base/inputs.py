@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import sys
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -10,6 +9,19 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from upcvx.base.containers import (
+    Labels,
+    are_distinct,
+    are_same,
+    as_tuple,
+    axes_of,
+    find,
+    first_labels,
+    is_instance,
+    is_nested,
+    is_sparse,
+    listed,
+)
 from upcvx.base.errors import InputError, unknown
 
 Array: TypeAlias = NDArray[Any]
@@ -42,24 +54,26 @@ def choice(value: Any, name: str, options: Sequence[str]) -> str:
     return value
 
 
-def is_instance(value: object, module: str, *classes: str) -> bool:
-    """``isinstance`` for a library that we do not want to import."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
-
-
-def is_lazy(values: Any) -> bool:
+def is_lazy(values: object) -> bool:
     return is_instance(values, "dask.array", "Array")
 
 
 def floats(values: Any, name: str) -> Array:
-    """A float32 or float64 array. The keys of a mapping run along the last axis."""
+    """A float32 or float64 array. The keys of a mapping run along the last axis.
+
+    Labelled entries of a list or a mapping are put in the order of the first of them.
+    """
+    if type(values) is np.ndarray and values.dtype.char in "df":
+        return values
     if isinstance(values, Mapping):
         return np.moveaxis(floats(list(values.values()), name), 0, -1)
     if is_instance(values, "numpy.ma", "MaskedArray") and values.mask.any():
         raise InputError(f"{name} has masked entries. Fill them; +inf marks an absent item.")
+    if is_sparse(values):
+        raise InputError(f"{name} cannot be sparse. Pass it as an array, with toarray().")
+    entries = _in_one_order(values, name) if is_nested(values) else values
     try:
-        array = np.asarray(values)
+        array = np.asarray(entries)
     except ValueError:
         raise InputError(f"{name} is ragged: its rows differ in length.") from None
     if array.dtype.char in "df":
@@ -73,21 +87,51 @@ def floats(values: Any, name: str) -> Array:
         raise InputError(f"{name} must hold real numbers: {error}.") from None
 
 
-def item_names(values: Any) -> Names | None:
-    """The labels along the last axis of a mapping or a pandas object."""
-    if isinstance(values, Mapping):
-        return tuple(values)
-    if is_instance(values, "pandas", "Series", "DataFrame"):
-        return distinct(values.axes[-1])
-    return None
+def _in_one_order(entries: Sequence[object], name: str) -> list[Array]:
+    """The entries as arrays, each axis in the order of the first entry that labels it."""
+    arrays = [floats(entry, name) for entry in entries]
+    axes = [axes_of(entry) for entry in entries]
+    for axis, first in enumerate(first_labels(axes)):
+        own = [labels[axis] for labels in axes]
+        has_bare_entry = any(labels is None for labels in own)
+        for index, labels in enumerate(own):
+            if first is None or labels is None or are_same(labels, first):
+                continue
+            order = _permutation(first, labels, name)
+            if has_bare_entry:
+                raise InputError(f"The labelled entries of {name} differ in order, so label all of them.")
+            arrays[index] = arrays[index].take(order, axis)
+    return arrays
+
+
+def _permutation(first: Labels, other: Labels, name: str) -> Array:
+    """Where each of the ``first`` labels stands among the ``other``."""
+    if not (are_distinct(first) and are_distinct(other)):
+        raise InputError(f"The entries of {name} cannot be aligned, because their labels repeat.")
+    order = find(first, other)
+    if len(first) != len(other) or (order < 0).any():
+        shared = set(first) & set(other)
+        odd = listed(label for label in (*first, *other) if label not in shared)
+        raise InputError(f"The entries of {name} differ in their labels: only some have {odd}.")
+    return order
+
+
+def item_names(values: object) -> Names | None:
+    """The labels along the last axis, if there are any."""
+    axes = axes_of(values)
+    return None if not axes or axes[-1] is None else distinct(axes[-1])
 
 
 def distinct(names: Sequence[Hashable]) -> Names:
     """``names`` as a tuple, if none repeats."""
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"Item names must be distinct, but {name!r} appears {count} times.")
-    return tuple(names)
+    check_distinct(names)
+    return as_tuple(names)
+
+
+def check_distinct(names: Labels) -> None:
+    if not are_distinct(names):
+        ((name, count),) = Counter(names).most_common(1)
+        raise InputError(f"Item names must be distinct, but {name!r} appears {count} times.")
 
 
 def check_shape(shape: tuple[int, ...], axis: int, name: str = "losses") -> None:
@@ -105,7 +149,8 @@ def check_shape(shape: tuple[int, ...], axis: int, name: str = "losses") -> None
 def check_losses(losses: Array, nonnegative_for: object = None) -> None:
     """Refuse values that no weights answer. Items run along the first axis."""
     best = losses.min(axis=0)
-    lowest, highest = (best.min(), best.max()) if best.ndim else (best, best)
+    lowest = best.min() if best.ndim else best
+    highest = best.max() if best.ndim else best
     if math.isnan(lowest):
         raise InputError("losses contain NaN. Use +inf to mark an absent item.")
     if lowest == -math.inf:
@@ -119,7 +164,7 @@ def check_losses(losses: Array, nonnegative_for: object = None) -> None:
         )
 
 
-def vector(values: Any, name: str = "losses") -> Array:
+def vector(values: object, name: str = "losses") -> Array:
     """A float64 copy of the values of one problem."""
     array = floats(values, name)
     check_shape(array.shape, -1, name)

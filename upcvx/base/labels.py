@@ -1,38 +1,47 @@
 """The one door for labels: a labelled input is aligned with its axis, or refused.
 
-An integer is a label if the axis has integer labels, and otherwise a position.
+An integer is a label if the axis has numbers among its labels, and otherwise a position.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
+from upcvx.base.containers import (
+    SHOWN_LABELS,
+    Labels,
+    are_distinct,
+    are_same,
+    as_tuple,
+    axes_of,
+    find,
+    is_index,
+    is_instance,
+    is_nested,
+    listed,
+    look_up,
+    positions_of,
+)
 from upcvx.base.errors import InputError, unknown
-from upcvx.base.inputs import Array, Names, floats, is_instance
+from upcvx.base.inputs import Array, Names, floats
 
-SHOWN_LABELS = 6  # in a message
+__all__ = ["Axis", "is_integer", "labels_of", "listed"]
 
 
 def is_integer(key: object) -> bool:
     return isinstance(key, int | np.integer) and not isinstance(key, bool)
 
 
-def labels_of(values: object, axis: int = -1) -> Sequence[Hashable] | None:
-    """The labels along ``axis`` of a pandas object, or the keys of a mapping, which run along the last."""
-    if is_instance(values, "pandas", "Series", "DataFrame"):
-        return values.axes[axis]  # type: ignore[attr-defined]
+def labels_of(values: object, axis: int = -1) -> Labels | None:
+    """The labels along ``axis``, also those of nested entries. A mapping's keys run along the last."""
     if isinstance(values, Mapping) and axis == -1:
         return tuple(values)
-    return None
-
-
-def listed(labels: Iterable[Hashable]) -> str:
-    """Some of ``labels``, for a message."""
-    texts = [repr(label.item() if isinstance(label, np.generic) else label) for label in labels]
-    return ", ".join(texts[:SHOWN_LABELS]) + (", ..." if len(texts) > SHOWN_LABELS else "")
+    axes = axes_of(values)
+    return axes[axis] if -len(axes) <= axis < len(axes) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,66 +50,65 @@ class Axis:
 
     kind: str
     count: int
-    labels: Sequence[Hashable] | None = None  # a tuple or a pandas Index
+    labels: Labels | None = None
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), (self.kind, self.count, self.labels)  # without the look-up tables
 
     @cached_property
     def names(self) -> Names | None:
-        return None if self.labels is None else tuple(self.labels)
+        return None if self.labels is None else as_tuple(self.labels)
 
-    @cached_property
-    def _positions(self) -> dict[Hashable, int]:
-        return {label: position for position, label in enumerate(self.names or ())}
-
-    @cached_property
-    def _has_integer_labels(self) -> bool:
-        return any(map(is_integer, self._positions))
+    def key(self, position: int) -> Hashable:
+        """The label at ``position``, or else the position itself."""
+        return int(position) if self.labels is None else as_tuple(self.labels[position : position + 1])[0]
 
     def label(self, position: int) -> str:
-        return str(position if self.labels is None else self.labels[position])
+        return str(self.key(position))
 
     def position(self, key: Any) -> int:
         """The position of one label or integer."""
         if isinstance(key, Hashable) and key in self._positions:
             return self._positions[key]
-        if not is_integer(key) or self._has_integer_labels:
+        if not is_integer(key) or self._has_numbers:
             raise unknown(self.kind, key, self._positions)
         if not -self.count <= key < self.count:
             raise InputError(f"{self.kind.capitalize()} {key} is out of range for {self.count} {self.kind}s.")
         return int(key) % self.count
 
-    def adopting(self, labels: Sequence[Hashable] | None, name: str) -> Self:
-        """This axis; if it has no labels yet, with those of the pandas object ``name``, in their order."""
-        if (
-            self.labels is not None
-            or labels is None
-            or isinstance(labels, tuple)
-            or len(labels) != self.count
-        ):
-            return self
-        values = np.asarray(labels)
-        if values.dtype.kind not in "iu" or not np.array_equal(np.sort(values), np.arange(self.count)):
-            return replace(self, labels=labels)
-        if not np.array_equal(values, np.arange(self.count)):
-            raise InputError(
-                f"{name} has the labels {listed(values[: SHOWN_LABELS + 1])}, but the {self.kind}s have "
-                f"none, so they may be positions or names. Label the {self.kind}s, or pass an array."
-            )
-        return self
+    def select(self, chosen: Any, name: str) -> Array:
+        """The positions of one key, of several, or of those that a boolean mask marks."""
+        if isinstance(chosen, tuple) and all(isinstance(key, Hashable) for key in chosen):
+            chosen = [chosen] if chosen in self._positions else list(chosen)
+        if isinstance(chosen, str | bytes) or not isinstance(chosen, Iterable) or _is_scalar_array(chosen):
+            return np.array([self.position(chosen[()] if _is_scalar_array(chosen) else chosen)])
+        if is_instance(chosen, "numpy.ma", "MaskedArray") and chosen.mask.any():  # type: ignore[attr-defined]
+            raise InputError(f"{name} has masked entries. Fill them.")
+        keys = chosen if hasattr(chosen, "dtype") or isinstance(chosen, Mapping) else list(chosen)
+        if _is_mask(keys):
+            return np.flatnonzero(self.align(keys, name))
+        if getattr(keys, "ndim", 1) != 1:
+            raise InputError(f"{name} must be a flat list of {self.kind}s, got shape {np.shape(keys)}.")
+        return self._locate(keys)
 
-    def order(self, labels: Sequence[Hashable] | None, name: str, *, partial: bool = False) -> Array | None:
+    def adopting(self, labels: Labels | None, name: str) -> Self:
+        """This axis; if it has no labels yet, with those of the pandas object ``name``, in their order."""
+        if self.labels is not None or not self._is_whole_index(labels) or self._counts_up(labels, name):
+            return self
+        return replace(self, labels=labels)
+
+    def order(self, labels: Labels | None, name: str, *, partial: bool = False) -> Array | None:
         """Where each of ours stands among ``labels``, or None if they are in our order already.
 
         With ``partial``, one that ``labels`` leaves out gets -1; otherwise that is an error.
         """
-        if labels is None or self._is_ours(labels):
+        if labels is None or (self.labels is not None and are_same(labels, self.labels)):
             return None
-        if self.labels is None and not isinstance(labels, tuple) and len(labels) == self.count:
-            self.adopting(labels, name)
+        is_whole = self._is_whole_index(labels)
+        if is_whole and not self._has_numbers and (self._counts_up(labels, name) or self.labels is None):
             return None
-        if len(self._positions) < len(self.names or ()):
-            raise InputError(f"{name} cannot be aligned, because some {self.kind}s share a label.")
         try:
-            positions = np.array([self.position(label) for label in labels], dtype=int)
+            positions = self._locate(labels)
         except InputError as error:
             raise InputError(f"{name} does not match the {self.kind}s. {error}") from None
         counts = np.bincount(positions, minlength=self.count)
@@ -112,27 +120,100 @@ class Axis:
         order[positions] = np.arange(len(positions))
         return order
 
-    def align(self, values: Any, name: str, missing: float | None = None) -> Array:
+    def align(self, values: Any, name: str, missing: float | None = None, *, copy: bool = True) -> Array:
         """One float for each of ours along the last axis, from a number, an array or a labelled object.
 
         Those that the labels leave out get ``missing``; if that is None, they are an error.
         """
-        array = floats(values, name).astype(float)
-        order = self.order(labels_of(values), name, partial=missing is not None)
-        if order is not None:
-            padding = np.full((*array.shape[:-1], 1), missing or 0.0)
-            array = np.concatenate([array, padding], axis=-1)[..., order]
+        if is_nested(values):
+            axis = self.adopting(labels_of(values), name)
+            array = floats([axis.align(entry, name, missing, copy=False) for entry in values], name)
+        else:
+            array = floats(values, name)
+            order = self.order(labels_of(values), name, partial=missing is not None)
+            array = array.astype(float, copy=copy) if order is None else _taken(array, order, missing)
         if array.ndim > 2 or (array.ndim and array.shape[-1] != self.count):
             raise InputError(f"{name} has shape {array.shape}, but there are {self.count} {self.kind}s.")
         return array if array.ndim else np.full(self.count, array)
 
-    def _is_ours(self, labels: Sequence[Hashable]) -> bool:
-        if is_instance(labels, "pandas", "Index") and is_instance(self.labels, "pandas", "Index"):
-            return labels.equals(self.labels)  # type: ignore[attr-defined]
-        return self.labels is not None and tuple(labels) == self.names
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        return positions_of(self.names or ())
+
+    @cached_property
+    def _is_distinct(self) -> bool:
+        return are_distinct(self.labels)
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        dtype = getattr(self.labels, "dtype", None)
+        if dtype is not None and (dtype.kind != "O" or dtype.name in ("str", "string")):
+            return dtype.kind in "iuf"
+        kinds = set(map(type, self.names or ()))
+        return any(issubclass(kind, Real) and kind is not bool for kind in kinds)
+
+    def _locate(self, keys: Any) -> Array:
+        """`position` for each key, without a Python loop over those that are plainly there."""
+        if not self._has_numbers and _are_integers(keys):
+            numbers = np.asarray(keys, dtype=np.intp)
+            found = np.where((-self.count <= numbers) & (numbers < self.count), numbers % self.count, -1)
+        elif self.labels is None:
+            found = np.full(len(keys), -1)
+        elif not self._is_distinct:
+            raise InputError(f"Some {self.kind}s share a label.")
+        elif is_index(keys):
+            found = find(keys, self.labels)
+        else:
+            found = look_up(keys, self._positions)
+        if (found < 0).any():
+            spelt = as_tuple(keys)
+            found[found < 0] = [self.position(spelt[index]) for index in np.flatnonzero(found < 0)]
+        return found
+
+    def _is_whole_index(self, labels: Any) -> bool:
+        return is_index(labels) and len(labels) == self.count
+
+    def _counts_up(self, labels: Any, name: str) -> bool:
+        """Whether an Index is pandas's default. Shuffled, it could mean either order, and is refused."""
+        if labels.dtype.kind not in "iu":
+            return False
+        numbers = np.asarray(labels)
+        if np.array_equal(numbers, np.arange(self.count)):
+            return True
+        if not np.array_equal(np.sort(numbers), np.arange(self.count)):
+            return False
+        raise InputError(
+            f"{name} has the labels {listed(numbers)}, but the {self.kind}s are not labelled by numbers, so "
+            f"these may be positions or names. Give the {self.kind}s the same labels, or pass an array."
+        )
 
     def _listed(self, chosen: Array) -> str:
         positions = np.flatnonzero(chosen)[: SHOWN_LABELS + 1]
-        return (
-            f"{self.kind} {listed(positions if self.labels is None else [self.labels[p] for p in positions])}"
-        )
+        return f"{self.kind} {listed(map(self.key, positions))}"
+
+
+def _is_scalar_array(values: object) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim == 0
+
+
+def _is_mask(keys: Any) -> bool:
+    if hasattr(keys, "dtype") and keys.dtype.kind != "O":
+        return keys.dtype.kind == "b"
+    entries = keys.values() if isinstance(keys, Mapping) else keys
+    return len(keys) > 0 and all(isinstance(entry, bool | np.bool_) for entry in entries)
+
+
+def _are_integers(keys: Any) -> bool:
+    if hasattr(keys, "dtype"):
+        return keys.dtype.kind in "iu"
+    return {int}.issuperset(map(type, keys))
+
+
+def _taken(array: Array, order: Array, missing: float | None) -> Array:
+    """``array[..., order]`` in float64, with ``missing`` where the order is -1."""
+    if not array.size:
+        return np.full((*array.shape[:-1], len(order)), missing, dtype=float)
+    taken = array[..., order].astype(float, copy=False)
+    if missing is not None:
+        taken[..., order < 0] = missing
+    return taken

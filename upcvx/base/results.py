@@ -3,7 +3,7 @@
 import dataclasses
 import html
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,31 @@ MAX_SHOWN_ROWS = 60
 
 def printable(text: object) -> str:
     """``text`` with control characters spelt out, so that a name cannot steer a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _cell(value: object) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:.6g}"
     return "" if value is None else printable(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class LazyRows(Sequence[Any]):
+    """The rows of a long table, of which only those shown are ever made."""
+
+    length: int
+    make: Callable[[int], Sequence[object]]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int | slice) -> Any:
+        chosen = range(self.length)[index]
+        return [self.make(row) for row in chosen] if isinstance(chosen, range) else self.make(chosen)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,15 +78,17 @@ def plain(value: Any) -> Any:
     if isinstance(value, Result):
         return value.to_dict()
     if isinstance(value, np.ndarray | np.generic):
-        return (
-            value.tolist() if value.dtype.kind == "f" and np.isfinite(value).all() else plain(value.tolist())
-        )
+        is_finite = value.dtype.kind == "f" and np.isfinite(value).all()
+        return value.tolist() if is_finite else plain(value.tolist())
     if isinstance(value, Mapping):
         return {str(key): plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(entry) for entry in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else ("Infinity" if value > 0 else "-Infinity")
+        is_plain = {str, int, bool}.issuperset(map(type, value))
+        return list(value) if is_plain else [plain(entry) for entry in value]
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    if isinstance(value, float) and math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
     return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
