@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,10 @@ def run(capsys, tmp_path, monkeypatch):
             main(shlex.split(command))
         out, err = capsys.readouterr()
         assert stop.value.code == status, out + err
-        return (
-            err if status > 1 else json.loads(out, parse_constant=pytest.fail) if "--json" in command else out
-        )
+        run.notes = err
+        if status > 1:
+            return err
+        return json.loads(out, parse_constant=pytest.fail) if "--json" in command else out
 
     return run
 
@@ -65,6 +67,47 @@ def test_solve_a_spec_and_save(run):
     assert "is an input" in run("solve p.toml -o ./p.toml --force", 2)
 
 
+def assert_keeps(released, found):
+    """Every key of the ``released`` result is there with its value; errors may differ by rounding."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert_keeps(value, found[key])
+    elif isinstance(released, list):
+        for value, entry in zip(released, found, strict=True):
+            assert_keeps(value, entry)
+    else:
+        assert found == pytest.approx(released, abs=1e-10)
+
+
+def test_the_released_spec_keeps_its_result(run):
+    released = json.loads((CASES / "released" / "result_v1.json").read_text())
+    assert_keeps(released, run(f"solve {shlex.quote(str(CASES / 'released' / 'spec_v1.toml'))} --json"))
+
+
+def test_a_spec_takes_rows_of_losses_by_name(run):
+    Path("p.toml").write_text("losses = {a = 1, b = 2}\nlam = 1\nbounds = {upper = {a = 0.6}}\n")
+    Path("f.csv").write_text("Losses\ncase,B,A\nx,2,1\n=y,1,2\n")
+    assert_allclose(run("solve p.toml f.csv --json")["weights"], [[0.6, 0.4], [0.25, 0.75]])
+    assert run.notes == "note: f.csv: skipped line 1 ('Losses')\n"
+    assert "\n=y " in run("solve f.csv p.toml -o w.csv")
+    assert Path("w.csv").read_text().splitlines()[::2] == ["row,a,b", "'=y,0.25,0.75"]
+    run("verify p.toml f.csv --weights w.csv")
+    Path("f.csv").write_text("a,c\n1,2\n")
+    assert "'c'" in run("solve p.toml f.csv", 2)
+
+
+def test_a_table_that_a_spec_names_is_not_overwritten(run):
+    Path("p.toml").write_text('losses = "f.csv"\nlam = 1\n')
+    Path("f.csv").write_text("a,b\n1,2\n")
+    assert "is an input" in run("solve p.toml -o f.csv --force", 2)
+
+
+def test_layout_options(run):
+    Path("f.csv").write_text("Rows 2\n0;1\n7;1,000\n8;2,000\n")
+    found = run("solve f.csv --lam 1 --skip-lines 1 --header --index --decimal comma --json")
+    assert (found["names"], found["weights"]) == (["7", "8"], [0.75, 0.25])
+
+
 def test_a_solver_in_another_language(run):
     run("families f.csv --gamma 3")
     losses = up.io.load_losses("f.csv").values
@@ -87,6 +130,12 @@ def test_weights_are_matched_by_name_and_judged_by_their_digits(run):
         run("verify f.csv --gamma 2 --weights w.csv", status)
 
 
+@pytest.mark.parametrize("command", ["cluster d.npz", "reproduce d.npz"])
+def test_the_commands_on_views_name_their_extra(run, monkeypatch, command):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    assert '".[models]"' in run(command, 2)
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -100,6 +149,10 @@ def test_weights_are_matched_by_name_and_judged_by_their_digits(run):
         ("solve 1 2 --lam 1 --gamma 2", "describe no paradigm"),
         ("check --lam x --q 1", "not a valid"),
         ("slove", "slove"),
+        ("solve . --lam 1", "Cannot read"),
+        (f"solve {'x' * 300} --lam 1", "Cannot read"),
+        (f"solve 1 2 --lam 1 -o {'x' * 300}", "Cannot write"),
+        ("verify - --lam 1 --weights -", "not both"),
         ("cluster none.mat", "no file"),
     ],
 )

@@ -1,3 +1,5 @@
+import sys
+
 import h5py
 import numpy as np
 import pytest
@@ -9,11 +11,9 @@ import upcvx as up
 from oracle import DATA, needs_data
 from upcvx.io import load_views
 
-A, B, Y = (
-    np.random.default_rng(0).random((6, 3)),
-    np.random.default_rng(1).random((6, 4)),
-    np.array([1, 2, 1, 3, 2, 3]),
-)
+A = np.random.default_rng(0).random((6, 3))
+B = np.random.default_rng(1).random((6, 4))
+Y = np.array([1, 2, 1, 3, 2, 3])
 
 
 def cell(*entries):
@@ -44,17 +44,71 @@ def test_matlab_layouts(tmp_path, content):
     check(load_views(tmp_path / "d.mat"))
 
 
-def test_matlab_7_3(tmp_path):
-    with h5py.File(tmp_path / "d.mat", "w", userblock_size=512) as file:
-        for name, array in {"#refs#/a": A, "#refs#/b": B, "Y": Y[:, None].astype(float)}.items():
+def save_7_3(path, arrays, cell_of=()):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, array in arrays.items():
             file.create_dataset(name, data=array.T).attrs["MATLAB_class"] = np.bytes_("double")
-        references = [[file["#refs#/a"].ref], [file["#refs#/b"].ref]]
-        file.create_dataset("X", data=references, dtype=h5py.ref_dtype).attrs["MATLAB_class"] = np.bytes_(
-            "cell"
-        )
-    with (tmp_path / "d.mat").open("r+b") as file:
+        if cell_of:
+            references = file.create_dataset(
+                "X", data=[[file[name].ref] for name in cell_of], dtype=h5py.ref_dtype
+            )
+            references.attrs["MATLAB_class"] = np.bytes_("cell")
+    with path.open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+    return path
+
+
+def test_matlab_7_3(tmp_path):
+    arrays = {"#refs#/a": A, "#refs#/b": B, "Y": Y[:, None].astype(float)}
+    check(load_views(save_7_3(tmp_path / "d.mat", arrays, ["#refs#/a", "#refs#/b"])))
+
+
+def test_matlab_7_3_views_come_in_the_order_of_their_names(tmp_path):
+    arrays = {f"X{count}": np.ones((20, count + 1)) for count in range(1, 13)}
+    assert load_views(save_7_3(tmp_path / "d.mat", arrays)).names == list(arrays)
+
+
+def test_only_matlab_7_3_needs_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pymatreader", None)
+    with pytest.raises(up.MissingExtraError, match=r"\[models\]"):
+        load_views(save_7_3(tmp_path / "d.mat", {"a": A, "b": B}))
+    savemat(tmp_path / "d.mat", {"X": cell(A, B), "Y": Y})
     check(load_views(tmp_path / "d.mat"))
+
+
+def test_one_npy_per_view(tmp_path):
+    for name, array in {"a": A, "b": B, "classes of 2024": Y}.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    check(load_views([tmp_path / "a.npy", tmp_path / "b.npy"], labels=tmp_path / "classes of 2024.npy"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\n2\n1\n3\n2\n3\n",
+        "1 2 1 3 2 3",
+        "class,id,remark\n" + "".join(f"{y},s{row},ok\n" for row, y in enumerate(Y)),
+        "".join(f"{y},s{row}\n" for row, y in enumerate(Y)),
+        "0\n1.0\n2.0\n1.0\n3.0\n2.0\n3.0\n",
+        "Survey\n\nspecies\n1\n2\n1\n3\n2\n3\n",
+        '"x"\n"1" 1\n"2" 2\n"3" 1\n"4" 3\n"5" 2\n"6" 3\n',
+    ],
+)
+def test_label_files(tmp_path, saved, text):
+    np.savetxt(tmp_path / "x.csv", A)
+    np.savetxt(tmp_path / "y.csv", B)  # a view, for all its name
+    check(load_views([tmp_path / "x.csv", tmp_path / "y.csv"], labels=saved(text)))
+
+
+def test_a_class_spelt_in_two_ways_is_refused(tmp_path, saved):
+    np.savetxt(tmp_path / "a.csv", A)
+    with pytest.raises(up.InputError, match="'cat' and 'Cat' could be one class"):
+        load_views(tmp_path / "a.csv", labels=saved("cat\ndog\nCat\ndog\ncat\ndog\n"))
+
+
+def test_arrays_that_are_not_used_are_noted(tmp_path):
+    savemat(tmp_path / "d.mat", {"X": cell(A, B), "Y": Y, "extra": A})
+    assert load_views(tmp_path / "d.mat").notes == ("did not take 'extra' as views",)
 
 
 def test_npz_with_one_hot_labels(tmp_path):

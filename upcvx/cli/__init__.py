@@ -1,50 +1,49 @@
-"""The command line. Exit status: 0 fine, 1 a negative verdict, 2 bad input, 3 no certified answer."""
+"""The command line: how a run ends, whatever goes wrong."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-import click
-
-from upcvx import __version__
 from upcvx.base.errors import SolveError, UpcvxError
-from upcvx.base.results import printable
-from upcvx.cli import clustering, weights
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
-@click.version_option(__version__, prog_name="upcvx")
-@click.pass_context
-def upcvx(context: click.Context) -> None:
-    """Certified weights for views, tasks and experts."""
-    if context.invoked_subcommand is None:
-        click.echo(context.get_help())
-
-
-for command in (
-    weights.check,
-    weights.solve,
-    weights.verify,
-    weights.families,
-    clustering.cluster,
-    clustering.reproduce,
-):
-    upcvx.add_command(command)
-
-
-def _say(kind: str, message: object) -> None:
-    click.echo(f"{kind}: {printable(' '.join(str(message).split()))}", err=True)
+from upcvx.cli.status import Status
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command. Errors and warnings take one line each."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: _say("warning", message)
-        try:
-            sys.exit(upcvx.main(args, "upcvx", standalone_mode=False) or 0)
-        except (click.ClickException, UpcvxError) as error:
-            _say("error", error.format_message() if isinstance(error, click.ClickException) else error)
-            sys.exit(3 if isinstance(error, SolveError) else 2)
-        except click.Abort:
-            sys.exit(130)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is spelt out
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run(args)
+    except KeyboardInterrupt:
+        status = Status.INTERRUPTED
+    sys.exit(int(status))
+
+
+def _run(args: Sequence[str] | None) -> int:
+    # These imports take most of a short run, so they too stand where Ctrl-C is caught.
+    import click
+
+    from upcvx.cli.commands import commands
+    from upcvx.cli.output import discard_output, say
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: say("warning", message)
+            return commands.main(args, "upcvx", standalone_mode=False) or Status.SUCCESS
+    except click.Abort:
+        return Status.INTERRUPTED
+    except click.ClickException as error:
+        say("error", error.format_message())
+    except SolveError as error:
+        say("error", error)
+        return Status.NOT_CERTIFIED
+    except UpcvxError as error:
+        say("error", error)
+    except MemoryError:
+        say("error", "There is not enough memory for this input.")
+    except OSError as error:  # files report their own errors, so this is standard output's
+        discard_output()
+        say("error", f"Cannot write the output: {error.strerror or error}.")
+    return Status.BAD_INPUT

@@ -1,80 +1,149 @@
-"""From delimited text to cells, and from cells to numbers."""
+"""From delimited text to rows of cells, and what a cell holds."""
 
 import csv
-import io
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from upcvx.base.errors import InputError
 
-MISSING = re.compile(
-    r"n/?a|null|none|-|\?|#[A-Z/0]+[!?]?", re.IGNORECASE
-)  # the last are errors in spreadsheets
-THOUSANDS = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}{re.escape(mark)}\d{{3}}") for mark in ",."}
-TO_POINTS = str.maketrans({",": ".", "\N{MINUS SIGN}": "-", "_": "!"})  # float() would skip underscores
+SEPARATORS = ";\t|,"  # in order of preference: a comma may also be a decimal mark
+TAIL_CHARACTERS = 100_000  # the separator is judged by the end of a file, where there are no titles
+TAIL_LINES = 200
+MAX_COLUMNS = 5_000_000  # while it is read, a line takes some 400 bytes a cell
+GLIMPSED_CELLS = 3
+GLIMPSED_CHARACTERS = 40
+
+LINE = re.compile(r".*\n|.+")
+COMMENT = re.compile(r"#+(\s|$)")
+INDEX_NAME = re.compile(r"#|index|id|row|item|name|unnamed: 0(\.\d+)?|\.\.\.1", re.IGNORECASE)
+MISSING = re.compile(r"n/?a|null|none|-|\?|#[A-Z/0]+[!?]?", re.IGNORECASE)  # the last as in #DIV/0!
+SPOILT_NUMBER = re.compile(
+    r"""  \W* \d [\d.,\s']* ( [^\d_]* | [de][+-]?\d+\D* | /\d+ | \s*(±|\+/?-|\().* )  # 4ms, 4D-1, 2/5, 4 ± 1
+        | [\w.]* [(\[]+ [+-]? \d*\.\d* .*  # tensor(0.4)
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+DATE = re.compile(r"\d+\.\d+\.\d+")  # the one form of date that would pass for a spoilt number
 
 
-@dataclass(frozen=True)
-class Row:
-    line: int
+class Row(NamedTuple):
+    line: int  # where it starts, counting from 1
     cells: list[str]
+
+    @property
+    def is_comment(self) -> bool:
+        return COMMENT.match(self.cells[0]) is not None
+
+    @property
+    def has_number(self) -> bool:
+        return any(map(is_number, self.cells))
+
+    def __str__(self) -> str:
+        return f"line {self.line} ({glimpse(self.cells)})"
+
+
+def glimpse(cells: Sequence[str]) -> str:
+    """The first few of ``cells``, for a message."""
+    shown = ", ".join(repr(cell[:GLIMPSED_CHARACTERS]) for cell in cells[:GLIMPSED_CELLS])
+    return f"{shown}, ..." if len(cells) > GLIMPSED_CELLS else shown
+
+
+def for_float(text: str) -> str:
+    """``text`` with a typeset minus as ``float`` wants it, and without the underscores that it would skip."""
+    return text.replace("\N{MINUS SIGN}", "-").replace("_", "!")
 
 
 def to_number(cell: str) -> float | None:
     """The number in ``cell``, with a decimal point or comma; None if there is none."""
     try:
-        return float(cell.translate(TO_POINTS))
+        return float(for_float(cell).replace(",", "."))
     except ValueError:
         return None
 
 
-def separator_of(text: str) -> str:
-    """The first separator that most of the last lines hold; titles at the top do not count."""
-    lines = [re.sub(r'"[^"]*"', "x", line).strip(" ") for line in text[-1_000_000:].splitlines()[-200:]]
-    lines = [line for line in lines if line.strip(" \t;,|") and not line.startswith("#")]
-    lines = [
-        line for line in lines if any(to_number(cell) is not None for cell in re.split(r"[;\t|, ]", line))
-    ] or lines
-    for mark in ";\t|,":
-        if 2 * sum(mark in line for line in lines) > len(lines):
-            return mark
-    return " " if lines and all(" " in line for line in lines[len(lines) // 2 :]) else ","
+def is_number(cell: str) -> bool:
+    return to_number(cell) is not None
 
 
-def split(text: str, separator: str) -> list[Row]:
-    """The rows that are not blank, without padding or trailing empty cells."""
-    if "\0" in text:
-        raise InputError(
-            "it holds NUL bytes, so it is binary or UTF-16. Save it as CSV with the encoding UTF-8"
-        )
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = []
+def is_whole(cell: str) -> bool:
+    """Whether ``cell`` is written as a whole number, as 3 is and 3.0 is not."""
+    return cell.removeprefix("-").isdecimal()
+
+
+def is_word(cell: str) -> bool:
+    """Whether ``cell`` is text, and not a number, a spoilt number or a mark for a missing one."""
+    if not cell or is_number(cell) or MISSING.fullmatch(cell):
+        return False
+    return DATE.fullmatch(cell) is not None or SPOILT_NUMBER.fullmatch(cell) is None
+
+
+def has_repeats(cells: Sequence[str]) -> bool:
+    return len(set(cells)) < len(cells)
+
+
+def are_ids(cells: Sequence[str]) -> bool:
+    """Whether ``cells`` are whole numbers, each different."""
+    return all(map(is_whole, cells)) and not has_repeats(cells)
+
+
+def counts(cells: Sequence[str]) -> bool:
+    """Whether ``cells`` only count from 0 or 1, bare or after one prefix, as 0, 1, 2 and V1, V2, V3 do."""
+    first = re.fullmatch(r"(\D*)([01])", cells[0])
+    if first is None:
+        return False
+    prefix, start = first.groups()
+    return all(cell == f"{prefix}{count}" for count, cell in enumerate(cells, int(start)))
+
+
+def separator_of(text: str, decimal: str | None = None) -> str:
+    """The first separator that most of the last lines hold; " " stands for any run of spaces."""
+    tail = text[-TAIL_CHARACTERS:].split("\n")[-TAIL_LINES:]
+    unquoted = [re.sub(r'"[^"]*"', "x", line).strip(" ") for line in tail]
+    filled = [line for line in unquoted if line.strip(" " + SEPARATORS)]
+    lines = [line for line in filled if not line.startswith("#")] or filled
+    lines = [line for line in lines if any(map(is_number, re.split(f"[ {SEPARATORS}]", line)))] or lines
+    for separator in SEPARATORS:
+        if 2 * sum(separator in line for line in lines) > len(lines):
+            is_decimal_mark = (
+                separator == "," and decimal == "comma" and not any('"' in line for line in tail)
+            )
+            if not is_decimal_mark:
+                return separator
+    if lines and all(" " in line for line in lines[len(lines) // 2 :]):
+        return " "
+    return ";" if decimal == "comma" else ","  # one column
+
+
+def offset_of(text: str, line: int) -> int:
+    """Where a line of ``text`` starts."""
+    for number, found in enumerate(LINE.finditer(text), 1):
+        if number == line:
+            return found.start()
+    return len(text)
+
+
+def _lines(text: str, separator: str, start: int) -> Iterator[str]:
+    for found in LINE.finditer(text, start):
+        line = found.group()
+        if len(line) > MAX_COLUMNS and line.count(separator) >= MAX_COLUMNS:
+            raise InputError(
+                f"a line exceeds the limit of {MAX_COLUMNS:,} cells. Save it as a column or as .npy."
+            )
+        yield line
+
+
+def rows_of(text: str, separator: str, *, start: int = 0, first_line: int = 1) -> Iterator[Row]:
+    """The rows from offset ``start`` on that are not blank, without padding or trailing empty cells."""
+    reader = csv.reader(_lines(text, separator, start), delimiter=separator, skipinitialspace=True)
+    line = first_line
     try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
+        for padded in reader:
+            cells = list(map(str.strip, padded))
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                rows.append(Row(reader.line_num, cells))
+                yield Row(line, cells)
+            line = first_line + reader.line_num
     except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}") from None
-    return rows
-
-
-def check_decimal_marks(cells: list[str], separator: str) -> None:
-    """Refuse numbers in which a comma or a point could be marking thousands."""
-    joined = "".join(cells)
-    with_comma = [cell for cell in cells if "," in cell] if "," in joined else []
-    if with_comma and "." in joined:
-        with_point = next(cell for cell in cells if "." in cell)
-        raise InputError(
-            f"it mixes {with_comma[0]!r} with {with_point!r}. Use one decimal mark, and no thousands "
-            "separators"
-        )
-    mark = "." if separator == ";" else ","  # the one that is unusual for decimals in such a file
-    marked = [cell for cell in cells if mark in cell] if mark in joined else []
-    if marked and all(THOUSANDS[mark].fullmatch(cell) for cell in marked):
-        raise InputError(
-            f"{marked[0]!r} could hold a decimal mark or a thousands separator. Save it with commas "
-            "between columns and decimal points"
-        )
+        raise InputError(f"line {line} has an unclosed quote or an overlong cell ({error}).") from None

@@ -2,15 +2,92 @@
 
 import json
 import tomllib
+import unicodedata
+import warnings
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import distinct
-from upcvx.io.files import PathLike, read_text
+from upcvx.io.files import PathLike, read_bytes, reading, to_text
+from upcvx.io.matching import in_item_order
+from upcvx.io.spec_tables import SpecTables, key_in
+from upcvx.io.tables import NumberTable
 from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
 from upcvx.problem.spec import PARAMETERS
+
+INFINITIES = ("Infinity", "-Infinity")  # as JSON spells them
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A spec's ``problem``, its rows of ``losses``, and the table ``files`` that it names, with ``notes``."""
+
+    problem: WeightProblem
+    losses: NumberTable
+    files: list[PathLike]
+    notes: list[str]
+
+
+def load_spec(path: PathLike, paradigm: Paradigm | None = None) -> WeightProblem:
+    """The problem in a ``.toml`` or ``.json`` file. A ``paradigm`` takes the place of the file's own.
+
+    What `load_table` would put into its notes about a table that the spec names is a warning here.
+    """
+    spec = read_spec(path, paradigm)
+    if len(spec.losses.values) > 1:
+        raise InputError(f"{path} names {len(spec.losses.values):,} rows of losses, but a problem has one.")
+    for note in spec.notes:
+        warnings.warn(note, stacklevel=2)
+    return spec.problem
+
+
+def read_spec(
+    path: PathLike, paradigm: Paradigm | None = None, *, losses: NumberTable | None = None, **settings: object
+) -> Spec:
+    """A spec, with any ``paradigm``, ``losses`` and other ``settings`` in place of its own."""
+    with reading(path):
+        content = _parse(to_text(read_bytes(path)), is_json=Path(path).suffix.lower() == ".json")
+    replaced = set(settings)
+    if paradigm is not None:
+        replaced |= {"paradigm", *PARAMETERS}
+        settings["paradigm"] = paradigm
+    content = {key: value for key, value in content.items() if key.casefold() not in replaced} | settings
+    tables = SpecTables(Path(path).parent, content)
+    own_losses = tables.take_losses()
+    if losses is None:
+        losses = own_losses
+    if losses is not None:
+        losses = in_item_order(losses, tables.items, "The table of losses")
+        tables.adopt(losses.names)
+        # One of several rows may be at fault, and solve_many names it.
+        first = losses.values[0] if len(losses.values) == 1 else np.ones(losses.values.shape[1])
+        content[key_in(content, "losses") or "losses"] = first
+    problem = WeightProblem.from_spec(tables.filled_in())
+    if losses is None:
+        losses = NumberTable(problem.losses[None])
+    return Spec(
+        problem=problem,
+        losses=replace(losses, names=None if tables.items is None else tuple(map(str, tables.items))),
+        files=tables.files,
+        notes=tables.notes,
+    )
+
+
+def _parse(text: str, *, is_json: bool) -> dict[str, Any]:
+    try:
+        content = _tidied(
+            json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
+        )
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError("a spec is a table of keys, such as losses and paradigm.")
+    return content
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -19,27 +96,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _tidied(value: Any) -> Any:
-    """Text without padding, and with infinities, which JSON cannot spell, as numbers."""
+    """Text without padding and with each accent spelt one way, and infinities as numbers."""
     if isinstance(value, dict):
-        return _without_repeats([(key.strip(), _tidied(entry)) for key, entry in value.items()])
+        return _without_repeats([(_tidy_text(key), _tidied(entry)) for key, entry in value.items()])
     if isinstance(value, list):
         return [_tidied(entry) for entry in value]
     if isinstance(value, str):
-        return float(value) if value in ("Infinity", "-Infinity") else value.strip()
+        return float(value) if value in INFINITIES else _tidy_text(value)
     return value
 
 
-def load_spec(path: PathLike, paradigm: Paradigm | None = None) -> WeightProblem:
-    """The problem in a ``.toml`` or ``.json`` file. A ``paradigm`` takes the place of the file's own."""
-    text, is_json = read_text(path), Path(path).suffix.lower() == ".json"
-    try:
-        spec = _tidied(
-            json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
-        )
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
-    if paradigm is not None and isinstance(spec, dict):
-        spec = {
-            key: value for key, value in spec.items() if key.casefold() not in ("paradigm", *PARAMETERS)
-        } | {"paradigm": paradigm}
-    return WeightProblem.from_spec(spec)
+def _tidy_text(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())  # an escape such as \u0301 shows only after parsing

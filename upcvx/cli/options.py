@@ -1,0 +1,77 @@
+"""The options that several commands share."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+from upcvx.base.errors import InputError
+
+if TYPE_CHECKING:
+    from upcvx import Paradigm
+
+Command: TypeAlias = Callable[..., Any]
+
+PARAMETER_HELP = {
+    "lam": "Unified: the strength of the penalty lam * a**q on each weight a.",
+    "q": "Unified or KSparse: the exponent (default 2).",
+    "gamma": "ExponentialDecay: the exponent.",
+    "p": "RootLoss: the exponent.",
+    "k": "KSparse: the number of weights to keep.",
+    "temperature": "Entropy: the temperature.",
+    "strength": "LogBarrier: the strength.",
+}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+force_option = click.option("--force", is_flag=True, help="Replace output files that exist.")
+quiet_option = click.option("--quiet", is_flag=True, help="Show no progress bars.")
+by_position_option = click.option(
+    "--by-position", is_flag=True, help="Pair the files by position, whatever their labels say."
+)
+
+
+def paradigm_options(command: Command) -> Command:
+    """Add the paradigms' options, and hand the command a ``paradigm``, or None if none is used."""
+
+    @click.option("--log-loss", is_flag=True, help="LogLoss, which has no parameter.")
+    @functools.wraps(command)
+    def with_paradigm(log_loss: bool, **arguments: Any) -> Any:
+        from upcvx.problem.spec import paradigm_from
+
+        spec = _take_used(arguments, PARAMETER_HELP)
+        if log_loss:
+            spec["name"] = "LogLoss"
+        return command(paradigm=paradigm_from(spec) if spec else None, **arguments)
+
+    for name, text in reversed(PARAMETER_HELP.items()):
+        click.option(f"--{name}", type=int if name == "k" else float, help=text)(with_paradigm)
+    return with_paradigm
+
+
+def layout_options(command: Command) -> Command:
+    """Add the options that settle how a table is read, and hand the command a ``layout``."""
+
+    @click.option("--header/--no-header", default=None, help="Whether a line of a table names its columns.")
+    @click.option("--index/--no-index", default=None, help="Whether its first column labels its rows.")
+    @click.option("--decimal", type=click.Choice(["point", "comma"]), help="Its decimal mark.")
+    @click.option("--skip-lines", type=click.IntRange(min=0), help="The lines to pass over at its top.")
+    @functools.wraps(command)
+    def with_layout(**arguments: Any) -> Any:
+        layout = _take_used(arguments, ("header", "index", "decimal", "skip_lines"))
+        return command(layout=layout, **arguments)
+
+    return with_layout
+
+
+def _take_used(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Remove ``names`` from ``arguments``, and return those that the user gave."""
+    return {name: value for name in names if (value := arguments.pop(name)) is not None}
+
+
+def required(paradigm: "Paradigm | None") -> "Paradigm":
+    if paradigm is None:
+        raise InputError(
+            "Name a paradigm: --lam and --q, --gamma, --p, --k, --temperature, --strength or --log-loss."
+        )
+    return paradigm

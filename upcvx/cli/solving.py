@@ -1,0 +1,82 @@
+"""The command that solves weight problems."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.base.results import plain
+from upcvx.cli.inputs import NEGATIVE_NUMBERS, load_job
+from upcvx.cli.options import force_option, json_option, layout_options, paradigm_options
+from upcvx.cli.output import MAX_PRINTED_ROWS, show_json, show_text
+from upcvx.io.files import check_target, write_csv
+
+if TYPE_CHECKING:
+    from upcvx import Paradigm, Solution, Solutions
+    from upcvx.cli.inputs import Job
+    from upcvx.io.layout import Layout
+
+
+@click.command(context_settings=NEGATIVE_NUMBERS)
+@click.argument("losses", nargs=-1, required=True)
+@paradigm_options
+@click.option("--lower", type=float, help="A lower bound on each weight.")
+@click.option("--upper", type=float, help="An upper bound on each weight.")
+@click.option("--solver", default="analytic", help="The solver to try first (default analytic).")
+@click.option("--tol", type=float, default=1e-8, help="The largest error of a weight (default 1e-8).")
+@layout_options
+@click.option("--output", "-o", help="Also save the weights to this CSV file.")
+@force_option
+@json_option
+def solve(
+    losses: tuple[str, ...],
+    paradigm: Paradigm | None,
+    lower: float | None,
+    upper: float | None,
+    solver: str,
+    tol: float,
+    layout: Layout,
+    output: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Print certified weights.
+
+    LOSSES are numbers, a CSV or .npy file, or - for standard input. A TOML or JSON spec may stand
+    beside them or in their place.
+    """
+    job = load_job(losses, paradigm, layout)
+    if output:
+        check_target(output, job.files, overwrite=force)
+    problem = job.problem.bounds(lower=lower, upper=upper)
+    result: Solution | Solutions
+    if job.is_batch:
+        result = problem.solve_many(job.losses.values, solver=solver, tol=tol)
+    else:
+        result = problem.solve(solver, tol=tol)
+    if output:
+        names = problem.names or [f"item {position}" for position in range(problem.items.count)]
+        write_csv(output, names, _rows(result.weights), job.losses.labels)
+    if as_json:
+        show_json({"paradigm": plain(problem.paradigm), **result.to_dict(), "labels": job.losses.labels})
+    else:
+        show_text(_text(result, job))
+
+
+def _rows(weights: Array) -> Iterator[list[float]]:
+    return (row.tolist() for row in np.atleast_2d(weights))
+
+
+def _text(result: Solution | Solutions, job: Job) -> str:
+    table = result.table()
+    if job.problem.paradigm is not None:
+        table = replace(table, title=f"Weights under {job.problem.paradigm}")
+    if job.is_batch and job.losses.labels:
+        rows = [[label, *row[1:]] for label, row in zip(job.losses.labels, table.rows, strict=True)]
+        table = replace(table, rows=rows)
+    return table.text(MAX_PRINTED_ROWS)

@@ -1,0 +1,138 @@
+"""The true class of each sample, from an array or from a text file."""
+
+import re
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array, choice
+from upcvx.io.arrays import Matrix
+from upcvx.io.cells import Row, counts, glimpse, has_repeats, is_number, rows_of, separator_of, to_number
+from upcvx.io.files import read_bytes, reading, to_text
+from upcvx.io.layout import skipped_note
+from upcvx.io.tables import Labels, NumberTable
+
+CLASS_NAME = re.compile(
+    r"(y|gt|gnd|truth|ground_?truth|(true_?|class_?)?labels?|class(es|id)?|targets?|y_?true)(\[\d+\])?",
+    re.IGNORECASE,
+)
+OTHER_HEADERS = ("x", "cluster")  # as R and upcvx cluster name a column of classes
+MAX_ONE_HOT_CLASSES = 1_000  # a wider sparse matrix is a view, and too large to make dense
+
+
+def as_classes(array: Matrix) -> Array | None:
+    """A vector of classes from a vector or a one-hot matrix; None if ``array`` is neither."""
+    if not isinstance(array, np.ndarray):
+        if min(array.shape) > MAX_ONE_HOT_CLASSES:
+            return None
+        array = array.toarray()
+    array = np.squeeze(array)
+    if array.ndim == 1:
+        is_whole = array.dtype.kind in "ub" or (array.dtype.kind == "f" and _are_whole(array))
+        return array.astype(int) if is_whole else array
+    if array.ndim == 2 and np.isin(array, (-1, 0, 1)).all():
+        for axis in (1, 0):
+            if ((array == 1).sum(axis=axis) == 1).all():
+                return array.argmax(axis=axis)
+    return None
+
+
+def _are_whole(array: Array) -> bool:
+    return bool(np.isfinite(array).all() and (array == array.round()).all())
+
+
+def is_class_file(path: Path) -> bool:
+    """Whether a text file has a usual name for classes, and no fractions, as a view named y.csv has."""
+    if not CLASS_NAME.fullmatch(path.stem):
+        return False
+    with reading(path):
+        last = [to_number(row.cells[-1]) for row in _read_rows(path)]
+    return all(number is None or number.is_integer() for number in last)
+
+
+def load_classes(path: Path, count: int | None, column: str | None = None) -> NumberTable:
+    """The classes of ``count`` samples in a text file, labelled by any other column that tells them apart.
+
+    They are in the ``column`` of that name, or one with a usual name, or else the last that repeats itself.
+    """
+    with reading(path):
+        rows = _read_rows(path)
+        head = _head(rows, count)
+        columns = _columns(rows[len(head) :])
+        notes = [skipped_note(head[:-1])] if len(head) > 1 else []
+        if len(columns) > 1 and all(to_number(cell) in (0, 1) for cells in columns for cell in set(cells)):
+            one_hot = np.array([_values(cells) for cells in columns]).T
+            if (one_hot.sum(axis=1) == 1).all():
+                return NumberTable(one_hot.argmax(axis=1), notes=tuple(notes))
+        names = head[-1].cells if head else []
+        by_name = dict(zip(reversed(names), reversed(columns), strict=False))  # R gives an index no name
+        if column is not None:
+            classes = by_name[choice(column, "column", list(by_name))]
+        else:
+            named = [cells for name, cells in by_name.items() if CLASS_NAME.fullmatch(name)]
+            candidates = named or list(filter(has_repeats, columns)) or columns[-1:]
+            classes = candidates[-1]
+            if len(candidates) > 1:
+                notes.append(f"took the last of {len(candidates)} possible columns ({glimpse(classes)})")
+        keys = [cells for cells in columns if cells is not classes and not has_repeats(cells)]
+        keys.sort(key=counts)
+        return NumberTable(
+            values=_values(classes),
+            labels=keys[0] if keys else None,
+            row_index=keys[-1] if len(keys) > 1 else None,
+            notes=tuple(notes),
+        )
+
+
+def _read_rows(path: Path) -> list[Row]:
+    text = to_text(read_bytes(path))
+    separator = separator_of(text)
+    rows = list(rows_of(text, separator))
+    if separator == " " and '"' not in text and not all(is_number(row.cells[0]) for row in rows[1:]):
+        rows = list(rows_of(text, ","))  # the name of a class may hold spaces
+    if len(rows) == 1:
+        return [Row(rows[0].line, [cell]) for cell in rows[0].cells]
+    return rows
+
+
+def _head(rows: list[Row], count: int | None) -> list[Row]:
+    """The titles and the header: the lines beyond ``count`` that are no classes, or a plain header."""
+    if len(rows) < 2:
+        return []
+    surplus = rows[: max(0, len(rows) - count)] if count else []
+    classes = {row.cells[-1] for row in rows[len(surplus) :]}
+    names = [row.cells[-1] for row in surplus]
+    is_from_pandas = names == ["0"]
+    if names and (is_from_pandas or not any(name in classes or is_number(name) for name in names)):
+        return surplus
+    first = rows[0].cells
+    below = {row.cells[-1] for row in rows[1:]}
+    has_usual_name = any(CLASS_NAME.fullmatch(name) or name in OTHER_HEADERS for name in first)
+    is_only_text = not is_number(first[-1]) and all(map(is_number, below))
+    is_header = not first[0] or is_only_text or (has_usual_name and first[-1] not in below)
+    return rows[:1] if is_header else []
+
+
+def _columns(rows: list[Row]) -> list[Labels]:
+    if not rows:
+        raise InputError("it is empty.")
+    for row in rows:
+        if len(row.cells) != len(rows[0].cells):
+            raise InputError(f"{row} and {rows[0]} differ in their number of cells.")
+    return list(zip(*(row.cells for row in rows), strict=True))
+
+
+def _values(cells: Labels) -> Array:
+    """Numbers if they all are, and otherwise text."""
+    numbers = {cell: to_number(cell) for cell in dict.fromkeys(cells)}
+    if None not in numbers.values():
+        return np.array([numbers[cell] for cell in cells])
+    spellings: dict[str, str] = {}
+    for cell in numbers:
+        key = unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
+        other = spellings.setdefault(key, cell)
+        if other != cell and len(key) > 1:  # A and a may well be two classes
+            raise InputError(f"{other!r} and {cell!r} could be one class or two. Spell them alike, or apart.")
+    return np.array(cells)
