@@ -52,15 +52,19 @@ def guess_active(program: Program, point: Point) -> Point:
     conditions = Conditions.at(program, Point(x, point.multipliers))
     active = program.all_equal | (point.multipliers * program.typical > -conditions.excess)
     slopes = conditions.slopes * program.typical
+    radius = SNAP_RADIUS * program.typical
     snapped = x.copy()
     n = program.items
+    on_kink = np.zeros(len(x), dtype=bool)
     for centre, price in conditions.kink_prices(active):
         others = slopes[:n] - np.sign(x[:n] - centre) * price * program.typical
         margins = price * program.typical - abs(others)
         inside = (program.lower[:n] <= centre) & (centre <= program.upper[:n])
-        snapped[:n] = np.where(inside & (abs(x[:n] - centre) < margins), centre, snapped[:n])
+        near = inside & (abs(x[:n] - centre) < np.minimum(margins, radius))
+        snapped[:n] = np.where(near, centre, snapped[:n])
+        on_kink[:n] |= near
     for bound, margins in ((program.lower, slopes), (program.upper, -slopes)):
-        near = abs(x - bound) < np.minimum(margins, SNAP_RADIUS * program.typical)
+        near = ~on_kink & (abs(x - bound) < np.minimum(margins, radius))
         if near.any():
             snapped = np.where(near & _is_finite_at(conditions, np.where(near, bound, x)), bound, snapped)
     return Point(snapped, np.where(active, point.multipliers, 0.0))

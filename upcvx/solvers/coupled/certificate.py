@@ -18,6 +18,7 @@ WEAK = 100  # times its noise: a multiplier this small may as well be 0
 RADII = (1e-3, 1.0)  # of the boxes in which curvature is bounded from below; a near one keeps more of it
 REACHES = 10.0 ** np.arange(-14, 0)
 LOOSE_GAP = 1e-11  # above this, it pays to find how far each weight can really gain
+LEAST_UNIT = 1e-3  # of the program's own, for an optimum at which every slope vanishes, such as an exact fit
 MAX_MATRIX_BOUND = 600  # variables, since that bound takes a dense factorisation
 FIRMEST = 1e4  # a constraint counts as at most this much curvature, or its rounding would hide the rest
 # Fixed noise patterns, of coprime lengths so that no two variables share both.
@@ -117,7 +118,7 @@ class Gap:
         # Auxiliary variables, and weights with no total, are taken to move by no more than their size.
         unbounded = float(pulls[n:] @ (conditions.size + abs(point.x[n:])))
         first_order = priced_slack + unbounded + _most_gained(conditions, pulls[:n])
-        unit = conditions.size * min(conditions.slope_unit(~held), 1.0)
+        unit = conditions.size * min(max(conditions.slope_unit(~held), LEAST_UNIT), 1.0)
         reaches = np.zeros(n)
         total = first_order
         if first_order > LOOSE_GAP * unit:

@@ -60,11 +60,13 @@ class Conditions:
                 excess_sizes[row] += abs(value)
             jacobian = _added(jacobian, [row for row, _ in program.curves], gradients)
         magnitudes = abs(jacobian)
-        excess_sizes += magnitudes @ abs(x)
+        extents = abs(x)
+        extents[n:] += program.typical  # an auxiliary variable is known no better than the weights behind it
+        excess_sizes += magnitudes @ extents
         if program.cones is not None:
             boundary = program.cones.boundary(x, multipliers[len(excess) :])
             excess = np.append(excess, boundary.excess)
-            excess_sizes = np.append(excess_sizes, boundary.size)
+            excess_sizes = np.append(excess_sizes, boundary.size + program.typical)
             jacobian = stacked([jacobian, boundary.jacobian], width)
             magnitudes = abs(jacobian)
             hessians.append((boundary.hessian, 1.0))

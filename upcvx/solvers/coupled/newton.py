@@ -18,6 +18,8 @@ from upcvx.solvers.coupled.system import System
 STALLED = 1e3  # times its noise: a residual this small that no longer halves has met its real noise
 STRAIGHT = 1e-3  # a step below this share of the way to a steep end is as good straight as curved
 PROBE = 1e-2  # the share of that way over which the curvature's growth is measured
+WILD = 10.0  # times the weights' size: so long a step has met no curvature, and goes only to its first obstacle
+OVERSHOOT = 1e-9  # carries a step past that obstacle despite rounding
 MAX_HALVINGS = 30
 
 
@@ -94,11 +96,13 @@ def _released(conditions: Conditions, chosen: Array, directions: Array) -> Condi
 
 
 def _advance(iterate: Iterate) -> tuple[Conditions, Array, bool]:
-    """The conditions after the step, the rows still active, and whether the step met nothing."""
+    """The conditions after the step, the rows then active, and whether the step met nothing."""
     program, point = iterate.conditions.program, iterate.point
     low, high = _piece(iterate)
-    for halvings in range(MAX_HALVINGS):
-        share = 0.5**halvings
+    share, met = 1.0, np.zeros_like(iterate.chosen.active)
+    if abs(iterate.step).max() > WILD * iterate.conditions.size:
+        share, met = _first_obstacle(iterate, low, high)
+    for _ in range(MAX_HALVINGS):
         x = _curved(iterate, share * iterate.step)
         multipliers = point.multipliers + share * iterate.multiplier_step
         stopped = iterate.chosen.free & ((x <= low) | (x >= high))
@@ -107,7 +111,20 @@ def _advance(iterate: Iterate) -> tuple[Conditions, Array, bool]:
         conditions = Conditions.at(program, Point(np.minimum(np.maximum(x, low), high), multipliers))
         if conditions.is_defined:
             break
-    return conditions, iterate.chosen.active & ~dropped, not (stopped.any() or dropped.any())
+        share /= 2
+    settled = share == 1 and not stopped.any() and not dropped.any()
+    return conditions, (iterate.chosen.active | met) & ~dropped, settled
+
+
+def _first_obstacle(iterate: Iterate, low: Array, high: Array) -> tuple[float, Array]:
+    """The share of the step at which it meets a breakpoint or an idle row, and the rows that it meets."""
+    conditions, step = iterate.conditions, iterate.step
+    to_breakpoints = (np.where(step < 0, low, high) - iterate.point.x) / step
+    rises = conditions.jacobian @ step
+    to_rows = np.where(~iterate.chosen.active & (rises > 0), np.maximum(-conditions.excess, 0.0) / rises, np.inf)
+    share = min(to_breakpoints.min(where=step != 0, initial=1.0), to_rows.min(initial=1.0))
+    share = min(share * (1 + OVERSHOOT), 1.0)
+    return share, to_rows <= share
 
 
 def _piece(iterate: Iterate) -> tuple[Array, Array]:
