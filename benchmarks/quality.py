@@ -10,7 +10,7 @@ from sklearn.semi_supervised import LabelSpreading
 
 import upcvx as up
 from upcvx import models
-from upcvx.models.neighbors import scaler_for
+from upcvx.models.graph.scaling import scaler_for
 
 FILES = (
     "100Leaves.mat",
@@ -26,7 +26,7 @@ SEEDS = 5
 
 def _joined(views):
     """Each view scaled as upcvx scales it, then to the same total size."""
-    scaled = [scaler_for(view, "auto").fit_transform(view.astype(float)) for view in views]
+    scaled = [scaler_for(view.astype(float), "auto")(view) for view in views]
     dense = [view.toarray() if sp.issparse(view) else view for view in scaled]
     return np.hstack([view / np.linalg.norm(view) for view in dense])
 

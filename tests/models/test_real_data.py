@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import normalized_mutual_info_score
 
@@ -16,9 +17,10 @@ def test_the_papers_tables():
         assert_allclose(getattr(found, name), paper.PAPER[name], rtol=0, atol=tolerance)
 
 
+@pytest.mark.filterwarnings("ignore:Dropped view")
 def test_default_clustering_with_and_without_noise_views():
     scores, rng = [], np.random.default_rng(11)
-    for path in sorted(set(DATA.iterdir()) - {DATA / "school.mat"}):
+    for path in sorted(set(DATA.iterdir()) - {DATA / "school.mat", DATA / "california_prop99.csv"}):
         data = up.io.load_views(path)
         order = rng.permutation(len(data.labels))
         clean = [view[order] for view in data.views]

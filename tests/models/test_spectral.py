@@ -12,7 +12,10 @@ from sklearn.model_selection import GridSearchCV
 
 import upcvx as up
 from strategies import PARADIGMS
-from upcvx.models import MultiViewSpectralClustering, MultiViewSpectralEmbedding, neighbors
+from upcvx.models import MultiViewSpectralClustering, MultiViewSpectralEmbedding
+from upcvx.models.graph import neighbors
+
+dropping = pytest.mark.filterwarnings("ignore:Dropped view")
 
 
 def blobs(n=90, spread=3.0, seed=0):
@@ -82,6 +85,7 @@ def test_the_gaussian_graph():
     assert_allclose(graph.toarray()[3], np.array([0, far, near, 0]) / (near + far) / 2)
 
 
+@dropping
 def test_new_samples_ignore_a_view_of_no_weight():
     views, new = blobs()[0], blobs(seed=1)[0]
     noise = np.random.default_rng(0).normal(size=(3, 90, 2))
@@ -118,6 +122,7 @@ def test_more_components_than_clusters(graph):
     assert not graph.sum() or (one.labels_[::2] == one.labels_[1::2]).all()
 
 
+@dropping
 def test_the_default_drops_a_shuffled_view_and_a_cap_holds():
     views, _ = blobs()
     views.append(blobs(spread=20)[0][0][np.random.default_rng(0).permutation(90)])

@@ -1,9 +1,16 @@
-"""The paper's models as scikit-learn estimators."""
+"""The paper's models as scikit-learn estimators. They need the ``models`` extra."""
 
-from upcvx.models.cmeans import FuzzyCMeans
-from upcvx.models.multitask import CalibratedMultiTaskRegressor
-from upcvx.models.propagation import MultiGraphPropagation
-from upcvx.models.spectral import MultiViewSpectralClustering, MultiViewSpectralEmbedding
+from upcvx.base.errors import require
+
+require("sklearn", "models")
+
+from upcvx.models.cmeans import FuzzyCMeans  # noqa: E402
+from upcvx.models.graph import (  # noqa: E402
+    MultiGraphPropagation,
+    MultiViewSpectralClustering,
+    MultiViewSpectralEmbedding,
+)
+from upcvx.models.multitask import CalibratedMultiTaskRegressor  # noqa: E402
 
 __all__ = [
     "CalibratedMultiTaskRegressor",

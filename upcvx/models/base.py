@@ -1,52 +1,77 @@
-"""What the estimators share."""
+"""What the estimators share: a paradigm whose own parameters can be searched, and the record of a run."""
 
+import dataclasses
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
-import scipy.sparse as sp
 import sklearn.exceptions
+from sklearn.base import BaseEstimator
 
 from upcvx.base import errors
-from upcvx.base.inputs import number
-from upcvx.learning.model import WeightModel
+from upcvx.base.inputs import choice, number
 from upcvx.learning.rounds import Rounds
+from upcvx.learning.weighing import WeightModel
+from upcvx.paradigms import Paradigm
+from upcvx.paradigms.base import require_paradigm
+
+Seed: TypeAlias = int | np.random.RandomState | None
+
+NESTED = "paradigm__"
+CAP_ROUNDING = 1e-13  # max_weight=1/count must pass, however it was rounded
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, sklearn.exceptions.ConvergenceWarning):
     """Caught by a filter on upcvx's class or on scikit-learn's."""
 
 
-def record(estimator: Any, rounds: Rounds[Any]) -> None:
-    """Set ``n_iter_`` and ``history_``, and pass on the run's warning."""
-    estimator.n_iter_, estimator.history_ = rounds.n_iter, np.array(rounds.history)
-    if rounds.problem:
-        warnings.warn(rounds.problem, ConvergenceWarning, stacklevel=3)
+class Estimator(BaseEstimator):
+    """An estimator with a ``paradigm``, which is immutable, so ``paradigm__lam`` makes a new one."""
+
+    paradigm: Paradigm | None
+    _default_paradigm: ClassVar[Paradigm | None] = None  # None if the default is more than a paradigm
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; if ``deep``, also those of the paradigm, such as ``paradigm__lam``."""
+        params = super().get_params(deep)
+        if deep and isinstance(self.paradigm, Paradigm):
+            params |= {NESTED + name: value for name, value in self.paradigm.parameters.items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Those of the paradigm change together, so lam and q can move to another cell."""
+        own = {name: value for name, value in params.items() if not name.startswith(NESTED)}
+        nested = {name.removeprefix(NESTED): value for name, value in params.items() if name not in own}
+        if nested:
+            paradigm: Any = own.get("paradigm", self.paradigm) or self._default_paradigm
+            if paradigm is None:
+                raise errors.InputError(
+                    f"{NESTED}{next(iter(nested))} needs a paradigm, such as paradigm=upcvx.Unified()."
+                )
+            for name in nested:
+                choice(name, f"parameter of {paradigm}", list(require_paradigm(paradigm).parameters))
+            own["paradigm"] = dataclasses.replace(paradigm, **nested)
+        return super().set_params(**own)
+
+    def _record(self, rounds: Rounds[Any]) -> None:
+        """Set ``n_iter_`` and ``history_``, and pass on the run's warning."""
+        self.n_iter_ = rounds.n_iter
+        self.history_ = np.array(rounds.history)
+        if rounds.problem:
+            warnings.warn(rounds.problem, ConvergenceWarning, stacklevel=3)
 
 
-@contextmanager
-def input_errors(prefix: str = "") -> Iterator[None]:
-    """Turn the complaints of scikit-learn's validation into ours."""
-    try:
-        yield
-    except ValueError as error:
-        raise errors.InputError(f"{prefix}{error}") from None
+def allows(max_weight: float | None, count: int) -> bool:
+    """Whether ``count`` weights of at most ``max_weight`` can sum to 1."""
+    return max_weight is None or number(max_weight, "max_weight") * count >= 1 - CAP_ROUNDING
 
 
-def is_list_of_matrices(X: Any) -> bool:
-    if isinstance(X, np.ndarray):
-        return X.ndim == 3 or (X.dtype == object and X.ndim == 1 and is_list_of_matrices(list(X)))
-    return isinstance(X, list | tuple) and len(X) > 0 and (sp.issparse(X[0]) or np.ndim(X[0]) == 2)
-
-
-def capped(max_weight: Any, count: int) -> WeightModel | None:
+def capped(max_weight: float | None, count: int) -> WeightModel | None:
     """The weight model of an estimator's ``max_weight``."""
-    if max_weight is None:
-        return None
-    if number(max_weight, "max_weight") * count < 1 - 1e-13:
+    if not allows(max_weight, count):
         raise errors.InputError(
             f"max_weight={max_weight} is below 1/{count}, so {count} weights cannot sum to 1."
         )
+    if max_weight is None:
+        return None
     return lambda problem: problem.bounds(upper=max_weight)

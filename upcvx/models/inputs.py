@@ -1,77 +1,136 @@
-"""Views as users give them: a list, a dict, or column groups of one matrix."""
+"""Labels and masks of the estimators' input, read before scikit-learn's checks drop them."""
 
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import _safe_indexing, check_array
-from sklearn.utils.validation import validate_data
+from numpy.typing import ArrayLike
 
+from upcvx.base.containers import Labels, is_instance
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array
-from upcvx.models.base import input_errors, is_list_of_matrices
+from upcvx.base.inputs import Array, floats
+from upcvx.base.labels import Axis, labels_of
 
-CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
+MatrixLike: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix
+Matrices: TypeAlias = MatrixLike | Sequence[MatrixLike] | Mapping[Any, MatrixLike]
+SampleValues: TypeAlias = ArrayLike | Mapping[Any, Any]
 
-
-def as_views(estimator: Any, X: Any, *, reset: bool) -> dict[Any, Any]:
-    """The views by name or position, as float matrices with equally many rows."""
-    groups = estimator.views
-    if (isinstance(X, Mapping) and not sp.issparse(X)) or is_list_of_matrices(X):
-        if groups is not None:
-            raise InputError("views= names column groups of one matrix, but X is already a list of views.")
-        given = dict(X) if isinstance(X, Mapping) else dict(enumerate(X))
-    else:
-        with input_errors():
-            matrix = (
-                validate_data(estimator, X, reset=reset, **CHECKS)
-                if groups is None
-                else validate_data(estimator, X, reset=reset, skip_check_array=True)
-            )
-        given = {0: matrix} if groups is None else _column_groups(matrix, groups)
-    views = {}
-    for name, view in given.items():
-        with input_errors(f"View {name!r}: "):
-            checked = check_array(view, **CHECKS)
-        views[name] = sp.csr_array(checked) if sp.issparse(checked) else checked
-    if len({view.shape[0] for view in views.values()}) != 1:
-        sizes = {name: view.shape[0] for name, view in views.items()}
-        raise InputError(
-            f"The views must have the same samples in their rows, but the row counts are {sizes}. Mark a "
-            "missing sample by a row of NaN."
-        )
-    return views
+ROWS = 0
+COLUMNS = 1
 
 
-def _column_groups(matrix: Any, groups: Any) -> dict[Any, Any]:
-    matrix = (
-        matrix.tocsr()
-        if sp.issparse(matrix)
-        else matrix
-        if hasattr(matrix, "columns")
-        else np.asarray(matrix)
-    )
+@contextmanager
+def input_errors(prefix: str = "") -> Iterator[None]:
+    """Turn the complaints of scikit-learn's validation into ours, and say which input they are about."""
     try:
-        named = groups.items() if isinstance(groups, Mapping) else enumerate(groups)
-        return {
-            name: _safe_indexing(matrix, columns if isinstance(columns, slice) else list(columns), axis=1)
-            for name, columns in named
-        }
-    except (ValueError, IndexError, TypeError, KeyError) as error:
-        raise InputError(f"views must hold lists or slices of the columns of X: {error}") from None
+        yield
+    except ValueError as error:
+        raise InputError(f"{prefix}{error}") from None
 
 
-def present_rows(view: Any, name: Any) -> Array:
-    """Which samples the view has. A missing one is a row of NaN; in a sparse view, its stored entries are."""
-    if sp.issparse(view):
-        missing = sp.csr_array((np.isnan(view.data), view.indices, view.indptr), shape=view.shape).sum(axis=1)
-        width = np.diff(view.indptr)
-    else:
-        missing, width = np.isnan(view).sum(axis=1), view.shape[1]
-    if len(partly := np.flatnonzero((missing > 0) & (missing < width))):
-        raise InputError(
-            f"View {name!r} has NaN in part of row {partly[0]}. Impute it, or mark the sample as missing "
-            "by a whole row of NaN."
-        )
-    return missing == 0
+def is_mapping(values: object) -> bool:
+    return isinstance(values, Mapping) and not sp.issparse(values)  # one sparse format is a dict
+
+
+def is_pandas(values: object) -> bool:
+    return is_instance(values, "pandas", "Series", "DataFrame")
+
+
+def holds_matrices(X: Any) -> bool:
+    """Whether ``X`` is several matrices, one for each view or task, rather than one."""
+    if is_mapping(X) or (isinstance(X, np.ndarray) and X.ndim == 3):
+        return True
+    if isinstance(X, list | tuple) or (getattr(X, "dtype", None) == np.dtype(object) and X.ndim == 1):
+        with input_errors("X: "):
+            return len(X) > 0 and np.ndim(next(iter(X))) == 2
+    return False
+
+
+def entries_of(values: Any, kind: str) -> tuple[list[Any], Axis]:
+    """The views or tasks in a list, dict or Series, and their axis."""
+    entries = list(values.values() if is_mapping(values) else values)
+    if not entries:
+        raise InputError(f"At least one {kind} is needed, but there is none.")
+    return entries, Axis(kind, len(entries), labels_along(values, ROWS))
+
+
+def names_along(axis: Axis) -> list[Hashable]:
+    """The labels, or the positions if there are none."""
+    return list(axis.names or range(axis.count))
+
+
+def labels_along(values: Any, along: int) -> Labels | None:
+    """The labels of the `ROWS` or `COLUMNS` of a frame or Series, or the keys of a dict as its rows."""
+    if is_mapping(values):
+        return labels_of(values) if along == ROWS else None
+    return None if isinstance(values, list | tuple) else labels_of(values, along)
+
+
+def in_order(values: Any, axis: Axis, name: str, along: int = ROWS) -> Any:
+    """``values`` in the order of ``axis`` if they have labels, and otherwise as they are."""
+    order = axis.order(labels_along(values, along), name)
+    if is_mapping(values):
+        entries = list(values.values())
+        return entries if order is None else [entries[position] for position in order]
+    return values if order is None else taken(values, order, along)
+
+
+def taken(values: Any, positions: Array, along: int) -> Any:
+    """Some rows or columns. A pandas object or a sparse matrix stays one."""
+    if is_pandas(values):
+        return values.take(positions, axis=along)
+    array = values if sp.issparse(values) else np.asarray(values)
+    return array[positions] if along == ROWS else array[:, positions]
+
+
+def gathered(values: Any, name: str, *, masks_allowed: bool = False) -> Any:
+    """``values`` with nothing nested that a conversion to an array would lose.
+
+    A list of Series becomes a frame. Masked entries become NaN if ``masks_allowed``, or else an error.
+    """
+    if isinstance(values, list | tuple):
+        kinds = set(map(type, values))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+            with input_errors(f"{name}: "):
+                values = np.ma.stack(values)
+        elif kinds - {list, tuple, np.ndarray} and any(map(is_pandas, values)):
+            values = _frame_of_rows(values, name)
+    if not np.ma.is_masked(values) or is_pandas(values):
+        return values
+    if not masks_allowed:
+        raise InputError(f"{name} has masked entries. Fill them, or leave those samples out.")
+    return values.astype(float).filled(np.nan)
+
+
+def _frame_of_rows(rows: Sequence[Any], name: str) -> Any:
+    names = [getattr(row, "name", None) for row in rows]
+    return sys.modules["pandas"].DataFrame(
+        floats(rows, name), None if None in names else names, labels_of(rows)
+    )
+
+
+def sample_weights(given: SampleValues | None, samples: Axis) -> Array | None:
+    """One weight for each sample, from a number, a vector, a column or a labelled object."""
+    if given is None:
+        return None
+    weights = floats(in_order(gathered(given, "sample_weight"), samples, "sample_weight"), "sample_weight")
+    if weights.ndim == 0:
+        weights = np.full(samples.count, weights)
+    check_weights_shape(weights.shape, samples.count)
+    check_weights(weights)
+    if not weights.any():
+        raise InputError("Every sample_weight is zero.")
+    return weights.astype(float).ravel()
+
+
+def check_weights_shape(shape: tuple[int, ...], count: int) -> None:
+    if shape not in ((count,), (count, 1)):
+        raise InputError(f"sample_weight has shape {shape}, but there are {count} samples.")
+
+
+def check_weights(weights: Array) -> None:
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError("sample_weight must be finite and at least 0.")

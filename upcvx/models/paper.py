@@ -4,6 +4,7 @@ The paper does not state its set-up. The one here was found by search, and gives
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,10 @@ from sklearn.preprocessing import normalize
 from upcvx.base.errors import ConvergenceWarning
 from upcvx.base.inputs import Array, integer
 from upcvx.base.jobs import spread, with_progress
+from upcvx.base.labels import Axis
 from upcvx.base.results import Result, Table
-from upcvx.models.spectral import MultiViewSpectralClustering
+from upcvx.models.graph import MultiViewSpectralClustering
+from upcvx.models.inputs import MatrixLike, in_order
 from upcvx.paradigms import Paradigm, Unified
 from upcvx.paradigms.power import named_paradigm
 
@@ -70,30 +73,50 @@ class Reproduction(Result):
         return Table("MSRC-v1 beside Tian, Nie and Li (AISTATS 2019)", ["q", *columns], rows, notes)
 
 
+@dataclass(frozen=True)
+class Trial:
+    """One paradigm's fit: its lam as a `Unified`, its NMI, and the spread of single k-means starts."""
+
+    lam: float
+    nmi: float
+    spread: float
+
+
 def reproduce(
-    views: list[Any], labels: Array, *, seeds: int = 20, n_jobs: int | None = None, progress: bool = False
+    views: Sequence[MatrixLike],
+    labels: Array,
+    *,
+    seeds: int = 20,
+    n_jobs: int | None = None,
+    progress: bool = False,
 ) -> Reproduction:
     """Compute both tables on the five ``views`` of MSRC-v1, with the spread over ``seeds`` k-means starts."""
     named = [named_paradigm(q) for q in PAPER["q"]]
-    paradigms = named + [Unified(lam, q) for lam, q in zip(PAPER["table2_lam"], PAPER["q"], strict=True)]
-    jobs = [(paradigm, views, labels, integer(seeds, "seeds")) for paradigm in paradigms]
-    lams, scores, spreads = np.array(
-        list(spread(_fit, with_progress(jobs, "fits", progress), n_jobs))
-    ).T.reshape(3, 2, -1)
-    return Reproduction(lams[0], scores[0], spreads[0], scores[1], spreads[1], dict(PAPER))
+    unified = [Unified(lam, q) for lam, q in zip(PAPER["table2_lam"], PAPER["q"], strict=True)]
+    jobs = [(paradigm, views, labels, integer(seeds, "seeds")) for paradigm in named + unified]
+    trials = list(spread(_trial, with_progress(jobs, "fits", progress), n_jobs))
+    table3 = trials[: len(named)]
+    table2 = trials[len(named) :]
+    return Reproduction(
+        lam_prime=np.array([trial.lam for trial in table3]),
+        table3_nmi=np.array([trial.nmi for trial in table3]),
+        table3_spread=np.array([trial.spread for trial in table3]),
+        table2_nmi=np.array([trial.nmi for trial in table2]),
+        table2_spread=np.array([trial.spread for trial in table2]),
+        paper=dict(PAPER),
+    )
 
 
-def _fit(paradigm: Paradigm, views: list[Any], labels: Array, seeds: int) -> tuple[float, float, float]:
+def _trial(paradigm: Paradigm, views: Sequence[MatrixLike], labels: Array, seeds: int) -> Trial:
     k = len(np.unique(labels))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # 20 rounds are the protocol
         model = MultiViewSpectralClustering(k, paradigm=paradigm, **SETUP).fit(views)
-    singles = [
-        KMeans(k, n_init=1, random_state=seed).fit_predict(normalize(model.embedding_))
-        for seed in range(seeds)
-    ]
-    best, *others = (
-        normalized_mutual_info_score(labels, found, average_method="max")
-        for found in (model.labels_, *singles)
-    )
+    truth = in_order(labels, Axis("sample", len(model.labels_), model.sample_names_), "labels")
+
+    def nmi(found: Array) -> float:
+        return normalized_mutual_info_score(truth, found, average_method="max")
+
+    rows = normalize(model.embedding_)
+    singles = [nmi(KMeans(k, n_init=1, random_state=seed).fit_predict(rows)) for seed in range(seeds)]
     unified: Any = paradigm.as_unified(model.losses_)
-    return unified.lam, best, float(np.std(others))
+    return Trial(lam=unified.lam, nmi=nmi(model.labels_), spread=float(np.std(singles)))

@@ -1,0 +1,113 @@
+"""The data of c-means as blocks of points: one in memory, or the chunks of a Dask array."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array, is_lazy
+from upcvx.base.labels import Axis
+from upcvx.models.cmeans.blocks import Block, Lottery
+from upcvx.models.inputs import check_weights, check_weights_shape, gathered, sample_weights
+from upcvx.paradigms import Paradigm
+
+T = TypeVar("T")
+
+FREQUENCIES = (1e3, 2e3)  # of a lottery: high enough to scatter near distances, and far below their rounding
+SIZES = (
+    1e-140,
+    1e140,
+)  # of the largest entry of X; beyond these, squared distances leave the range of floats
+
+
+def weights_of(given: Any, X: Any, samples: Axis) -> Any:
+    """The sample weights. They stay lazy if X is lazy too."""
+    if not (is_lazy(given) and is_lazy(X)):
+        return sample_weights(given, samples)
+    if np.isnan(given.shape).any():
+        given = given.copy().compute_chunk_sizes()
+    check_weights_shape(given.shape, samples.count)
+    return given.reshape(-1).map_blocks(_checked_weights, meta=np.empty(0))
+
+
+def _checked_weights(weights: Array) -> Array:
+    check_weights(gathered(weights, "sample_weight"))
+    return weights.astype(float)
+
+
+class Points:
+    """Points measured from their mean, ``origin``, so that distances keep their digits."""
+
+    def __init__(self, X: Any, weights: Any) -> None:
+        self.count = X.shape[0]
+        self.is_lazy = is_lazy(X)
+        self.chunks = _delayed_chunks(X, weights) if self.is_lazy else [(X, weights)]
+        total, self.mass, size = self._over_chunks(_totals, _added)
+        if self.mass == 0:
+            raise InputError("Every sample_weight is zero.")
+        if size and not SIZES[0] < size / len(self.chunks) < SIZES[1]:
+            raise InputError(
+                f"X has entries of about {size:.0e}, whose squares floats cannot hold. Rescale it."
+            )
+        self.origin = total / self.mass
+        # In memory the block is prepared once. A Dask worker prepares its own each round.
+        self.block = None if self.is_lazy else Block.of(X, weights, self.origin)
+
+    def _over_chunks(self, function: Callable[[Array, Array | None], T], merge: Callable[[T, T], T]) -> T:
+        if not self.is_lazy:
+            return function(*self.chunks[0])
+        from dask import delayed
+
+        results = [delayed(function)(*chunk) for chunk in self.chunks]
+        while len(results) > 1:  # in pairs, so that no worker holds them all
+            merged = map(delayed(merge), results[::2], results[1::2])
+            results = [*merged, *results[len(results) // 2 * 2 :]]
+        return results[0].compute()
+
+    def _over_blocks(self, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        if self.block is not None:
+            return function(self.block)
+        origin = self.origin
+        return self._over_chunks(lambda X, weights: function(Block.of(X, weights, origin)), merge)
+
+    def weighted_sums(self, centres: Array, paradigm: Paradigm) -> tuple[Array, float]:
+        """For each centre, the coefficient-weighted sums of x, 1 and ``|x|**2``; and the objective."""
+        return self._over_blocks(partial(Block.weighted_sums, centres=centres, paradigm=paradigm), _added)
+
+    def sample(self, size: int, rng: np.random.RandomState) -> tuple[Array, Array]:
+        """About ``size`` distinct points, each with the weight of those that it stands for."""
+        variance = self._over_blocks(Block.scatter, operator.add) / self.mass
+        lottery = Lottery(size=size, variance=variance or 1.0, frequency=rng.uniform(*FREQUENCIES))
+        drawn = self._over_blocks(
+            lambda block: block.drawn(lottery), lambda one, other: one.joined(other).drawn(lottery)
+        )
+        if len(drawn.points) < size:
+            return drawn.points, drawn.masses
+        cut = lottery.priorities(drawn.squares).max()
+        return drawn.points, drawn.masses / np.minimum(1.0, cut * lottery.odds(drawn.squares))
+
+
+def _delayed_chunks(X: Any, weights: Any) -> list[tuple[Any, Any]]:
+    import dask.array as da
+
+    blocks = X.to_delayed().ravel()
+    if weights is None:
+        return [(block, None) for block in blocks]
+    return list(zip(blocks, da.asarray(weights).rechunk(X.chunks[:1]).to_delayed(), strict=True))
+
+
+def _totals(X: Array, weights: Array | None) -> tuple[Array, float, float]:
+    """The weighted sum of the points, the sum of the weights, and the size of the largest entry."""
+    X = gathered(X, "X")
+    size = max(float(X.max(initial=0)), -float(X.min(initial=0)))
+    if not np.isfinite(size):
+        raise InputError("X contains NaN or inf.")
+    weights = np.ones(len(X)) if weights is None else weights
+    return weights @ X, weights.sum(), size
+
+
+def _added(one: Any, other: Any) -> Any:
+    return tuple(map(operator.add, one, other))

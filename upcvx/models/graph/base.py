@@ -1,0 +1,202 @@
+"""What the graph models share: graphs from views, weights for them, and new samples."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from upcvx.base.inputs import Array, choice, integer
+from upcvx.base.labels import listed
+from upcvx.learning.learner import Learner
+from upcvx.learning.result import JointResult
+from upcvx.learning.weighing import WeightModel
+from upcvx.models.base import Estimator, Seed, allows, capped
+from upcvx.models.graph.affinities import AFFINITIES, GraphOptions
+from upcvx.models.graph.laplacians import LAPLACIANS, laplacian, roughness
+from upcvx.models.graph.multigraph import GivenGraphs, MultiGraph, NeighborGraphs
+from upcvx.models.graph.scaling import SCALINGS
+from upcvx.models.graph.selection import kept_views
+from upcvx.models.graph.views import ColumnGroups, Views, new_views, training_views
+from upcvx.models.inputs import Matrices
+from upcvx.paradigms import Paradigm, RootLoss
+from upcvx.paradigms.base import require_paradigm
+
+# Among sound views, bolder weights favour whichever graph falls apart most easily.
+DEFAULT_PARADIGM = RootLoss(0.9)
+DEFAULT_CAP = 1.25  # times the equal share
+DEFAULT_PARADIGM_TOL = 1e-3  # its weights barely move
+TOL = 1e-6
+
+PARAMETERS = """
+        paradigm: How the views' losses become weights; used exactly as given. The default, None,
+            drops views that are unrelated to the rest or blur clear clusters, and weighs the others
+            by ``RootLoss(0.9)``, capped at 1.25 times their equal share.
+        max_weight: An upper bound on each view's weight.
+        views: Column groups of X, if X is one matrix: a list or dict of lists, slices or masks.
+        affinity: "adaptive" (weights fall linearly to 0 at the next neighbour), "gaussian", or
+            "precomputed" if the views are affinity matrices.
+        n_neighbors: The default is 25, or fewer where a view's groups are smaller on average.
+        scaling: "features" or "samples" (standardised), "tfidf", "none", or "auto": tf-idf without
+            units for a non-negative view that is at least 3/4 zeros, otherwise "features".
+        laplacian: "unnormalized" or "normalized".
+        exact_neighbors: Search exactly even in dense views of more than 8,000 samples.
+        max_iter: The most rounds.
+        tol: Stop once a round moves the weights and losses by less. The default is 1e-6, or 1e-3
+            for the default paradigm, whose weights barely move.
+        progress: Show progress bars.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The best F for the Laplacians' ``coefficients``."""
+
+    coefficients: Array
+    F: Array
+
+
+AnyFit = TypeVar("AnyFit", bound=Fit)
+T = TypeVar("T", bound=type)
+
+
+def documented(cls: T) -> T:
+    """Put the shared parameters into an estimator's docstring."""
+    docstring = cls.__doc__ or ""
+    indent = "    " if "\n    Args:" in docstring else ""  # Python 3.13 dedents docstrings
+    lines = [indent + line.removeprefix("    ") for line in PARAMETERS.strip("\n").splitlines()]
+    cls.__doc__ = docstring.replace("shared: parameters", "\n".join(lines).lstrip())
+    return cls
+
+
+class MultiGraphModel(Estimator):
+    """Learns a matrix F with a row for each node, and weights for the losses ``tr(F' L_i F)``."""
+
+    max_weight: float | None
+    views: ColumnGroups | None
+    affinity: str
+    n_neighbors: int | None
+    scaling: str
+    laplacian: str
+    exact_neighbors: bool
+    max_iter: int
+    tol: float | None
+    random_state: Seed
+    progress: bool
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = self.affinity == "precomputed"
+        return tags
+
+    @property
+    def affinities_(self) -> list[sp.csr_array]:
+        """The sparse graph of each view, over the training samples."""
+        check_is_fitted(self)
+        return [self._graphs.among_samples(matrix) for matrix in self._graphs.matrices]
+
+    def _training_views(self, X: Matrices) -> Views:
+        for stale in ("n_features_in_", "feature_names_in_"):  # only one matrix has these
+            self.__dict__.pop(stale, None)
+        affinity = choice(self.affinity, "affinity", AFFINITIES)
+        return training_views(self, X, self.views, square=affinity == "precomputed")
+
+    def _new_views(self, X: Matrices) -> Views:
+        check_is_fitted(self, "weights_")
+        return new_views(self, X, self._layout)
+
+    def _build_graphs(
+        self, views: Views, n_groups: int, indicators: Array | None = None
+    ) -> list[sp.csr_array]:
+        """Set the graphs, choose the views that take part, and return the Laplacians.
+
+        ``indicators`` marks the classes of the samples that have one.
+        """
+        kind = choice(self.laplacian, "laplacian", LAPLACIANS)
+        options = GraphOptions(
+            affinity=self.affinity,
+            n_neighbors=None if self.n_neighbors is None else integer(self.n_neighbors, "n_neighbors"),
+            scaling=choice(self.scaling, "scaling", SCALINGS),
+            exact=self.exact_neighbors,
+            n_groups=n_groups,
+        )
+        capped(self.max_weight, len(views.matrices))  # refuses a bad one before the costly part
+        self._graphs: MultiGraph
+        if self.affinity == "precomputed":
+            self._graphs = GivenGraphs(views)
+        else:
+            self._graphs = NeighborGraphs(views, options, progress=self.progress)
+        self._layout = views.layout
+        self.view_names_ = views.names
+        self.sample_names_ = views.samples.labels
+        self._choose_views(views, options, indicators)
+        if self.paradigm is None or self.affinity != "precomputed":  # or else the model is all the user's
+            self._graphs.make_up_for_gaps(self._kept)
+        return [laplacian(matrix, kind) for matrix in self._graphs.matrices]
+
+    def _choose_views(self, views: Views, options: GraphOptions, indicators: Array | None) -> None:
+        self._kept = np.ones(len(self.view_names_), dtype=bool)
+        if self.paradigm is None and len(self._kept) > 1:
+            graphs, rows = self._graphs.excerpt(views, options)
+            votes = None if indicators is None else self._graphs.nodes.sums(indicators)[rows]
+            kept = kept_views(graphs, options.n_groups, votes)
+            if allows(self.max_weight, kept.sum()):
+                self._kept = kept
+        self.dropped_views_ = [self.view_names_[view] for view in np.flatnonzero(~self._kept)]
+        if self.dropped_views_:
+            warnings.warn(
+                f"Dropped view(s) {listed(self.dropped_views_)}: unrelated to the views that were kept, "
+                "or too weak to do more than blur their clusters. "
+                "If that is a surprise, check that all views hold the samples in the same order. "
+                "To keep every view, pass a paradigm, such as upcvx.RootLoss(0.9).",
+                stacklevel=4,
+            )
+
+    def _weighting(self) -> tuple[Paradigm, WeightModel | None, float]:
+        """The paradigm, the limits on its weights, and the tolerance that suits it."""
+        count = self._kept.sum()
+        if self.paradigm is not None:
+            return require_paradigm(self.paradigm), capped(self.max_weight, count), TOL
+        return DEFAULT_PARADIGM, capped(self.max_weight or DEFAULT_CAP / count, count), DEFAULT_PARADIGM_TOL
+
+    def _learn(
+        self,
+        laplacians: list[sp.csr_array],
+        fit: Callable[[Array, AnyFit | None], AnyFit],
+        regularizer: Callable[[AnyFit], float] | None = None,
+    ) -> AnyFit:
+        """Alternate from equal weights. ``fit`` gets the Laplacians' coefficients and the last fit."""
+        paradigm, weight_model, tol = self._weighting()
+
+        def refit(coefficients: Array, last: AnyFit | None) -> AnyFit:
+            if last is not None and np.array_equal(coefficients, last.coefficients):
+                return last  # weights at their caps often stay put
+            return fit(coefficients, last)
+
+        def losses(fitted: AnyFit) -> Array:
+            values = np.full(len(laplacians), np.inf)
+            for view in np.flatnonzero(self._kept):
+                values[view] = roughness(laplacians[view], fitted.F)
+            return values
+
+        learner = Learner(
+            paradigm=paradigm, fit=refit, losses=losses, regularizer=regularizer, weight_model=weight_model
+        )
+        rounds = learner.run(
+            None,
+            self._kept / self._kept.sum(),
+            max_iter=self.max_iter,
+            tol=tol if self.tol is None else self.tol,
+            progress=self.progress,
+        )
+        self._record(rounds)
+        result = JointResult.of(rounds)
+        self.weights_ = result.weights.copy()
+        self.coefficients_ = result.coefficients
+        self.losses_ = result.losses
+        return result.x

@@ -1,0 +1,176 @@
+"""The graphs of all views over one set of nodes, whose order does not depend on that of the samples."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array
+from upcvx.base.jobs import with_progress
+from upcvx.base.labels import Axis
+from upcvx.models.graph.affinities import Copies, GraphOptions, NeighborGraph, given_links, symmetrised
+from upcvx.models.graph.fingerprints import Fingerprints, node_keys
+from upcvx.models.graph.laplacians import combined
+from upcvx.models.graph.views import Matrix, Views, presence
+from upcvx.models.inputs import input_errors
+
+EXCERPT_SIZE = 2000  # samples of each view
+EXCERPT_PER_GROUP = 50
+
+
+class MultiGraph(ABC):
+    """One symmetric affinity for each view. A node is a sample together with its repeats."""
+
+    nodes: Copies  # the samples of each node
+    matrices: list[sp.csr_array]
+    present: Array  # whether each view has each node
+    n_points: list[int]  # how many nodes each view tells apart
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes.counts)
+
+    @abstractmethod
+    def neighbor_sums(self, view: int, matrix: Matrix, values: Array) -> tuple[Array, Array]:
+        """For new samples in one view: their links times the nodes' ``values``, and the links' totals."""
+
+    @abstractmethod
+    def recognise(self, views: Views) -> tuple[Array, Array]:
+        """The node that each new sample repeats, or -1; and whether each view has each of them."""
+
+    def excerpt(self, views: Views, options: GraphOptions) -> tuple["MultiGraph", Array]:
+        """Graphs that are enough to compare the views by, and which of our nodes theirs are."""
+        return self, np.arange(self.size)
+
+    def extend(self, views: Views, values: Array, coefficients: Array) -> Array:
+        """The nodes' ``values`` at new samples: a repeat's own, or else the mean of the neighbours'."""
+        nodes, present = self.recognise(views)
+        rows = np.zeros((len(nodes), values.shape[1]))
+        rows[nodes >= 0] = values[nodes[nodes >= 0]]
+        totals = np.where(nodes >= 0, 1.0, 0.0)
+        # Views of weight 0 serve only the samples that no other view links.
+        for factors in (coefficients, np.where(coefficients > 0, 0.0, 1.0)):
+            unlinked = totals == 0
+            for view in np.flatnonzero(factors).tolist():
+                chosen = np.flatnonzero(unlinked & present[view])
+                if len(chosen):
+                    with input_errors(f"View {views.names[view]!r} "):
+                        sums, linked = self.neighbor_sums(view, views.matrices[view][chosen], values)
+                    rows[chosen] += factors[view] * sums
+                    totals[chosen] += factors[view] * linked
+        return rows / np.where(totals > 0, totals, 1.0)[:, None]
+
+    def make_up_for_gaps(self, kept: Array) -> None:
+        """Give every node its full degree in the sum of the ``kept`` views, whichever of them it lacks.
+
+        Otherwise the nodes with few views hang loosely, and the lowest eigenvectors single them out.
+        """
+        n_views = self.present[kept].sum(axis=0)
+        if (n_views == kept.sum()).all():
+            return
+        # Nodes that only dropped views have keep their links there. Every kept view carries a part of those.
+        n_dropped = self.present[~kept].sum(axis=0)
+        shares = np.where(n_views == 0, 1 / np.maximum(n_dropped, 1), 0.0)
+        links = sp.diags_array(shares) @ combined(self.matrices, ~kept)
+        borrowed = links.maximum(links.T)
+        scale = sp.diags_array(np.sqrt(kept.sum() / np.maximum(n_views, 1)))
+        for view in np.flatnonzero(kept):
+            self.matrices[view] = sp.csr_array(scale @ self.matrices[view] @ scale + borrowed)
+
+    def among_samples(self, matrix: sp.csr_array) -> sp.csr_array:
+        """An affinity of the nodes as one of the samples. A link to a node goes to one of its repeats."""
+        links = matrix[self.nodes.set_of].tocoo()
+        targets = self.nodes.member(links.col, self.nodes.ranks[links.row])
+        n = links.shape[0]
+        return symmetrised(sp.csr_array((links.data, (links.row, targets.astype(links.row.dtype))), (n, n)))
+
+
+class NeighborGraphs(MultiGraph):
+    """From views of features."""
+
+    def __init__(self, views: Views, options: GraphOptions, *, progress: bool) -> None:
+        _check_size(views, options)
+        present = presence(views)
+        self.in_view = [Fingerprints(view[has]) for view, has in zip(views.matrices, present, strict=True)]
+        keys = np.zeros(present.shape, dtype=np.uint64)
+        keys[present] = np.concatenate([fingerprints.keys for fingerprints in self.in_view])
+        self.overall = Fingerprints(_marked(keys, present))
+        self.nodes = Copies.of(self.overall.keys)
+
+        first = self.nodes.first
+        self.present = present[:, first]
+        self.graphs = []
+        for view, name in enumerate(with_progress(views.names, "graphs", progress)):
+            with input_errors(f"View {name!r}: "):
+                graph = NeighborGraph(
+                    view=views.matrices[view][first],
+                    present=self.present[view],
+                    keys=keys[view, first],
+                    repeats=self.nodes.counts,
+                    options=options,
+                )
+            self.graphs.append(graph)
+        self.matrices = [graph.matrix for graph in self.graphs]
+        self.n_points = [graph.n_points for graph in self.graphs]
+
+    def excerpt(self, views: Views, options: GraphOptions) -> tuple[MultiGraph, Array]:
+        per_view = max(EXCERPT_SIZE, EXCERPT_PER_GROUP * options.n_groups)
+        # The nodes are in the order of their fingerprints, so the first are a random sample.
+        chosen = np.flatnonzero((self.present & (self.present.cumsum(axis=1) <= per_view)).any(axis=0))
+        if 2 * len(chosen) > self.size:
+            return super().excerpt(views, options)
+        rows = self.nodes.first[chosen]
+        part = replace(
+            views, matrices=[view[rows] for view in views.matrices], samples=Axis("sample", len(rows))
+        )
+        graphs = NeighborGraphs(part, replace(options, n_neighbors=None), progress=False)
+        return graphs, chosen[graphs.nodes.first]
+
+    def recognise(self, views: Views) -> tuple[Array, Array]:
+        present = presence(views)
+        keys = np.array([key(view) for key, view in zip(self.in_view, views.matrices, strict=True)])
+        overall = self.overall(_marked(keys, present))
+        nodes = np.minimum(np.searchsorted(self.nodes.keys, overall), self.size - 1)
+        return np.where(self.nodes.keys[nodes] == overall, nodes, -1), present
+
+    def neighbor_sums(self, view: int, matrix: Matrix, values: Array) -> tuple[Array, Array]:
+        return self.graphs[view].neighbor_means(matrix, values), np.ones(matrix.shape[0])
+
+
+def _marked(keys: Array, present: Array) -> Array:
+    """A row of the views' keys for each sample. A missing view gets 1, since zeros have the key 0."""
+    return np.where(present, keys, np.uint64(1)).T
+
+
+def _check_size(views: Views, options: GraphOptions) -> None:
+    n = views.samples.count
+    if n < 2:
+        raise InputError(f"There is {n} sample, and a graph needs at least 2.")
+    if options.n_neighbors is not None and options.n_neighbors >= n:
+        raise InputError(f"n_neighbors={options.n_neighbors} needs more than the {n} samples that there are.")
+
+
+class GivenGraphs(MultiGraph):
+    """From precomputed affinities. Every sample is a node."""
+
+    def __init__(self, views: Views) -> None:
+        matrices = []
+        for name, view in zip(views.names, views.matrices, strict=True):
+            with input_errors(f"View {name!r} "):
+                matrices.append(symmetrised(given_links(view)))
+        keys = Fingerprints(np.column_stack([node_keys(matrix) for matrix in matrices])).keys
+        order = np.argsort(keys, kind="stable")
+        self.nodes = Copies.of(np.argsort(order))
+        self.matrices = [matrix[order][:, order].sorted_indices() for matrix in matrices]
+        self.present = np.array([np.diff(matrix.indptr) > 0 for matrix in self.matrices])
+        self.n_points = self.present.sum(axis=1).tolist()
+
+    def recognise(self, views: Views) -> tuple[Array, Array]:
+        n = views.samples.count
+        return np.full(n, -1), np.ones((len(self.matrices), n), dtype=bool)
+
+    def neighbor_sums(self, view: int, matrix: Matrix, values: Array) -> tuple[Array, Array]:
+        links = given_links(matrix)
+        return links @ values[self.nodes.set_of], links.sum(axis=1)

@@ -1,0 +1,191 @@
+"""Label propagation over several graphs (the paper's SMGI, and AMGL with clamped labels)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import ClassifierMixin
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array, number
+from upcvx.models.base import Seed
+from upcvx.models.graph.base import Fit, MultiGraphModel, documented
+from upcvx.models.graph.classes import UNLABELLED, PartialLabels
+from upcvx.models.graph.laplacians import combined
+from upcvx.models.graph.views import ColumnGroups
+from upcvx.models.inputs import ROWS, Matrices, SampleValues, labels_along, sample_weights
+from upcvx.models.linalg import components, solve_definite, solve_each_row
+from upcvx.paradigms import Paradigm
+
+SMALLEST_LOG = -600.0  # of a score that a new sample's neighbours can still be averaged at, without underflow
+
+
+@dataclass(frozen=True, eq=False)
+class Spreading:
+    """The linear system for F. ``Y`` holds each node's shares of the classes, or zeros if it has no label."""
+
+    laplacians: list[sp.csr_array]
+    Y: Array
+    label_weight: float | None
+
+    def system(self, coefficients: Array) -> tuple[sp.csr_array, Array, Array]:
+        """The matrix, the right side, and the nodes that are its unknowns. The other rows of F are Y's."""
+        matrix = combined(self.laplacians, coefficients)
+        if self.label_weight is not None:
+            identity = sp.eye_array(len(self.Y), format="csr")
+            return matrix / self.label_weight + identity, self.Y, np.arange(len(self.Y))
+        labelled = self.Y.sum(axis=1) > 0
+        reached = np.concatenate([nodes for nodes in components(matrix) if labelled[nodes].any()])
+        free = np.sort(reached[~labelled[reached]])
+        rows = matrix[free]
+        return rows[:, free], -(rows @ self.Y), free
+
+    def fit(self, coefficients: Array, last: Fit | None) -> Fit:
+        matrix, right, free = self.system(coefficients)
+        F = self.Y.copy()
+        F[free] = solve_definite(matrix, right, None if last is None else last.F[free])
+        return Fit(coefficients=coefficients, F=F)
+
+    def misfit(self, fit: Fit) -> float:
+        return (self.label_weight or 0.0) * ((fit.F - self.Y) ** 2).sum()
+
+    def rows(self, fit: Fit) -> tuple[Array, Array]:
+        """F as rows that sum to 1 and the logarithms of their true sums, accurate however small those are."""
+        matrix, right, free = self.system(fit.coefficients)
+        shares = self.Y.copy()
+        log_sums = np.zeros(len(shares))
+        shares[free], log_sums[free] = solve_each_row(matrix, right, fit.F[free])
+        return shares, log_sums
+
+
+@documented
+class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
+    """Spread labels over the weighted graphs of several views. -1 in y marks an unlabelled sample.
+
+    With ``label_weight=None`` the labelled rows of F are clamped and the losses are
+    ``tr(F' L_i F)``: the paper's AMGL under ``RootLoss(0.5)``. With a number, each Laplacian is
+    divided by its Frobenius norm and ``label_weight * ||F - Y||**2`` is added: the paper's SMGI
+    under ``NormRegularization(lam, 2)``.
+
+    Args:
+        label_weight: The paper's lam_2, or None to clamp the labels.
+        balanced: Before classifying, scale each column of F to a total in proportion to the root
+            of its number of labels, so that a large class does not flood the graph. None does
+            so only under the default paradigm.
+        shared: parameters
+        random_state: Has no effect, since the fit is deterministic; all estimators take it.
+
+    Attributes:
+        transduction_: The class of each sample, or -1 if no label reaches it.
+        label_distributions_: Class probabilities; uniform where no label reaches.
+        unreached_: Whether no label reaches each sample.
+        scores_: F.
+        weights_: The weight of each view; further attributes are those of the spectral models.
+    """
+
+    def __init__(
+        self,
+        *,
+        label_weight: float | None = None,
+        balanced: bool | None = None,
+        paradigm: Paradigm | None = None,
+        max_weight: float | None = None,
+        views: ColumnGroups | None = None,
+        affinity: str = "adaptive",
+        n_neighbors: int | None = None,
+        scaling: str = "auto",
+        laplacian: str = "unnormalized",
+        exact_neighbors: bool = False,
+        max_iter: int = 300,
+        tol: float | None = None,
+        random_state: Seed = None,
+        progress: bool = False,
+    ) -> None:
+        self.paradigm = paradigm
+        self.max_weight = max_weight
+        self.views = views
+        self.affinity = affinity
+        self.n_neighbors = n_neighbors
+        self.scaling = scaling
+        self.laplacian = laplacian
+        self.exact_neighbors = exact_neighbors
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+        self.label_weight = label_weight
+        self.balanced = balanced
+
+    def fit(self, X: Matrices, y: SampleValues) -> Self:
+        """Label every sample, and learn the weights of the views.
+
+        ``y`` has a class for each sample, or is a dict with the classes of some.
+        """
+        views = self._training_views(X)
+        labels = PartialLabels.of(y, views.samples)
+        self.classes_, indicators = labels.indicators()
+        weight = None if self.label_weight is None else number(self.label_weight, "label_weight", above=0)
+        laplacians = self._build_graphs(views, len(self.classes_), indicators)
+        if weight is not None:
+            laplacians = [matrix / (np.linalg.norm(matrix.data) or 1.0) for matrix in laplacians]
+
+        nodes = self._graphs.nodes
+        votes = nodes.sums(indicators)
+        Y = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1)
+        spreading = Spreading(laplacians=laplacians, Y=Y, label_weight=weight)
+        fit = self._learn(laplacians, spreading.fit, None if weight is None else spreading.misfit)
+        shares, log_sums = spreading.rows(fit)
+        scores = shares * np.exp(log_sums)[:, None]
+
+        balanced = self.paradigm is None if self.balanced is None else self.balanced
+        if balanced:
+            shares = shares * (np.sqrt(Y.sum(axis=0)) / scores.sum(axis=0))
+        self._evidence = shares * np.exp(np.maximum(log_sums, SMALLEST_LOG))[:, None]
+
+        self.scores_ = scores[nodes.set_of]
+        evidence = self._evidence[nodes.set_of]
+        if weight is None:  # repeats of one sample may have been given different classes
+            self.scores_[labels.known] = indicators[labels.known]
+            evidence[labels.known] = indicators[labels.known]
+        self.unreached_ = ~evidence.any(axis=1)
+        self.label_distributions_ = _probabilities(evidence)
+        self.transduction_ = self._classes_of(evidence)
+        return self
+
+    def _classes_of(self, evidence: Array) -> Array:
+        classes = self.classes_[evidence.argmax(axis=1)]
+        unreached = ~evidence.any(axis=1)
+        if unreached.any():
+            is_signed = classes.dtype.kind in "if"
+            classes = classes if is_signed else classes.astype(object)
+            classes[unreached] = UNLABELLED
+        return classes
+
+    def predict_proba(self, X: Matrices) -> Array:
+        """The class probabilities of new samples, from their neighbours."""
+        views = self._new_views(X)
+        return _probabilities(self._graphs.extend(views, self._evidence, self.coefficients_))
+
+    def predict(self, X: Matrices) -> Array:
+        """The classes of new samples; -1 for one that no label reaches."""
+        views = self._new_views(X)
+        return self._classes_of(self._graphs.extend(views, self._evidence, self.coefficients_))
+
+    def score(self, X: Matrices, y: SampleValues, sample_weight: SampleValues | None = None) -> float:
+        """The accuracy on the samples that have a label, so that cross-validation works on y as it is."""
+        views = self._new_views(X)
+        samples = views.samples.adopting(labels_along(y, ROWS), "y")
+        labels = PartialLabels.of(y, samples)
+        weights = sample_weights(sample_weight, samples)
+        if weights is not None:
+            weights = weights[labels.known]
+            if not weights.any():
+                raise InputError("Every labelled sample has a sample_weight of zero.")
+        predicted = self._classes_of(self._graphs.extend(views, self._evidence, self.coefficients_))
+        return float(np.average(predicted[labels.known] == labels.classes, weights=weights))
+
+
+def _probabilities(evidence: Array) -> Array:
+    evidence = np.where(evidence.any(axis=1, keepdims=True), evidence, 1.0)
+    return evidence / evidence.sum(axis=1, keepdims=True)

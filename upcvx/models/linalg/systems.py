@@ -1,0 +1,106 @@
+"""Linear systems whose matrix is part of a Laplacian: positive definite, and at most 0 off the diagonal."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from upcvx.base.errors import SolveError
+from upcvx.base.inputs import EPS, Array
+from upcvx.models.linalg.structure import bandwidth, factor_fits, factored
+
+TOLERANCE = 1e-12  # of each row's residual over its diagonal, against the largest entry of the solution
+TYPICAL_STEPS = 50  # of conjugate gradients on a well-knit graph
+PATIENT_STEPS = 1000  # a graph that needs more is long and thin, and factors cheaply
+FACTOR_SPEED = 100  # a factorisation does this many of its n * bandwidth**2 steps per nonzero of a product
+LEAK = 4 * EPS  # of the diagonal, whose rounding may have swallowed a group's only links to the rest
+SETTLED_BY_STEPS = 1e-5  # of the largest entry; conjugate gradients leave smaller ones too few digits
+SETTLED_BY_FACTOR = 1e-250  # elimination only adds terms of one sign, so it is accurate until it underflows
+
+
+def solve_definite(matrix: sp.csr_array, right: Array, start: Array | None = None) -> Array:
+    """The solution, accurate against its largest entry."""
+    return _solve(matrix, right, start)[0] if len(right) else right
+
+
+def solve_each_row(matrix: sp.csr_array, right: Array, start: Array) -> tuple[Array, Array]:
+    """The solution for ``right >= 0``, as rows that sum to 1 and the logarithms of their true sums.
+
+    Entries fall geometrically with the distance from where ``right`` is positive, soon below any
+    tolerance. So the rows that are large enough are settled, and the others are solved again in a
+    smaller unit, with the settled ones on the right. A row that nothing reaches stays 0.
+    """
+    shares = np.zeros(right.shape)
+    log_sums = np.full(len(right), -np.inf)
+    pending = np.arange(len(right))
+    log_unit = 0.0
+    guess: Array | None = start
+    while right.any():
+        solution, settled_above = _solve(matrix, right, guess)
+        # A nearly singular group can come out with the wrong size or sign, but its shares are right.
+        solution = abs(solution)
+        sums = solution.sum(axis=1)
+        settled = sums >= settled_above * sums.max()
+        shares[pending[settled]] = solution[settled] / sums[settled, None]
+        log_sums[pending[settled]] = np.log(sums[settled]) + log_unit
+
+        pending = pending[~settled]
+        rows = matrix[~settled]
+        matrix = rows[:, ~settled]
+        right = right[~settled] - rows[:, settled] @ solution[settled]
+        unit = right.max(initial=0.0) or 1.0
+        right /= unit
+        log_unit += np.log(unit)
+        guess = None
+    return shares, log_sums
+
+
+def _solve(matrix: sp.csr_array, right: Array, start: Array | None) -> tuple[Array, float]:
+    """The solution, and the share of its largest entry down to which entries are accurate."""
+    n, columns = right.shape
+    matrix = sp.csr_array(matrix + sp.diags_array(LEAK * matrix.diagonal()))
+    if n * bandwidth(matrix) ** 2 / FACTOR_SPEED > TYPICAL_STEPS * matrix.nnz * columns:
+        solution, converged = _conjugate_gradients(matrix, right, start, PATIENT_STEPS)
+        if not converged and not factor_fits(matrix):
+            solution, converged = _conjugate_gradients(matrix, right, solution, n)
+            if not converged:
+                raise SolveError(
+                    "Label propagation did not converge. Raise n_neighbors, or set label_weight."
+                )
+        if converged:
+            return solution, SETTLED_BY_STEPS
+    # With a unit diagonal, no row is lost in the rounding of a row of far larger degree.
+    scale = sp.diags_array(matrix.diagonal() ** -0.5)
+    return scale @ factored(sp.csr_array(scale @ matrix @ scale))(scale @ right), SETTLED_BY_FACTOR
+
+
+def _conjugate_gradients(
+    matrix: sp.csr_array, right: Array, start: Array | None, max_steps: int
+) -> tuple[Array, bool]:
+    """All columns at once, with the diagonal as preconditioner.
+
+    SciPy's version takes one column and stops on the residual's norm, which hides rows of small degree.
+    """
+
+    def dots(first: Array, second: Array) -> Array:
+        return np.einsum("ij,ij->j", first, second)
+
+    def quotients(above: Array, below: Array) -> Array:
+        return np.divide(above, below, out=np.zeros_like(above), where=below > 0)
+
+    diagonal = matrix.diagonal()[:, None]
+    solution = np.zeros(right.shape) if start is None else start.copy()
+    residual = right - matrix @ solution
+    correction = residual / diagonal
+    direction = correction
+    energy = dots(residual, correction)
+    for _ in range(max_steps):
+        if abs(correction).max() <= TOLERANCE * solution.max():
+            return solution, True
+        image = matrix @ direction
+        lengths = quotients(energy, dots(direction, image))
+        solution += lengths * direction
+        residual -= lengths * image
+        correction = residual / diagonal
+        last_energy = energy
+        energy = dots(residual, correction)
+        direction = correction + quotients(energy, last_energy) * direction
+    return solution, False

@@ -1,0 +1,194 @@
+"""Calibrated multi-task regression (the paper's Example 4)."""
+
+from collections.abc import Hashable
+from typing import Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array, number
+from upcvx.learning.learner import Learner
+from upcvx.learning.weighing import WeightModel
+from upcvx.models.base import Estimator, Seed, capped
+from upcvx.models.inputs import Matrices, is_mapping, names_along
+from upcvx.models.multitask import group_lasso, inputs
+from upcvx.models.multitask.tasks import Penalty, Tasks
+from upcvx.paradigms import Paradigm, RootLoss
+from upcvx.paradigms.base import require_paradigm
+
+CALIBRATED = RootLoss(0.5)
+ROUNDS_TOL = 10  # times tol: the rounds cannot settle more finely than their fits do
+
+
+class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
+    """Linear tasks that share their features, each weighted by its own noise level.
+
+    It minimises ``sum_t |X_t w_t + b_t - y_t| + l1 * sum_j |W[:, j]| + l2/2 * |W|**2``, so unused
+    features are exactly 0 in every task. `fit` takes a list or dict of X with one of y, or one X
+    with a matrix Y. As with any lasso, give the features comparable scales.
+
+    Args:
+        l1: The default, ``(sqrt(tasks) + sqrt(2 log(features)))`` times the median spread of a
+            feature, is the level that pure noise reaches, whatever its size in each task.
+        l2: The ridge penalty.
+        paradigm: Applied to each task's sum of squared residuals. The default is ``RootLoss(0.5)``,
+            the convex problem above. Any other is alternated, and its answer is local.
+        max_weight: An upper bound on each task's weight.
+        fit_intercept: Whether each task has an unpenalised intercept.
+        max_iter: The most rounds of an alternation.
+        tol: The relative duality gap at which a fit stops.
+        random_state: Has no effect, since the fit is deterministic; all estimators take it.
+        progress: Show a progress bar for the rounds.
+
+    Attributes:
+        coef_: W, tasks by features.
+        intercept_: One per task.
+        weights_: The weight of each task.
+        task_names_: The keys of the tasks, the columns of Y, or their positions.
+        l1_: The l1 that was used.
+        dual_gap_: The relative duality gap of the last fit.
+        history_: The objective after each of the ``n_iter_`` rounds.
+    """
+
+    _default_paradigm = CALIBRATED
+
+    def __init__(
+        self,
+        l1: float | None = None,
+        l2: float = 0.0,
+        *,
+        paradigm: Paradigm | None = None,
+        max_weight: float | None = None,
+        fit_intercept: bool = True,
+        max_iter: int = 200,
+        tol: float = 1e-8,
+        random_state: Seed = None,
+        progress: bool = False,
+    ) -> None:
+        self.l1 = l1
+        self.l2 = l2
+        self.paradigm = paradigm
+        self.max_weight = max_weight
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Matrices, y: Matrices) -> Self:
+        """Learn the coefficients and the weights of the tasks."""
+        data = inputs.training_data(self, X, y)
+        self._layout = data.layout
+        self.task_names_ = names_along(data.layout.tasks)
+        x_means = np.array([self._centre(matrix) for matrix in data.matrices])
+        y_means = np.array([self._centre(target) for target in data.targets])
+        tasks = Tasks.of(
+            [matrix - mean for matrix, mean in zip(data.matrices, x_means, strict=True)],
+            [target - mean for target, mean in zip(data.targets, y_means, strict=True)],
+        )
+        paradigm = CALIBRATED if self.paradigm is None else require_paradigm(self.paradigm)
+        weight_model = capped(self.max_weight, tasks.count)
+        tol = number(self.tol, "tol", above=0)
+        default_l1 = _default_l1(tasks, [len(matrix) for matrix in data.matrices])
+        penalty = Penalty(
+            l1=default_l1 if self.l1 is None else number(self.l1, "l1"), l2=number(self.l2, "l2")
+        )
+        if min(penalty.l1, penalty.l2) < 0:
+            raise InputError(f"l1 and l2 must be at least 0, got l1={self.l1} and l2={self.l2}.")
+
+        if paradigm == CALIBRATED and weight_model is None:
+            self._fit_convex(tasks, penalty, tol)
+        else:
+            start = group_lasso.solve(tasks, Penalty(l1=default_l1, l2=penalty.l2), tol).W
+            if self.l1 is None:
+                penalty = Penalty(
+                    l1=default_l1 * _typical_slope(paradigm, tasks.squares(start)), l2=penalty.l2
+                )
+            self._alternate(tasks, penalty, tol, paradigm=paradigm, weight_model=weight_model, start=start)
+        self.l1_ = penalty.l1
+        self.intercept_ = y_means - (x_means * self.coef_).sum(axis=1)
+        return self
+
+    def _centre(self, values: Array) -> Array:
+        """The means, taken from the first row so that a constant column becomes exactly 0."""
+        if not self.fit_intercept:
+            return np.zeros(values.shape[1:])
+        return values[0] + (values - values[0]).mean(axis=0)
+
+    def _fit_convex(self, tasks: Tasks, penalty: Penalty, tol: float) -> None:
+        fit = group_lasso.solve(tasks, penalty, tol)
+        self.coef_ = fit.W
+        self.weights_ = CALIBRATED.weights(tasks.squares(fit.W))
+        self.dual_gap_ = fit.gap
+        self.history_ = np.array(fit.history)
+        self.n_iter_ = max(1, len(fit.history) - 1)
+
+    def _alternate(
+        self,
+        tasks: Tasks,
+        penalty: Penalty,
+        tol: float,
+        *,
+        paradigm: Paradigm,
+        weight_model: WeightModel | None,
+        start: Array,
+    ) -> None:
+        def refit(coefficients: Array, W: Array) -> Array:
+            fit = group_lasso.solve(tasks, penalty, tol, coefficients, W)
+            self.dual_gap_ = fit.gap
+            return fit.W
+
+        self.dual_gap_ = 0.0
+        learner = Learner(
+            paradigm=paradigm, fit=refit, losses=tasks.squares, regularizer=penalty, weight_model=weight_model
+        )
+        rounds = learner.run(start, max_iter=self.max_iter, tol=ROUNDS_TOL * tol, progress=self.progress)
+        self._record(rounds)
+        self.coef_ = rounds.state.x
+        self.weights_ = rounds.state.weights.copy()
+
+    def predict(self, X: Matrices) -> Array | list[Array] | dict[Hashable, Array]:
+        """For one matrix, a column per task. For a list or dict of matrices, one of vectors.
+
+        A dict may leave tasks out.
+        """
+        check_is_fitted(self, "coef_")
+        data = inputs.new_data(self, X, self._layout)
+        predictions = self._predictions(data)
+        if data.is_shared:
+            return predictions[:, 0] if self._layout.y_is_vector else predictions
+        vectors = np.split(predictions, np.cumsum([len(matrix) for matrix in data.matrices])[:-1])
+        return dict(zip(names_along(data.tasks), vectors, strict=True)) if is_mapping(X) else vectors
+
+    def _predictions(self, data: inputs.NewData) -> Array:
+        """A column per task if they share a matrix, and otherwise their vectors end to end."""
+        if data.is_shared:
+            return data.matrices[0] @ self.coef_.T + self.intercept_
+        pairs = zip(data.matrices, data.positions, strict=True)
+        return np.concatenate([matrix @ self.coef_[task] + self.intercept_[task] for matrix, task in pairs])
+
+    def score(self, X: Matrices, y: Matrices, sample_weight: Matrices | None = None) -> float:
+        """R squared. For a list or dict of tasks it is over all their samples together.
+
+        ``sample_weight`` is then laid out as y is, or is one vector over the tasks end to end.
+        """
+        check_is_fitted(self, "coef_")
+        data = inputs.new_data(self, X, self._layout)
+        targets, weights = inputs.scoring_data(data, y, sample_weight)
+        return float(r2_score(targets, self._predictions(data), sample_weight=weights))
+
+
+def _default_l1(tasks: Tasks, sizes: list[int]) -> float:
+    variances = (np.einsum("tmd,tmd->td", tasks.X, tasks.X) / np.array(sizes)[:, None]).mean(axis=0)
+    deviation = np.sqrt(np.median(variances[variances > 0])) if variances.any() else 1.0
+    return float(deviation * (np.sqrt(tasks.count) + np.sqrt(2 * np.log(len(variances)))))
+
+
+def _typical_slope(paradigm: Paradigm, losses: Array) -> float:
+    """How fast the paradigm's value rises with a task's residual norm. It is 1 for the calibrated one."""
+    unfitted = losses > 0
+    slopes = 2 * paradigm.coefficients(losses)[unfitted] * np.sqrt(losses[unfitted])
+    return float(np.sqrt(np.mean(slopes**2))) if len(slopes) else 1.0

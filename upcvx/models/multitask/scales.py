@@ -1,0 +1,107 @@
+"""The multi-task group lasso as a smooth problem in a scale per feature and per task.
+
+Writing ``|v|`` as the minimum over s of ``|v|**2 / (2 s) + s / 2`` gives each feature a scale eta
+and each task a scale sigma. W then has a closed form, and what is left is smooth and convex:
+
+    J = sum_t y_t' (sigma_t I + X_t D X_t')^-1 y_t / 2 + sum(sigma) / 2 + l1 sum(eta) / 2,
+    D = diag(eta / (l1 + l2 eta)).
+
+Newton steps minimise J. They do not mind badly scaled or dependent features, and a
+feature with eta = 0 is exactly unused.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.models.multitask.tasks import Penalty, Tasks, each_times
+
+RIDGE = 1e-13  # of the Hessian's diagonal; it copes with features that are copies of each other
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """J and its derivatives at ``values``, which are the etas followed by the sigmas."""
+
+    tasks: Tasks
+    penalty: Penalty
+    values: Array
+
+    @property
+    def eta(self) -> Array:
+        return self.values[: self.tasks.n_features]
+
+    @property
+    def sigma(self) -> Array:
+        return self.values[self.tasks.n_features :]
+
+    @cached_property
+    def shrink(self) -> Array:
+        """D over eta."""
+        return 1 / (self.penalty.l1 + self.penalty.l2 * self.eta)
+
+    @cached_property
+    def whiten(self) -> Array:
+        """A root of each task's inverse kernel. Taken by QR, it stays accurate as sigma nears 0."""
+        X = self.tasks.X
+        features = (X * np.sqrt(self.eta * self.shrink)).mT
+        features = np.broadcast_to(features, (self.tasks.count, *features.shape[1:]))
+        noise = np.sqrt(self.sigma)[:, None, None] * np.eye(X.shape[1])
+        return np.linalg.inv(np.linalg.qr(np.concatenate([features, noise], axis=1), mode="r")).mT
+
+    @cached_property
+    def theta(self) -> Array:
+        """The dual point: each task's residual over its sigma."""
+        return each_times(self.whiten.mT, each_times(self.whiten, self.tasks.Y))
+
+    @cached_property
+    def correlations(self) -> Array:
+        return self.tasks.correlations(self.theta)
+
+    @property
+    def W(self) -> Array:
+        return self.correlations * self.eta * self.shrink + 0.0  # the sum turns -0.0 into 0.0
+
+    @cached_property
+    def costs(self) -> Array:
+        """The slope of J's linear part."""
+        return np.repeat([self.penalty.l1 / 2, 0.5], [self.tasks.n_features, self.tasks.count])
+
+    @cached_property
+    def ratios(self) -> Array:
+        """1 at the optimum where a scale is positive, and at most 1 where it is 0."""
+        of_features = np.linalg.norm(self.correlations, axis=0) * self.shrink
+        return np.concatenate([of_features, np.linalg.norm(self.theta, axis=1)])
+
+    def objective(self, free: Array) -> float:
+        return float((self.theta * self.tasks.Y).sum() / 2 + self.costs[free] @ self.values[free])
+
+    def newton_step(self, right: Array, added: Array, free: Array) -> Array:
+        """Solve ``(Hessian + diag(added)) @ step = right`` in the free scales.
+
+        Tasks meet only through the features, so the sigmas' block is diagonal and is eliminated.
+        """
+        l1 = self.penalty.l1
+        n_etas = self.tasks.n_features if l1 else 0  # without l1 the etas are fixed
+        etas = slice(n_etas)
+        sigmas = slice(self.tasks.n_features, None)
+
+        # The Hessian is the Gram matrix of these columns, plus the curvature of D in eta.
+        slopes = self.tasks.X[:, :, etas] * (self.correlations * l1 * self.shrink**2)[:, None, etas]
+        eta_columns = self.whiten @ slopes
+        sigma_columns = each_times(self.whiten, self.theta)
+        stacked = eta_columns.reshape(sigma_columns.size, n_etas)
+        eta_block = stacked.T @ stacked
+        curvature = l1 * self.penalty.l2 * self.shrink[etas] * self.ratios[etas] ** 2
+        np.fill_diagonal(eta_block, (eta_block.diagonal() + curvature + added[etas]) * (1 + RIDGE))
+        cross = each_times(eta_columns.mT, sigma_columns)
+        sigma_block = (sigma_columns**2).sum(axis=1) + added[sigmas]
+        inverse = np.divide(1.0, sigma_block, out=np.zeros_like(sigma_block), where=free[sigmas])
+
+        reduced = eta_block - cross.T @ (inverse[:, None] * cross)
+        step = np.zeros_like(right)
+        step[etas] = np.linalg.solve(reduced, right[etas] - (inverse * right[sigmas]) @ cross)
+        step[sigmas] = inverse * (right[sigmas] - cross @ step[etas])
+        return step
