@@ -39,8 +39,6 @@ class Job:
 
 def load_job(words: tuple[str, ...], paradigm: Paradigm | None, layout: Layout, **settings: Any) -> Job:
     """``words`` are numbers or a table of them, a spec, or both. ``settings`` are keys of a spec."""
-    from upcvx.io.specs import read_spec
-
     _refuse_options(words)
     specs = [word for word in words if Path(word).suffix.lower() in SPEC_SUFFIXES]
     others = [word for word in words if word not in specs]
@@ -55,6 +53,8 @@ def load_job(words: tuple[str, ...], paradigm: Paradigm | None, layout: Layout, 
         return Job(problem=problem, losses=losses, files=files)
     if layout and not others:
         raise InputError('A spec gives the layout of its own tables, as in { file = "x.csv", index = true }.')
+    from upcvx.io.specs import read_spec
+
     spec = read_spec(specs[0], paradigm, losses=_losses(others, layout) if others else None, **settings)
     say_notes(spec.notes)
     return Job(problem=spec.problem, losses=spec.losses, files=files + spec.files)

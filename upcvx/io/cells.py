@@ -15,6 +15,7 @@ GLIMPSED_CELLS = 3
 GLIMPSED_CHARACTERS = 40
 
 LINE = re.compile(r".*\n|.+")
+NUMBER_START = re.compile(r"\W*(\d|inf|nan)", re.IGNORECASE)  # a quick test, for a million names
 COMMENT = re.compile(r"#+(\s|$)")
 INDEX_NAME = re.compile(r"#|index|id|row|item|name|unnamed: 0(\.\d+)?|\.\.\.1", re.IGNORECASE)
 MISSING = re.compile(r"n/?a|null|none|-|\?|#[A-Z/0]+[!?]?", re.IGNORECASE)  # the last as in #DIV/0!
@@ -37,7 +38,7 @@ class Row(NamedTuple):
 
     @property
     def has_number(self) -> bool:
-        return any(map(is_number, self.cells))
+        return any(map(is_number, filter(NUMBER_START.match, self.cells)))
 
     def __str__(self) -> str:
         return f"line {self.line} ({glimpse(self.cells)})"

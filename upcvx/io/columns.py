@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import compress
 
 from upcvx.base.errors import InputError
 from upcvx.io.body import Columns
@@ -40,7 +41,8 @@ def sort_columns(sample: Sample, names: list[str] | None, layout: Layout) -> Col
         for j in doubtful
         if (text_stands_anywhere or j == first) and _is_text(sample.column(j), after_numbers=j > first_number)
     ]
-    indices = [j for j in filled if INDEX_NAME.fullmatch(titles[j]) and _can_be_index(sample.column(j))]
+    named_as_index = compress(range(width), map(INDEX_NAME.fullmatch, titles))
+    indices = [j for j in named_as_index if _can_be_index(sample.column(j))]
     if wanted is False:
         text = _without(text, [first])
         indices = []
@@ -93,7 +95,7 @@ def _is_index(sample: Sample, names: list[str] | None, first: int, *, has_text: 
     is_count = len(cells) > 1 and is_whole(cells[0]) and counts(cells)
     if is_count and (name == R_INDEX_NAME or (has_text and len(cells) > 2)):
         return True
-    others = [cell for row in sample.rows for cell in row.cells[first + 1 :] if is_number(cell)]
+    others = sample.numbers_from(row=0, column=first + 1)
     likeness = likeness_to_labels(cells, others) if len(cells) > 1 else Likeness.NONE
     described = _described(sample, names, first)
     if likeness is Likeness.STRONG or name == "" or (are_ids(cells) and COUNTER_NAME.fullmatch(name or "")):

@@ -39,7 +39,8 @@ def _is_spoilt_data(sample: Sample) -> bool:
     width = sample.width
     if row.is_comment or row.has_number:
         return False
-    if len(row.cells) == width and any(map(_is_spoilt_number, row.cells)):
+    has_spoilt_cell = any(map(MISSING.fullmatch, row.cells)) or any(map(FRACTION.match, row.cells))
+    if len(row.cells) == width and has_spoilt_cell:
         return True
     if len(sample.above) < 2 or width == 1:
         return False
@@ -54,10 +55,6 @@ def _is_spoilt_data(sample: Sample) -> bool:
             "row of units or of data without numbers, remove or mend it."
         )
     return False
-
-
-def _is_spoilt_number(cell: str) -> bool:
-    return bool(MISSING.fullmatch(cell) or FRACTION.match(cell))
 
 
 def _filled(row: Row) -> int:
@@ -113,17 +110,16 @@ def _numbers_are_names(sample: Sample) -> bool:
     """Whether the first line that holds numbers is the header, as pandas' 0, 1, 2 or a line of years is."""
     if len(sample.rows) < 2:
         return False
-    first, *below = sample.rows
+    first = sample.rows[0]
     corner = first.cells[0]
-    has_labels = not is_number(corner)
-    start = 1 if has_labels else 0
+    start = 0 if is_number(corner) else 1
     cells = first.cells[start:]
     if corner == "":
         labels = sample.column(0)[1:]  # fractions below the corner would make it a missing number
         return all(cells) and all(is_whole(label) or is_word(label) for label in labels)
     if INDEX_NAME.fullmatch(corner):
         return True
-    others = [cell for row in below for cell in row.cells[start:] if is_number(cell)]
+    others = sample.numbers_from(row=1, column=start)
     likeness = likeness_to_labels(cells, others)
     if likeness is Likeness.STRONG:
         is_from_pandas = len(cells) > 2 and cells[0] == "0" and counts(cells)

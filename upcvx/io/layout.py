@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TypedDict
 
 from upcvx.base.errors import InputError
@@ -69,6 +69,11 @@ class Sample:
 
     def column(self, position: int) -> list[str]:
         return [row.cells[position] if position < len(row.cells) else "" for row in self.rows]
+
+    def numbers_from(self, row: int, column: int) -> list[str]:
+        """Some of the numbers from a ``row`` down and from a ``column`` to the right."""
+        cells = (cell for below in self.rows[row:] for cell in below.cells[column:])
+        return list(filter(is_number, islice(cells, SAMPLE_CELLS)))
 
     def starts_with_quote(self) -> bool:
         return self.text.startswith('"', offset_of(self.text, self.rows[0].line))
