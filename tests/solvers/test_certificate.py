@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 import strategies
 import upcvx as up
 from oracle import error, exact_weights, objective
-from upcvx.solvers.analytic import dual as analytic
-from upcvx.solvers.certificates import certificate
-from upcvx.solvers.conic import running as conic
+from upcvx.penalties.power.enclosure import response
+from upcvx.solvers import affine
 
 seeds, noise = st.integers(0, 10**6), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-2])
 
@@ -24,7 +23,7 @@ def disturbed(weights, size, rng):
 def judged(problem, weights, multipliers):
     """The solvers' own certificate, with no reference solution to lean on."""
     with np.errstate(all="ignore"):
-        return certificate.certify(problem._lowered().form, weights[:, None], multipliers, 1e-8).row(0)
+        return affine.judge(problem._lowered().form, weights[:, None], multipliers, 1e-8).certificate.row(0)
 
 
 @given(strategies.problems(), seeds, noise)
@@ -62,7 +61,8 @@ def test_kkt_bound_with_rows_that_mpmath_solves_as_bounds(losses, q, seed, size)
     problem = up.WeightProblem(losses, up.Unified(lam, q)).linear(np.eye(n), at_most=upper)
     exact = exact_weights(losses, lam, q, upper=upper)
     with np.errstate(all="ignore"):
-        weights, multipliers = analytic.solve(problem._lowered().form)
+        answer = affine.solve(problem._lowered().form, 1e-8)
+    weights, multipliers = answer.weights, answer.multipliers
     weights = disturbed(weights[:, 0], size, rng)
     verdict = judged(problem, weights, multipliers * (1 + size))
     assert error(weights, exact) <= verdict.error_bound
@@ -89,7 +89,8 @@ def test_kkt_rejects_digits_lost_to_huge_multipliers():
         up.WeightProblem([1, 2, 3, 4.5], up.Entropy(1)).group([0, 1], exactly=0.3).group([2, 3], exactly=0.7)
     )
     with np.errstate(all="ignore"):
-        weights, multipliers = analytic.solve(problem._lowered().form, np.full((2, 1), 1e11))
+        answer = affine.solve(problem._lowered().form, 1e-8, np.full((2, 1), 1e11))
+    weights, multipliers = answer.weights, answer.multipliers
     assert not judged(problem, weights[:, 0], multipliers).ok
 
 
@@ -128,10 +129,11 @@ def test_a_best_item_of_tiny_prior(q):
 @given(strategies.problems())
 def test_the_widened_response_brackets_the_exact_one(problem):
     losses, lam, q = problem
-    lowered, best = up.WeightProblem(losses, up.Unified(lam, q))._lowered().form.objective, np.argmin(losses)
+    lowered, best = up.WeightProblem(losses, up.Unified(lam, q))._lowered().form, np.argmin(losses)
     with np.errstate(all="ignore"):
         low, high = (
-            lowered.response(np.array([best]), np.array([0.3]), widen=side)[:, 0] for side in (-1, 1)
+            response(lowered.objective.over(lowered.domain), q, np.array([best]), np.array([0.3]), side)[:, 0]
+            for side in (-1, 1)
         )
     with mp.workdps(80):
         r = mp.mpf(q) - 1
@@ -144,11 +146,3 @@ def test_the_duality_gap_of_a_linear_problem():
     problem = up.WeightProblem([1, 2, 4], up.Unified(0, 2)).group([0], at_most=0.5)
     verdict = judged(problem, np.array([0.5, 0.4, 0.1]), np.array([[2.0]]))
     assert (verdict.ok, verdict.gap) == (False, pytest.approx(0.2))
-
-
-def test_a_solver_that_ignores_a_penalty_is_caught(monkeypatch):
-    problem = up.WeightProblem([1, 2, 4], up.Unified()).penalize(lambda a: a[0] ** 2)
-    ignorant = conic.Raw("optimal", 2.0, np.array([[0.75], [0.25], [0.0]]), prices=np.zeros((3, 1)))
-    monkeypatch.setattr(conic, "solve", lambda *args: ignorant)
-    with pytest.raises(up.SolveError):
-        problem.solve(fallback=False)

@@ -1,18 +1,19 @@
 """Where the weights may lie before any row or limit: their bounds, and their total."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from upcvx.base.inputs import Array
+from upcvx.penalties.separable import PerProblem, pairwise_sum
 
 
 @dataclass(frozen=True, eq=False)
 class Domain:
     """``lower <= a <= upper`` and ``sum(a) = total``. An absent item has both bounds at 0."""
 
-    lower: Array  # (items, problems)
+    lower: Array  # (items, problems); either bound may be a broadcast view
     upper: Array
     total: float | None = 1.0  # None on the orthant
 
@@ -23,16 +24,38 @@ class Domain:
     def is_free(self, weights: Array) -> Array:
         return (weights > self.lower) & (weights < self.upper)
 
-    def size(self, weights: Array) -> Any:
-        """What an error is measured against: the total, or else the largest weight."""
-        return abs(weights).max(axis=0) if self.total is None else self.total
+    def clip(self, weights: Array) -> Array:
+        return np.minimum(np.maximum(weights, self.lower), self.upper)
+
+    def size(self, weights: Array) -> PerProblem:
+        """What an error is measured against: the total, or else the largest weight, or else 1."""
+        if self.total is not None:
+            return self.total
+        largest = abs(weights).max(axis=0)
+        return np.where(largest == 0, 1.0, largest)
+
+    def mass(self, weights: Array) -> PerProblem:
+        """What a row's value is measured against: the total, or else the sum of the weights, or else 1."""
+        if self.total is not None:
+            return self.total
+        mass = weights.sum(axis=0)
+        return np.where(mass == 0, 1.0, mass)
+
+    def surplus(self, weights: Array) -> Array:
+        """How far the sum of the weights lies above the total; 0 on the orthant."""
+        if self.total is None:
+            return np.zeros(weights.shape[1:])
+        return pairwise_sum(weights) - self.total
 
     def violation(self, weights: Array) -> Array:
         """The largest breach of a bound or of the total."""
-        breach = np.maximum(self.lower - weights, weights - self.upper).max(axis=0, initial=0.0)
-        return breach if self.total is None else np.maximum(breach, abs(weights.sum(axis=0) - self.total))
+        breach = np.maximum((self.lower - weights).max(axis=0), (weights - self.upper).max(axis=0))
+        return np.maximum(breach, abs(self.surplus(weights)))
 
     def take(self, problems: Array) -> Self:
         return replace(
             self, lower=self.lower.take(problems, axis=-1), upper=self.upper.take(problems, axis=-1)
         )
+
+    def take_items(self, items: Array | slice, total: float | None) -> Self:
+        return replace(self, lower=self.lower[items], upper=self.upper[items], total=total)

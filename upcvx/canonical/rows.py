@@ -1,11 +1,20 @@
 """Linear limits on the weights."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from upcvx.base.inputs import Array
+from upcvx.canonical.matrices import Dense, Sparse
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+SPARSE_FROM = 100_000  # entries; a smaller matrix is quicker as an array
+SPARSE_UP_TO = 0.25  # of the entries nonzero; a fuller matrix is quicker as an array, and little larger
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,28 +25,47 @@ class Rows:
     (rows, items, problems) if it varies by problem.
     """
 
-    matrix: Any
+    matrix: "Array | csr_array"
     equal: Array  # (rows,)
     limits: Array  # (rows, problems)
 
     def __len__(self) -> int:
         return len(self.equal)
 
+    @cached_property
+    def operator(self) -> Dense | Sparse:
+        """The matrix, stored in the way that makes its products quickest."""
+        if isinstance(self.matrix, np.ndarray):
+            return Dense(self.matrix)
+        entries = math.prod(self.matrix.shape)
+        if entries < SPARSE_FROM or self.matrix.nnz >= SPARSE_UP_TO * entries:
+            return Dense(self.matrix.toarray())
+        return Sparse(self.matrix)
+
     def times(self, weights: Array) -> Array:
-        if self.matrix.ndim == 3:
-            return np.einsum("knb,nb->kb", self.matrix, weights)
-        return self.matrix @ weights
+        return self.operator.times(weights)
 
     def costs(self, multipliers: Array) -> Array:
         """What the rows add to each item's cost at these prices."""
-        if self.matrix.ndim == 3:
-            return np.einsum("knb,kb->nb", self.matrix, multipliers)
-        return self.matrix.T @ multipliers
+        return self.operator.costs(multipliers)
 
-    def violation(self, weights: Array) -> Array:
-        excess = self.times(weights) - self.limits
+    def breaches(self, excess: Array) -> Array:
+        """The largest breach of a row, given the ``excess`` of each over its limit."""
         return np.where(self.equal[:, None], abs(excess), excess).max(axis=0, initial=0.0)
 
+    def violation(self, weights: Array) -> Array:
+        return self.breaches(self.times(weights) - self.limits)
+
     def take(self, problems: Array) -> Self:
-        matrix = self.matrix.take(problems, axis=-1) if self.matrix.ndim == 3 else self.matrix
-        return replace(self, matrix=matrix, limits=self.limits.take(problems, axis=-1))
+        limits = self.limits.take(problems, axis=-1)
+        if self.matrix.ndim == 3:
+            return replace(self, matrix=self.matrix.take(problems, axis=-1), limits=limits)
+        taken = replace(self, limits=limits)
+        vars(taken)["operator"] = self.operator
+        return taken
+
+    def take_rows(self, rows: Array) -> Self:
+        return replace(self, matrix=self.matrix[rows], equal=self.equal[rows], limits=self.limits[rows])
+
+    def take_items(self, items: Array, limits: Array) -> Self:
+        return replace(self, matrix=self.operator.columns(items), limits=limits)

@@ -1,23 +1,149 @@
-"""Forms with no coupled parts: their analytic answer, and the certificate of any answer."""
+"""Forms with no coupled parts: their analytic answer, the certificate of any answer, and its derivative."""
+
+from dataclasses import replace
+
+import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
-from upcvx.solvers.analytic import dual, linear
+from upcvx.canonical.objective import Objective
+from upcvx.penalties.base import prior_of
+from upcvx.solvers.analytic import curved, feasibility, programs
+from upcvx.solvers.analytic.conditions import Marginals, free_sensitivities, priced
+from upcvx.solvers.analytic.feasibility import Conflict
+from upcvx.solvers.analytic.greedy import cheapest_weights
+from upcvx.solvers.analytic.samples import is_large
+from upcvx.solvers.analytic.system import System
 from upcvx.solvers.answer import Answer
-from upcvx.solvers.certificates.certificate import certify
+from upcvx.solvers.certificates.certificate import certify, gap_unit, refuted
+
+__all__ = [
+    "Conflict",
+    "bounds_conflict",
+    "confined",
+    "conflict",
+    "escaping_items",
+    "gap_unit",
+    "is_infeasible",
+    "judge",
+    "marginal_costs",
+    "minimise",
+    "solve",
+    "weight_change",
+]
 
 
 def solve(form: Form, tol: float, start: Array | None = None, watch: Watch | None = None) -> Answer:
-    """The analytic answer to a batch, certified or not. ``start`` is a guess at the rows' multipliers."""
-    return judge(form, *dual.solve(form, start), tol)
+    """The analytic answer to a batch, certified or not. ``start`` is a guess at the rows' multipliers.
+
+    The problems of a batch are all linear, or none is.
+    """
+    form = confined(form)
+    watch = watch or Watch()
+    if is_large(form) and not form.is_linear and (answer := _from_a_sample(form, tol, watch)) is not None:
+        return answer
+    multipliers = np.zeros_like(form.rows.limits) if start is None else start
+    if not len(form.rows):
+        weights = minimise(form, form.objective)
+    elif form.is_linear:
+        weights, multipliers = _vertices(form, watch)
+    else:
+        weights, multipliers = curved.solve(form, multipliers, watch)
+    return judge(form, weights, multipliers, tol)
 
 
 def judge(form: Form, weights: Array, multipliers: Array, tol: float) -> Answer:
     """Near-optimal ``weights`` from anywhere, with their certificate."""
-    return Answer(weights, multipliers, certify(form, weights, multipliers, tol))
+    certificate = certify(confined(form), weights, multipliers, tol)
+    return Answer(weights=weights, multipliers=multipliers, certificate=certificate)
+
+
+def minimise(form: Form, objective: Objective) -> Array:
+    """The weights that minimise ``objective`` over the domain of ``form``; its rows are left out."""
+    problem = objective.over(form.domain)
+    return objective.penalty.minimise(problem) if np.any(objective.strength) else cheapest_weights(problem)
+
+
+def marginal_costs(
+    form: Form, weights: Array, multipliers: Array, extra: Array | float = 0.0
+) -> tuple[Array, Array]:
+    """The Lagrangian's derivative in each weight, and the objective's per unit rise of the total.
+
+    The first is 0 for a free or absent item, above 0 at a binding floor and below 0 at a binding cap.
+    ``extra`` are the costs that stand in for any coupled parts.
+    """
+    form = confined(form)
+    problem = priced(form, multipliers, np.asarray(extra) if np.any(extra) else None)
+    marginals = Marginals.at(form, problem, weights, free_sensitivities(form, weights))
+    present = problem.costs < np.inf
+    reduced = np.where(present & ~form.domain.is_free(weights), marginals.values, 0.0)
+    if not form.is_linear and form.objective.penalty.slope(np.zeros(1)).item() == -np.inf:
+        reduced[present & (form.domain.upper == 0)] = -np.inf
+    return reduced, marginals.total_price
+
+
+def weight_change(form: Form, weights: Array, multipliers: Array, cost_change: Array) -> Array:
+    """``(da/dc) @ cost_change`` at the optimum, for each problem. The derivative is symmetric.
+
+    Weights at a bound stay there, and so do equalities and rows with a price. The weights of a linear
+    problem do not move.
+    """
+    objective = form.objective
+    moving = confined(form).domain.is_free(weights) & (objective.strength > 0)
+    if not moving.any():
+        return np.zeros_like(weights)
+    sensitivities = np.where(moving, objective.sensitivities(weights), 0.0)
+    system = System.of(form, sensitivities, form.rows.equal[:, None] | (multipliers > 0))
+    return system.respond(cost_change)[0] + 0.0  # no negative zeros
+
+
+def bounds_conflict(form: Form) -> Array:
+    """For each problem, whether its bounds alone leave no weights."""
+    return feasibility.bounds_conflict(confined(form))
+
+
+def conflict(form: Form, watch: Watch | None = None) -> Conflict | None:
+    """A proof that the domain and the rows of a single problem contradict each other, if they do."""
+    return feasibility.conflict(confined(form), watch or Watch())
 
 
 def is_infeasible(form: Form) -> bool:
-    """Whether the domain and the rows of a single problem contradict each other."""
-    return linear.is_infeasible(form)
+    return conflict(form) is not None
+
+
+def escaping_items(form: Form) -> Array:
+    """The items of a single orthant problem that lower the objective for ever as they grow."""
+    return feasibility.escaping_items(confined(form), Watch())
+
+
+def confined(form: Form) -> Form:
+    """``form`` with its bounds narrowed to the levels at which its penalty is defined."""
+    objective = form.objective
+    low, high = objective.penalty.interval
+    if (low <= 0 and high == np.inf) or form.is_linear:
+        return form
+    prior = prior_of(objective.log_prior)
+    lower = np.where(objective.costs < np.inf, np.maximum(form.domain.lower, low * prior), 0.0)
+    upper = np.minimum(form.domain.upper, high * prior)
+    return replace(form, domain=replace(form.domain, lower=lower, upper=upper))
+
+
+def _from_a_sample(form: Form, tol: float, watch: Watch) -> Answer | None:
+    """The quick way to a large problem's answer, or to knowing that it has none; None if it fails."""
+    ascent = curved.ascend_from_a_sample(form, watch)
+    if ascent is None:
+        return None
+    point = ascent.point
+    if ascent.refuted.all():
+        certificate = refuted(form, point.weights, tol)
+        return Answer(weights=point.weights, multipliers=point.multipliers, certificate=certificate)
+    answer = judge(form, point.weights, point.multipliers, tol)
+    return answer if answer.certificate else None
+
+
+def _vertices(form: Form, watch: Watch) -> tuple[Array, Array]:
+    problems = form.rows.limits.shape[1]
+    singles = [form] if problems == 1 else (form.take(np.array([problem])) for problem in range(problems))
+    weights, multipliers = zip(*(programs.vertex(single, watch) for single in singles), strict=True)
+    return np.hstack(weights), np.hstack(multipliers)

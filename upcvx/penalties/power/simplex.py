@@ -12,6 +12,7 @@ import numpy as np
 from upcvx.base.batch import items_first
 from upcvx.base.inputs import EPS, Array
 from upcvx.penalties.power.newton import EDGE, MODERATE, gentle_weights, steep_weights
+from upcvx.penalties.separable import pick  # noqa: F401
 
 WIDE = 32  # items, from which it pays to set aside those that cannot get weight
 
@@ -75,8 +76,3 @@ def softmax(logs: Array) -> Array:
     shares = np.exp(logs - logs.max(axis=0))
     shares /= shares.sum(axis=0)
     return shares
-
-
-def pick(values: Array, index: Any) -> Array:
-    """One item's entry from each problem."""
-    return values[index] if values.ndim == 1 else values[index, np.arange(values.shape[1])]

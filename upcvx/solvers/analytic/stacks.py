@@ -3,34 +3,82 @@
 LAPACK takes a call for each matrix. For many tiny ones, arithmetic across the stack is ten times quicker.
 """
 
+import contextlib
+
 import numpy as np
 
 from upcvx.base.inputs import Array
 
+TINY = 12  # rows of a matrix, up to which a loop over them in Python can pay
+DEPENDENT = 1e-11  # a row that keeps less of its squared length than this is a mix of the earlier ones
+RIDGE = 1e-13  # lets Cholesky's method pass such rows, whose pivots are rounding noise of either sign
+DEPENDENT_WITH_RIDGE = 1e-9  # the ridge of each row in the mix adds to the pivot
 
-def _many_and_tiny(matrices: Array) -> bool:
-    return matrices.shape[-1] >= 8 * len(matrices) ** 2 and len(matrices) <= 12
+
+def diagonal(matrices: Array) -> Array:
+    """A view that can be written to."""
+    return np.einsum("kkb->kb", matrices)
 
 
-def product(left: Array, right: Array) -> Array:
-    if _many_and_tiny(left):
-        return np.einsum("ijb,jkb->ikb", left, right)
-    return (left.transpose(2, 0, 1) @ right.transpose(2, 0, 1)).transpose(1, 2, 0)
+def times(matrices: Array, vectors: Array) -> Array:
+    return np.einsum("jkb,kb->jb", matrices, vectors)
+
+
+def restricted(matrices: Array, kept: Array) -> Array:
+    """``matrices`` on the ``kept`` rows and columns, and the identity elsewhere."""
+    result = np.where(kept[:, None] & kept, matrices, 0.0)
+    diagonal(result)[~kept] = 1.0
+    return result
 
 
 def solve(matrices: Array, right: Array) -> Array:
     """For positive definite ``matrices``, which need no pivoting. A singular one gives NaN or inf."""
-    k = len(matrices)
-    if not _many_and_tiny(matrices):
-        try:
-            return np.linalg.solve(matrices.transpose(2, 0, 1), right.transpose(2, 0, 1)).transpose(1, 2, 0)
-        except np.linalg.LinAlgError:  # one singular matrix must not stop the others
-            pass
-    system = np.concatenate(
-        [matrices, np.broadcast_to(right, (k, right.shape[1], matrices.shape[2]))], axis=1
-    )
-    for j in range(k):
+    size = len(matrices)
+    if size > TINY or matrices.shape[2] < 8 * size**2:
+        with contextlib.suppress(np.linalg.LinAlgError):  # one singular matrix must not stop the others
+            return np.linalg.solve(matrices.transpose(2, 0, 1), right.T[..., None])[..., 0].T
+    system = np.concatenate([matrices, right[:, None]], axis=1)
+    for j in range(size):
         row = system[j, j + 1 :] / system[j, j]
         system[:, j + 1 :] -= system[:, j, None] * row
         system[j, j + 1 :] = row
-    return system[:, k:]
+    return system[:, size]
+
+
+def invert_independent(grams: Array, wanted: Array) -> tuple[Array, Array]:
+    """Choose among the ``wanted`` rows a set that spans them all, earlier ones first.
+
+    Returns the inverse of each Gram matrix on those rows, with 0 elsewhere, and their mask.
+    """
+    squares = diagonal(grams)
+    wanted = wanted & (squares > 0)
+    lengths = np.sqrt(np.where(wanted, squares, 1.0))
+    units = lengths[:, None] * lengths
+    cosines = restricted(grams / units, wanted)
+    inverse, independent = _by_sweeps(cosines) if len(grams) <= TINY else _by_cholesky(cosines)
+    independent &= wanted
+    return np.where(independent[:, None] & independent, inverse / units, 0.0), independent
+
+
+def _by_sweeps(cosines: Array) -> tuple[Array, Array]:
+    """Gauss-Jordan elimination in place, which passes over a row whose pivot has vanished."""
+    independent = np.empty(cosines.shape[1:], dtype=bool)
+    for j in range(len(cosines)):
+        independent[j] = cosines[j, j] > DEPENDENT
+        reciprocal = np.where(independent[j], 1 / cosines[j, j], 0.0)
+        row = cosines[j] * reciprocal
+        cosines -= cosines[j][:, None] * row
+        cosines[j] = row
+        cosines[:, j] = row
+        cosines[j, j] = -reciprocal
+    return -cosines, independent
+
+
+def _by_cholesky(cosines: Array) -> tuple[Array, Array]:
+    try:
+        factors = np.linalg.cholesky(cosines.transpose(2, 0, 1) + RIDGE * np.eye(len(cosines)))
+        independent = np.einsum("bkk->kb", factors) ** 2 > DEPENDENT_WITH_RIDGE
+        inverse = np.linalg.inv(restricted(cosines, independent).transpose(2, 0, 1))
+    except np.linalg.LinAlgError:
+        return _by_sweeps(cosines)
+    return inverse.transpose(1, 2, 0), independent

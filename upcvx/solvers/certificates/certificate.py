@@ -6,33 +6,38 @@ from typing import Any
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
-from upcvx.base.means import log_of_power, power_of_log
 from upcvx.base.results import Result
 from upcvx.canonical.form import Form
-from upcvx.canonical.objective import FLOOR
-from upcvx.penalties.power.simplex import pick
-from upcvx.solvers.analytic import stacks
-from upcvx.solvers.analytic.bounds import bounded_weights
-from upcvx.solvers.analytic.kkt import Marginals, Newton, anchor, unopposed
+from upcvx.penalties.separable import PerProblem
+from upcvx.solvers.analytic.conditions import Conditions
+from upcvx.solvers.certificates.energy import ALLOWANCE, Errors, energy_bound, errors_of
+from upcvx.solvers.certificates.estimate import estimate
+from upcvx.solvers.certificates.linear import linear_evidence, linear_unit
+
+RELATIVE_SLACK = 100  # times tol, for the relative error; up to 100 items the absolute one implies it
+TIGHT = {"enclosure": 1e-13, "kkt": 1e-12}  # a smaller energy bound leaves the second method nothing to add
 
 
 @dataclass(frozen=True, eq=False)
 class Certificate(Result):
     """The evidence for a set of weights. For a batch, each number is an array with one per row.
 
+    docs/numerics.md derives each figure.
+
     Attributes:
         level: What the verdict rests on: "enclosure", "kkt" or "gap".
-        ok: Whether ``error`` is within ``tol``.
-        error: The proved error of any weight (enclosure), its estimate by a Newton step (kkt), or
-            the scaled duality gap (gap). It is never below ``violation``. On the orthant it is
-            relative to the largest weight.
+        ok: Whether ``error`` is within ``tol``, and, except at the gap level, ``relative_error``
+            within 100 times that.
+        error: The proved error of any weight (enclosure); that, or else its estimate by a Newton
+            step (kkt); or the scaled duality gap (gap). It is never below ``violation``. It is
+            relative to the total, or on the orthant to the largest weight.
         error_bound: A proved bound on the error of any weight. Where nothing is proved it is the
-            trivial one: 1 on the simplex, inf on the orthant.
+            trivial one: the total, or inf on the orthant.
         gap: A bound on the objective minus the optimum, in the user's units.
         violation: The largest breach of a constraint.
         tol: The tolerance that was asked for.
-        relative_error: As ``error``, but each weight's error is divided by that weight, or by the
-            mean weight if that is larger. It is inf where nothing is known of the weights.
+        relative_error: The largest error of a weight over that weight, or over the mean weight if
+            that is larger. It is proved wherever ``error`` is, and inf if nothing is known.
         unique: Whether there is only one optimum; None if that is not known.
     """
 
@@ -51,26 +56,18 @@ class Certificate(Result):
 
     def row(self, index: int) -> "Certificate":
         """The certificate of one problem of a batch."""
+        fields = vars(self).items()
         return Certificate(
-            **{
-                name: value.item(index) if isinstance(value, np.ndarray) else value
-                for name, value in vars(self).items()
-            }
+            **{name: value.item(index) if isinstance(value, np.ndarray) else value for name, value in fields}
         )
 
     def summary(self) -> str:
         """The level and the (worst) error, in words."""
         meaning = {"enclosure": "proved error", "kkt": "estimated error", "gap": "scaled duality gap"}
-        return f"{meaning[self.level]} {np.max(self.error, initial=0.0):.1e} ({self.level})"
-
-
-@dataclass(frozen=True, eq=False)
-class GeneralEvidence:
-    """What the conic route found out about the general parts at some weights."""
-
-    prices: Array  # the costs that stand in for those parts
-    gap: float  # how far the weights are from minimising penalties(a) - prices @ a within them
-    violation: float
+        words = f"{meaning[self.level]} {np.max(self.error, initial=0.0):.1e} ({self.level})"
+        if np.any(np.equal(self.unique, False)):
+            return f"{words}; other weights are as good"
+        return words
 
 
 def level_of(form: Form) -> str:
@@ -80,167 +77,137 @@ def level_of(form: Form) -> str:
     return "kkt" if len(form.rows) else "enclosure"
 
 
-def certify(
-    form: Form, weights: Array, multipliers: Array, tol: float, general: GeneralEvidence | None = None
-) -> Certificate:
+def certify(form: Form, weights: Array, multipliers: Array, tol: float) -> Certificate:
     """Judge near-optimal ``weights``, given a guess at the multipliers of the rows."""
-    level, violation, size = level_of(form), form.violation(weights), form.domain.size(weights)
-    if level == "enclosure":
-        bound, gap = _enclose(form, weights)
-        error = bound / size
-    elif level == "kkt":
-        newton = Newton.at(form, weights, multipliers)
-        bound, gap = _prove(form, weights, newton)
-        error = _estimate(form, weights, newton) / size + EPS
-    else:
-        prices = np.zeros_like(weights) if general is None else general.prices
-        gap = _duality_gap(form, weights, multipliers, prices)
-        if general is not None:
-            gap, violation = gap + general.gap, np.maximum(violation, general.violation)
-        bound, error = np.inf + gap, gap / gap_unit(form, weights, prices)
-    return conclude(form, weights, error, bound, gap * form.objective.gain, violation, tol)
+    conditions = Conditions.at(form, weights, multipliers)
+    violation = np.maximum(form.domain.violation(weights), form.rows.breaches(conditions.excess))
+    if form.is_linear:
+        linear = linear_evidence(conditions)
+        return conclude(
+            form,
+            weights,
+            error=linear.scaled_gap,
+            bound=linear.bound,
+            gap=linear.gap * form.objective.gain,
+            violation=violation,
+            tol=tol,
+            unique=linear.unique,
+        )
+    unblocked = conditions.unblocked(conditions.reduced, conditions.noise)
+    proved = energy_bound(conditions, unblocked)
+    bound, errors = _tightened(conditions, proved, tol)
+    return conclude(
+        form,
+        weights,
+        error=errors.absolute / form.domain.size(weights),
+        bound=bound,
+        gap=_first_order_gap(conditions, unblocked, bound) * form.objective.gain,
+        violation=violation,
+        tol=tol,
+        relative_error=errors.relative,
+        unique=np.full(len(bound), True, dtype=object),
+    )
+
+
+def refuted(form: Form, weights: Array, tol: float) -> Certificate:
+    """The certificate of any weights of a form that is known to have none."""
+    unknown = np.full(weights.shape[1], np.inf)
+    return conclude(
+        form, weights, error=unknown, bound=unknown, gap=unknown, violation=form.violation(weights), tol=tol
+    )
 
 
 def conclude(
-    form: Form, weights: Array, error: Array, bound: Array, gap: Array, violation: Array, tol: float
+    form: Form,
+    weights: Array,
+    error: Array,
+    bound: Array,
+    gap: Array,
+    violation: Array,
+    tol: float,
+    *,
+    relative_error: Array | None = None,
+    unique: Array | None = None,
 ) -> Certificate:
-    """Assemble a certificate. A NaN anywhere means that nothing is known."""
-    error = np.fmin(np.maximum(error, violation / form.domain.size(weights)), np.inf)
-    trivial = (
-        np.maximum(1.0, np.maximum(weights, 1 - weights).max(axis=0)) if form.domain.has_total else np.inf
-    )
-    bound = np.fmin(np.fmin(bound, trivial), np.inf)
-    return Certificate(level_of(form), error <= tol, error, bound, np.fmin(gap, np.inf), violation, tol)
+    """Assemble a certificate. A NaN anywhere means that nothing is known.
 
-
-def gap_unit(form: Form, weights: Array, prices: Any = 0.0) -> Array:
-    """The size of the terms in play at ``weights``, so that an idle outlier loosens nothing."""
-    objective = form.objective
-    costs = objective.gaps if form.domain.has_total else abs(objective.costs)
-    stiffness = objective.strength * np.exp((objective.q - 1) * (np.log(weights) - objective.log_w))
-    prices = prices - form.domain.has_total * (prices * weights).sum(axis=0)
-    unit = np.where(weights > 0, weights * (costs + stiffness + abs(prices)), 0.0).sum(axis=0)
-    if not form.is_linear:
-        return unit
-    runner_up = np.where(costs > 0, costs, np.inf).min(axis=0)
-    unit = unit + np.where(runner_up < np.inf, runner_up, 0.0)
-    return np.where(unit > 0, unit, 1.0)
-
-
-def _enclose(form: Form, weights: Array) -> tuple[Array, Array]:
-    """A proved error bound and gap under a prior and bounds.
-
-    All weights rise with the multiplier of the sum. So the weights at any one multiplier miss the
-    optimum on the same side, and together by exactly what their sum misses 1.
+    Without a ``relative_error``, the one that ``bound`` proves is reported, and not judged.
     """
-    objective = form.objective
-    pivot = objective.log_slopes(weights, form.domain.is_free(weights)).argmax(axis=0)
-    pivot = anchor(form, objective, weights, pivot)
-    if form.domain.has_total:
-        bound, widest = _bound_from(form, weights, pivot)
-        if (bound > 1e-12).any():  # for q > 2, an item at the edge of the support is the better pivot
-            bound = np.fmin(bound, _bound_from(form, weights, widest)[0])
+    domain = form.domain
+    error = np.fmin(np.maximum(error, violation / domain.size(weights)), np.inf)
+    ok = error <= tol
+    if relative_error is None:
+        relative_error = bound * len(weights) / domain.mass(weights)
     else:
-        exact = np.clip(objective.orthant_weights(), form.domain.lower, form.domain.upper)
-        logs = abs(np.log(objective.costs)) + abs(np.log(objective.strength)) + 2
-        digits = np.nan_to_num(
-            logs / (1 - objective.q) + abs(objective.log_w) + abs(np.log(exact)), posinf=0.0
-        )
-        bound = (abs(weights - exact) + 4 * EPS * exact * (1 + digits)).max(axis=0)
-    marginals = Marginals.at(form, objective, weights, pivot)
-    pull = unopposed(form, weights, marginals.values, marginals.noise)
-    return bound, _first_order_gap(form, weights, marginals.values, pull, bound)
-
-
-def _bound_from(form: Form, weights: Array, pivot: Array) -> tuple[Array, Array]:
-    weight = np.maximum(pick(weights, pivot), 1e-17)
-    sides = form.objective.response(pivot, weight, widen=np.array([-1.0, 1.0])[:, None, None])
-    low, high = np.minimum(np.maximum(sides, form.domain.lower), form.domain.upper)
-    miss = np.maximum(1 - _careful_sum(low), _careful_sum(high) - 1)
-    distance = np.maximum(weights - low, high - weights).max(axis=0)
-    return distance + miss + (4 + np.log2(len(weights))) * EPS, (high - low).argmax(axis=0)
-
-
-def _careful_sum(values: Array) -> Array:
-    """NumPy sums pairwise, with an error of log(n) roundings, only along a contiguous axis."""
-    return np.ascontiguousarray(values.T).sum(axis=1)
-
-
-def _first_order_gap(form: Form, weights: Array, reduced: Array, pull: Array, bound: Array) -> Array:
-    """By convexity the objective can fall by at most its slope times the distance to the optimum."""
-    distance = np.where((reduced > pull / 2) & form.domain.has_total, np.minimum(weights, bound), bound)
-    return (pull * distance).sum(axis=0)
-
-
-def _estimate(form: Form, weights: Array, newton: Newton) -> Array:
-    """The Newton step, or more where the step is blind: at bounds, wrong signs and tiny weights."""
-    r, marginals = form.objective.q - 1, newton.marginals
-    unmet = np.where(newton.active, abs(newton.excess + form.rows.matrix @ newton.step), 0.0)
-    pull = np.copysign(unopposed(form, weights, newton.reduced, -newton.noise), -newton.reduced)
-    log_levels = marginals.log_levels + log_of_power(pull / marginals.stiffness, r)
-    if r > 0:  # from 0, where the stiffness has underflowed
-        log_levels = np.where(weights > 0, log_levels, np.log(r * abs(pull) / form.objective.strength) / r)
-    moves = abs(
-        np.clip(np.exp(log_levels + form.objective.log_w), form.domain.lower, form.domain.upper) - weights
+        ok &= relative_error <= RELATIVE_SLACK * tol
+    if domain.total is not None:
+        trivial = np.maximum(weights.max(axis=0), domain.total - np.minimum(weights.min(axis=0), 0.0))
+        bound = np.fmin(bound, trivial)
+    return Certificate(
+        level=level_of(form),
+        ok=ok,
+        error=error,
+        error_bound=np.fmin(bound, np.inf),
+        gap=np.fmin(gap, np.inf),
+        violation=violation,
+        tol=tol,
+        relative_error=np.fmin(relative_error, np.inf),
+        unique=unique,
     )
-    give = newton.tangent.slopes.sum(axis=0)
-    if form.domain.has_total:  # an item gains no more than the others give way
-        moves = np.where(give > 0, np.minimum(moves, abs(pull) * give), moves)
-    steps = np.concatenate([abs(newton.step), unmet, np.where(pull == 0, 0.0, moves)])
-    return steps.max(axis=0) + _blur(newton)
 
 
-def _blur(newton: Newton) -> Array:
-    """The error that rounding in the priced costs can hide, in the directions the rows leave open."""
-    slopes, centred = newton.tangent.slopes, newton.centred * newton.movable[:, None]
-    pinned = np.einsum("jnb,jnb->nb", centred, stacks.product(newton.inverse, centred))
-    open_slopes = slopes * np.maximum(1 - newton.tangent.shares - slopes * pinned - 1e-9, 0.0)
-    noise = np.where(slopes > 0, newton.noise, 0.0) / 8  # a typical error, not the worst one
-    return np.sqrt((open_slopes * noise * noise).sum(axis=0) * open_slopes.max(axis=0))
+def gap_unit(form: Form, weights: Array, prices: PerProblem = 0.0) -> Array:
+    """The size of the terms in play at ``weights``, so that an outlier at its floor loosens nothing.
 
-
-def _prove(form: Form, weights: Array, newton: Newton) -> tuple[Array, Array]:
-    """A proved error bound and gap under rows; the bound is inf if the active rows are degenerate.
-
-    Independent active rows admit an exactly feasible point within ``reach`` of the weights. There,
-    with h a lower bound on each term's curvature, ``sum(h * error**2) <= sum(pull**2 / h)``.
+    ``prices`` are the costs that stand in for any coupled parts.
     """
-    r, tangent, marginals = form.objective.q - 1, newton.tangent, newton.marginals
-    sum_miss = abs(1 - weights.sum(axis=0)) + (2 + np.sqrt(len(weights))) * EPS
-    row_miss = (abs(newton.excess) + newton.row_noise + sum_miss) * newton.active
-    shifts = np.einsum("jkb,kb->jb", abs(newton.inverse), row_miss)
-    reach = 2 * (
-        tangent.shares * sum_miss + tangent.slopes * np.einsum("knb,kb->nb", abs(newton.centred), shifts)
-    )
-    room = np.minimum((weights - form.domain.lower) / (2 + abs(r)), form.domain.upper - weights)
-    slack = -newton.excess - newton.row_noise - abs(form.rows.matrix) @ reach
-    regular = np.where(newton.active, newton.movable & (newton.condition < 1e10), slack >= 0).all(axis=0)
-    regular &= (reach <= room).all(axis=0) & (tangent.slopes.sum(axis=0) > 0)
-
-    pull = unopposed(form, weights, newton.reduced, newton.noise)
-    shifted = pull + np.where(reach > 0, 3 * reach / tangent.slopes, 0.0)
-    top, floored = weights.max(axis=0), np.maximum(weights, FLOOR)
-    if r > 1:
-        secant = np.where(weights > 0, marginals.stiffness / (r * floored), 0.0)
-    else:  # the chord to twice the top weight, which serves while the bound stays below that weight
-        secant = marginals.stiffness * power_of_log(np.log(2 * top / floored), r) / (2 * top - weights)
-    secant = np.where(form.domain.lower < form.domain.upper, secant / 3, np.inf)
-    energy = np.where(shifted > 0, shifted * (shifted / secant), 0.0).sum(axis=0)
-    bound = reach.max(axis=0) + np.sqrt(energy * np.where(secant > 0, 1 / secant, 0.0).sum(axis=0))
-    bound = np.where(regular & (bound < top), bound, np.inf)
-    priced_slack = (abs(newton.multipliers) * (abs(newton.excess) + newton.row_noise)).sum(axis=0)
-    span = np.minimum(bound, 1.0 if form.domain.has_total else 2 * top)
-    return bound, _first_order_gap(form, weights, newton.reduced, pull, span) + priced_slack
+    domain = form.domain
+    costs = form.objective.gaps if domain.has_total else abs(form.objective.costs)
+    if domain.total is not None:
+        prices = prices - (prices * weights).sum(axis=0) / domain.total
+    unit = (weights * abs(prices)).sum(axis=0)
+    if form.is_linear:
+        return unit + linear_unit(form, weights)
+    stiffness = weights / form.objective.sensitivities(weights)
+    terms = (weights - domain.lower) * costs + weights * stiffness
+    return unit + terms.sum(axis=0, where=weights > 0)
 
 
-def _duality_gap(form: Form, weights: Array, multipliers: Array, prices: Array) -> Array:
-    """The objective minus the Lagrangian bound, which the analytic weights give exactly."""
-    tilted = form.tilted(multipliers, prices)
-    ours, best = (
-        tilted.terms(a, centred=form.domain.has_total) for a in (weights, bounded_weights(form, tilted))
-    )
-    slack = abs(multipliers * (form.rows.limits - form.rows.matrix @ weights)).sum(axis=0)
-    return objective_excess(ours, best) + slack
+def _tightened(conditions: Conditions, proved: Errors, tol: float) -> tuple[Array, Errors]:
+    """The proved bound and the errors to judge by, after a second method where the energy bound is loose."""
+    form = conditions.form
+    weights = conditions.weights
+    level = level_of(form)
+    is_tight = proved.absolute <= min(TIGHT[level], tol) * form.domain.size(weights)
+    loose = np.flatnonzero(~(is_tight & (proved.relative <= RELATIVE_SLACK * tol)))
+    if not len(loose):
+        return proved.absolute, proved
+    if len(loose) < weights.shape[1]:
+        form = form.take(loose)
+        weights = weights[:, loose]
+        conditions = Conditions.at(form, weights, conditions.multipliers[:, loose])
+    if level == "enclosure":
+        found = form.objective.penalty.error_bound(form.objective.over(form.domain), weights)
+    else:
+        found = estimate(conditions) + EPS * weights
+    second = errors_of(found, weights, form.domain.mass(weights) / len(weights))
+    best = Errors(absolute=proved.absolute.copy(), relative=proved.relative.copy())
+    best.absolute[loose] = np.fmin(best.absolute[loose], second.absolute)
+    best.relative[loose] = np.fmin(best.relative[loose], second.relative)
+    return (best if level == "enclosure" else proved).absolute, best
+
+
+def _first_order_gap(conditions: Conditions, unblocked: Array, bound: Array) -> Array:
+    """By convexity the objective can fall by at most its slope times the distance to the optimum."""
+    weights = conditions.weights
+    domain = conditions.form.domain
+    distance = np.fmin(bound, np.inf if domain.total is None else domain.total)
+    falling = conditions.reduced > conditions.noise
+    distances = np.where(falling, np.minimum(weights, distance), distance)
+    gap = np.where(unblocked > 0, unblocked * distances, 0.0).sum(axis=0)
+    gap += (abs(conditions.multipliers) * (abs(conditions.excess) + conditions.excess_noise)).sum(axis=0)
+    gap += abs(conditions.total_price) * (abs(conditions.surplus) + conditions.surplus_noise)
+    return ALLOWANCE * gap
 
 
 def objective_excess(terms: Array, reference: Array) -> Array:

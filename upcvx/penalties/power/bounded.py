@@ -1,0 +1,109 @@
+"""The power family's weights under a prior and bounds, with or without a total."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.base.means import log_ratio, power_of_log
+from upcvx.penalties.power.enclosure import response
+from upcvx.penalties.power.newton import MODERATE
+from upcvx.penalties.power.simplex import simplex_weights
+from upcvx.penalties.separable import FLOOR, PerProblem, Separable, pairwise_sum, pick
+
+ROUNDS_BEFORE_SEARCH = 4  # a nearly linear problem pegs only one item a round
+
+
+def orthant_weights(problem: Separable, q: float) -> Array:
+    """Each term's own minimiser (Lemma 2), before the bounds. It is +inf where the term falls for ever."""
+    r = q - 1
+    if r == 0:
+        logs = problem.costs * (-1 / problem.strength)
+        logs -= 1
+    elif 1 / MODERATE <= abs(r) <= 2:  # a ratio that leaves the range of floats is no visible weight
+        levels = problem.costs * (-r / problem.strength)
+        np.maximum(levels, 0.0, out=levels)
+        levels **= 1 / r
+        return levels if problem.log_prior is None else levels * np.exp(problem.log_prior)
+    else:
+        slopes = np.maximum(-np.sign(r) * problem.costs, 0.0)
+        logs = log_ratio(slopes, problem.strength / abs(r)) / r
+    if problem.log_prior is not None:
+        logs += problem.log_prior
+    return np.exp(logs, out=logs)
+
+
+def pegged_weights(problem: Separable, q: float, total: float) -> Array:
+    """The optimum at this ``total``, by Bitran and Hax's rule.
+
+    Solve without bounds, and peg the violators on the side that is violated by more in all: they
+    are at their bound in the optimum too. Repeat on the rest.
+    """
+    lower = problem.lower
+    upper = problem.upper
+    if not lower.any() and upper.min() >= total:
+        return _spread(problem, q, total)
+    pegs = np.where(lower == upper, lower, np.nan)
+    rounds = 0
+    while True:
+        weights = _spread_the_rest(problem, q, total, pegs)
+        over = np.maximum(weights - upper, 0.0)
+        under = np.maximum(lower - weights, 0.0)
+        balance = over.sum(axis=0) - under.sum(axis=0)
+        capped = (over > 0) & (balance >= 0)
+        floored = (under > 0) & (balance <= 0)
+        if not (capped | floored).any():
+            return weights
+        np.copyto(pegs, upper, where=capped)
+        np.copyto(pegs, lower, where=floored)
+        rounds += 1
+        if rounds == ROUNDS_BEFORE_SEARCH:
+            _search_breakpoints(problem, q, total, pegs)
+
+
+def _spread(problem: Separable, q: float, mass: PerProblem) -> Array:
+    """The weights that sum to ``mass``, without bounds: those on the simplex, in other units."""
+    if isinstance(mass, float) and mass == 1:
+        return simplex_weights(problem.costs, problem.strength, q, problem.log_prior)
+    unit = np.where(mass > 0, mass, 1.0)
+    if problem.log_prior is None:
+        strength = problem.strength * unit ** (q - 1)
+        if FLOOR < strength.min() <= strength.max() < 1 / FLOOR:
+            return mass * simplex_weights(problem.costs, strength, q)
+    log_prior = np.zeros_like(problem.costs) if problem.log_prior is None else problem.log_prior
+    return mass * simplex_weights(problem.costs, problem.strength, q, log_prior - np.log(unit))
+
+
+def _spread_the_rest(problem: Separable, q: float, total: float, pegs: Array) -> Array:
+    """``pegs`` holds the weights that are settled, and NaN for the others."""
+    loose = np.isnan(pegs)
+    if loose.all():
+        return _spread(problem, q, total)
+    mass = np.maximum(total - pairwise_sum(np.where(loose, 0.0, pegs)), 0.0)
+    costs = np.where(loose, problem.costs, np.inf)
+    costs[:, ~loose.any(axis=0)] = 0.0  # a stand-in for a problem with nothing left to spread
+    return np.where(loose, _spread(replace(problem, costs=costs), q, mass), pegs)
+
+
+def _search_breakpoints(problem: Separable, q: float, total: float, pegs: Array) -> None:
+    """Bisect the multipliers at which a weight meets a bound, and add what each probe settles to ``pegs``."""
+    r = q - 1
+    bounds = np.clip(np.concatenate([problem.lower, problem.upper]), FLOOR, total)
+    log_levels = np.log(bounds)
+    if problem.log_prior is not None:
+        log_levels -= np.tile(problem.log_prior, (2, 1))
+    # Near r = 0 the constant 1 / r would drown the differences; elsewhere subtracting it would.
+    slopes = np.exp(r * log_levels) / r if abs(r) > 0.5 else power_of_log(log_levels, r)
+    costs = np.tile(problem.costs - problem.costs.min(axis=0), (2, 1))
+    order = np.lexsort((log_levels, costs + np.nan_to_num(problem.strength * slopes)), axis=0)
+    below = np.zeros(costs.shape[1], dtype=int)
+    above = (costs < np.inf).sum(axis=0)
+    while (above - below > 1).any():
+        middle = (below + above) // 2
+        probe = pick(order, middle)
+        weights = response(problem, q, probe % len(pegs), pick(bounds, probe))
+        reached = problem.clip(weights).sum(axis=0)
+        np.copyto(pegs, problem.upper, where=(reached < total) & (weights >= problem.upper))
+        np.copyto(pegs, problem.lower, where=(reached > total) & (weights <= problem.lower))
+        below = np.where(reached < total, middle, below)
+        above = np.where(reached < total, above, middle)

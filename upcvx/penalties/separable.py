@@ -1,0 +1,47 @@
+"""A weight problem with no rows, as the plain arrays that a penalty's hooks take."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+
+PerProblem: TypeAlias = float | Array  # one number for a whole batch, or one for each problem
+
+FLOOR = 1e-300  # stands in for a weight that underflowed, so that its logarithm exists
+ROUNDOFF = EPS / 2  # the largest relative error of one rounded operation
+
+
+@dataclass(frozen=True, eq=False)
+class Separable:
+    """Minimise ``sum(costs * a + strength * w * phi(a / w))`` within bounds, and at a total if any.
+
+    Arrays are (items, problems). A cost of +inf marks an absent item, whose bounds are both 0.
+    """
+
+    costs: Array
+    strength: PerProblem
+    log_prior: Array | None  # log(w); None stands for w = 1
+    lower: Array
+    upper: Array
+    total: float | None
+
+    def clip(self, weights: Array) -> Array:
+        return np.minimum(np.maximum(weights, self.lower), self.upper)
+
+
+def pick(values: Array, index: Array | int) -> Array:
+    """One item's entry from each problem."""
+    return values[index] if values.ndim == 1 else values[index, np.arange(values.shape[1])]
+
+
+def pairwise_sum(values: Array) -> Array:
+    """The sum over the items. NumPy adds pairwise only along a contiguous axis."""
+    return np.ascontiguousarray(values.T).sum(axis=-1)
+
+
+def pairwise_error(items: int) -> float:
+    """A bound on the rounding error of `pairwise_sum`, relative to the sum of its terms' sizes."""
+    leaf_depth = 26  # NumPy ends with at most 128 terms: 16 in each of 8 lanes, 3 merges and 7 left over
+    return ROUNDOFF * min(items, leaf_depth + (items // 128).bit_length())

@@ -1,0 +1,183 @@
+"""Maximise the dual of a batch by projected Newton steps in a trust region."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.base.jobs import Watch
+from upcvx.solvers.analytic import stacks
+from upcvx.solvers.analytic.dual import Dual, Point
+from upcvx.solvers.analytic.farkas import refutes
+from upcvx.solvers.analytic.system import FEW_ROWS
+
+MAX_STEPS = 80  # and STEPS_PER_ROW more for each row that can be active, as each may cost a kink
+STEPS_PER_ROW = 6
+MAX_ROWS_COUNTED = 100
+CONVERGED = 2e-14  # a residual of a hundred roundings
+STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights
+GROWTH = 4.0  # of the trust region, over the length of a good step
+SHRINKAGE = (0.1, 0.5)  # the range of the share of a failed step that is tried next
+PROGRESS = 0.9  # a step past the top must cut the residual to this share
+SLOW = 0.5  # a step that leaves more of the residual hints that the rows contradict each other
+QUICK = 0.25  # while steps leave less of the residual, an updated Hessian serves as well as a new one
+
+
+@dataclass(frozen=True, eq=False)
+class Ascent:
+    """Where the steps ended. ``farkas`` is a mix of the rows that no weights meet, or else 0."""
+
+    point: Point
+    farkas: Array
+
+    @property
+    def refuted(self) -> Array:
+        return self.farkas.any(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """What a sample has shown of a large problem, which spares passes over all of its items."""
+
+    hessian: Array
+    radius: Array
+
+
+def maximise(dual: Dual, start: Array, watch: Watch, guide: Guide | None = None) -> Ascent:
+    """Degenerate rows can stall the steps, so the answer needs a certificate."""
+    point = dual.at(start.copy())
+    ascent = Ascent(point=point, farkas=np.zeros_like(start))
+    problems = np.arange(start.shape[1])
+    radius = first_radius(dual, point.weights) if guide is None else guide.radius
+    hessian = None if guide is None else guide.hessian
+    going = point.residual > CONVERGED
+    max_steps = MAX_STEPS + STEPS_PER_ROW * min(len(start), MAX_ROWS_COUNTED)
+    for count in range(1, max_steps + 1):
+        if not going.any():
+            break
+        if not going.all():
+            kept = np.flatnonzero(going)
+            ascent.point.put(problems[~going], point.take(np.flatnonzero(~going)))
+            dual = dual.take(kept)
+            point = point.take(kept)
+            radius = radius[kept]
+            problems = problems[kept]
+        watch.step("dual ascent", count, point.residual.max())
+        if guide is not None and hessian is None:
+            hessian = dual.hessian(point.weights)
+        trial = dual.at(_newton_multipliers(dual, point, radius, hessian))
+        step = trial.multipliers - point.multipliers
+        accepted, radius = _judge_step(point, trial, step, radius)
+        if hessian is not None:
+            hessian = _updated(hessian, point, trial)
+
+        going = abs(step).max(axis=0) > 2 * EPS * abs(trial.multipliers).max(axis=0)
+        slow = trial.residual > SLOW * point.residual
+        point = point.unless(accepted, trial)
+        going &= point.residual > np.where(accepted & ~slow, CONVERGED, STALLED)
+        if len(suspects := np.flatnonzero(going & accepted & slow)):
+            mixes = _farkas_mixes(dual, step, suspects)
+            ascent.farkas[:, problems[suspects]] = mixes
+            going[suspects] = ~mixes.any(axis=0)
+    if len(problems) == start.shape[1]:
+        return replace(ascent, point=point)
+    ascent.point.put(problems, point)
+    return ascent
+
+
+def first_radius(dual: Dual, weights: Array) -> Array:
+    spread, stiffness = dual.cost_scales(weights)
+    radius = (spread + stiffness) / 2
+    return np.where(radius > 0, radius, dual.form.objective.strength)
+
+
+def _judge_step(point: Point, trial: Point, step: Array, radius: Array) -> tuple[Array, Array]:
+    """Whether to take the step, and the next radius.
+
+    The dual's values cancel to noise near the top, so a step is judged by the slopes at its ends.
+    """
+    before = (point.excess * step).sum(axis=0)
+    after = (trial.excess * step).sum(axis=0)
+    just_past_the_top = (after > -before) & (trial.residual < PROGRESS * point.residual)
+    accepted = (before > 0) & ((after >= 0) | just_past_the_top) & (trial.residual < np.inf)
+    length = abs(step).max(axis=0)
+    to_the_top = np.fmin(np.fmax(before / (before - after), SHRINKAGE[0]), SHRINKAGE[1])
+    grown = np.maximum(radius, GROWTH * length)
+    return accepted, np.where(accepted, grown, to_the_top * np.fmin(radius, length))
+
+
+def _updated(hessian: Array, point: Point, trial: Point) -> Array | None:
+    """The BFGS update for a single problem, or None if it is time for a new Hessian."""
+    step = trial.multipliers - point.multipliers
+    change = point.excess - trial.excess
+    expected = stacks.times(hessian, step)
+    curvature = (change * step).sum()
+    if not (trial.residual < QUICK * point.residual and curvature > 0):
+        return None
+    return (
+        hessian
+        + change[:, None] * (change / curvature)
+        - expected[:, None] * (expected / (expected * step).sum())
+    )
+
+
+def _farkas_mixes(dual: Dual, step: Array, problems: Array) -> Array:
+    """Where there are no weights, the dual rises for ever, and the steps turn towards such a mix."""
+    form = dual.form if len(problems) == step.shape[1] else dual.form.take(problems)
+    mixes = np.where(dual.signed, np.maximum(step[:, problems], 0.0), step[:, problems])
+    return np.where(refutes(form, mixes[-len(form.rows) :]), mixes, 0.0) if len(form.rows) else 0 * mixes
+
+
+def _newton_multipliers(dual: Dual, point: Point, radius: Array, hessian: Array | None) -> Array:
+    """The top of the dual's damped quadratic model, on the rows that are priced or most broken."""
+    priced = ~dual.signed | (point.multipliers > 0)
+    working = priced | _entering(np.where(priced, 0.0, point.excess), len(point.weights))
+    damping = np.where(working, abs(point.excess), 0.0).max(axis=0) / radius
+    rows: Array | slice = slice(None)
+    if len(working) > FEW_ROWS and not working.any(axis=1).all():
+        rows = np.flatnonzero(working.any(axis=1))
+    if hessian is None:
+        model = dual.hessian(point.weights, None if isinstance(rows, slice) else rows)
+    else:
+        model = hessian[rows][:, rows].copy()
+    stacks.diagonal(model)[...] += damping
+    floors = np.where(dual.signed, -point.multipliers, -np.inf)
+    multipliers = point.multipliers.copy()
+    multipliers[rows] += _top_of_model(model, point.excess[rows], floors[rows], working[rows])
+    return multipliers
+
+
+def _entering(excess: Array, items: int) -> Array:
+    """The broken rows, or the worst of them: no more rows than items can be independent."""
+    most = max(items // 2, FEW_ROWS)
+    if len(excess) <= most:
+        return excess > 0
+    return (excess > 0) & (excess >= np.partition(excess, -most, axis=0)[-most])
+
+
+def _top_of_model(model: Array, gradient: Array, floors: Array, working: Array) -> Array:
+    """A step ``>= floors`` that raises ``gradient @ step - step @ model @ step / 2``.
+
+    Each pass finds the top with the working rows free. It then lets go of all rows that this takes
+    below their floors, or only of the first to get there if that is the higher point.
+    """
+
+    def height(step: Array) -> Array:
+        return (step * (gradient - stacks.times(model, step) / 2)).sum(axis=0)
+
+    step = np.zeros_like(gradient)
+    while True:
+        held = np.where(working, 0.0, step)
+        right = np.where(working, gradient - stacks.times(model, held), held)
+        top = np.where(working, stacks.solve(stacks.restricted(model, working), right), held)
+        below = top < floors
+        if not below.any():
+            return top
+        shares = np.where(below, (step - floors) / (step - top), 1.0)
+        first = shares.min(axis=0)
+        walked = step + first * (top - step)
+        projected = np.maximum(top, floors)
+        leap = height(projected) >= height(walked)
+        dropped = below & (leap | ~(shares > first))
+        step = np.where(dropped, floors, np.where(leap, projected, np.maximum(walked, floors)))
+        working = working & ~dropped

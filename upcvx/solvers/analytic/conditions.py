@@ -1,0 +1,133 @@
+"""The optimality conditions at a point: their residuals, and the Newton step that removes them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.canonical.form import Form
+from upcvx.penalties.base import prior_of
+from upcvx.penalties.separable import ROUNDOFF, PerProblem, Separable, pairwise_error, pick
+from upcvx.solvers.analytic.system import System
+
+
+def priced(form: Form, multipliers: Array, extra: Array | None = None) -> Separable:
+    """The problem over the domain alone, with the rows, and any ``extra`` costs, priced in."""
+    if extra is None and not multipliers.any():
+        return form.objective.over(form.domain)
+    return form.tilted(multipliers, 0.0 if extra is None else extra).over(form.domain)
+
+
+def free_sensitivities(form: Form, weights: Array) -> Array:
+    """The sensitivity of each free weight, and 0 for a held one. In a linear problem it is 1."""
+    free = form.domain.is_free(weights)
+    return (
+        free.astype(float) if form.is_linear else np.where(free, form.objective.sensitivities(weights), 0.0)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals:
+    """The Lagrangian's derivative in each weight. Under a total, the pivot's is 0."""
+
+    values: Array
+    noise: Array  # bounds the rounding error of each, given the priced costs
+    total_price: Array  # the objective's change per unit rise of the total
+
+    @classmethod
+    def at(cls, form: Form, problem: Separable, weights: Array, sensitivities: Array) -> Self:
+        """``problem`` is ``form`` with its rows `priced`."""
+        penalty = form.objective.penalty
+        pivot = None
+        values = problem.costs
+        total_price = np.zeros(weights.shape[1])
+        if problem.total is not None:
+            pivot = penalty.pivot(problem, weights, sensitivities)
+            total_price = pick(problem.costs, pivot)
+            values = problem.costs - total_price
+            if problem.costs is not form.objective.costs:  # pricing measures costs from the smallest
+                total_price = total_price + form.objective.costs.min(axis=0)
+        noise = 2 * ROUNDOFF * abs(values)
+        if not form.is_linear:
+            slopes, slope_noise = penalty.marginals(weights, problem.strength, problem.log_prior, pivot)
+            values = values + slopes
+            noise += slope_noise
+            if pivot is not None:
+                prior = prior_of(None if problem.log_prior is None else pick(problem.log_prior, pivot))
+                total_price = total_price + problem.strength * penalty.slope(pick(weights, pivot) / prior)
+        return cls(values=values, noise=noise, total_price=total_price)
+
+
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """How far some weights and multipliers are from optimal. Each noise bounds a rounding error."""
+
+    form: Form
+    weights: Array
+    multipliers: Array
+    sensitivities: Array  # 0 for a held weight
+    reduced: Array  # the Lagrangian's derivative in each weight
+    noise: Array
+    total_price: Array
+    surplus: Array  # sum(weights) - total
+    surplus_noise: PerProblem
+    excess: Array  # rows @ weights - limits
+    excess_noise: Array
+
+    @classmethod
+    def at(cls, form: Form, weights: Array, multipliers: Array) -> Self:
+        domain = form.domain
+        multipliers = np.where(form.rows.equal[:, None], multipliers, np.maximum(multipliers, 0.0))
+        sensitivities = free_sensitivities(form, weights)
+        problem = priced(form, multipliers)
+        marginals = Marginals.at(form, problem, weights, sensitivities)
+        noise = marginals.noise
+        excess = excess_noise = form.rows.limits
+        if len(form.rows):
+            products = form.rows.operator.products(weights, multipliers)
+            excess = products.values - form.rows.limits
+            excess_noise = ROUNDOFF * ((products.roundings + 1) * products.sizes + abs(excess))
+            if multipliers.any():
+                noise += ROUNDOFF * ((products.cost_roundings + 2) * products.cost_sizes)
+                noise += 2 * ROUNDOFF * abs(problem.costs)
+        return cls(
+            form=form,
+            weights=weights,
+            multipliers=multipliers,
+            sensitivities=sensitivities,
+            reduced=marginals.values,
+            noise=noise,
+            total_price=marginals.total_price,
+            surplus=domain.surplus(weights),
+            surplus_noise=pairwise_error(len(weights)) * (domain.total or 0.0),
+            excess=excess,
+            excess_noise=excess_noise,
+        )
+
+    @cached_property
+    def binding(self) -> Array:
+        """The rows that must be met exactly: equalities, and those with a price."""
+        return self.form.rows.equal[:, None] | (self.multipliers > 0)
+
+    @cached_property
+    def system(self) -> System:
+        """The equations that hold the free weights: the total, and the binding or broken rows."""
+        return System.of(self.form, self.sensitivities, self.binding | (self.excess > self.excess_noise))
+
+    def unblocked(self, reduced: Array, noise: Array) -> Array:
+        """The size of each derivative, widened by ``noise``, unless a bound blocks the way it points."""
+        down = np.where(self.weights > self.form.domain.lower, reduced + noise, 0.0)
+        up = np.where(self.weights < self.form.domain.upper, noise - reduced, 0.0)
+        return np.maximum(np.maximum(down, up, out=up), 0.0, out=up)
+
+    def newton_step(self) -> tuple[Array, Array]:
+        """The change of the weights, and the new multipliers with wrong signs cut to 0."""
+        # Rounding noise stays out of the system, because nearly dependent rows would amplify it.
+        surplus = np.where(abs(self.surplus) > self.surplus_noise, self.surplus, 0.0)
+        excess = np.where(abs(self.excess) > self.excess_noise, self.excess, 0.0)
+        step, prices = self.system.respond(self.reduced, -self.system.equations(surplus, excess))
+        multipliers = self.multipliers.copy()
+        multipliers[self.system.used] += prices[1:]
+        return step, np.where(self.form.rows.equal[:, None], multipliers, np.maximum(multipliers, 0.0))

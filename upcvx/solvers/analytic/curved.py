@@ -1,0 +1,119 @@
+"""The weights and multipliers of a strictly convex form under rows, or of a large one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.base.jobs import Watch
+from upcvx.canonical.form import Form
+from upcvx.solvers.analytic.ascent import CONVERGED, STALLED, Ascent, Guide, first_radius, maximise
+from upcvx.solvers.analytic.conditions import Conditions, Marginals, free_sensitivities, priced
+from upcvx.solvers.analytic.dual import Dual
+from upcvx.solvers.analytic.farkas import refutes
+from upcvx.solvers.analytic.samples import miniature
+
+LOST = 1e-6  # a residual from which no polish can be trusted to find the active set
+ROUGH = 1e-13  # a residual that a polish can still improve
+POLISH_STEPS = 6
+MAX_DECADES = 18  # of strength: beyond these the penalty is below the rounding of the costs
+LEAST_SAMPLE = 4096  # items, which put a multiplier within a few per cent
+SAMPLE_PER_ROW = 100  # items, which put the Hessian within a fifth
+CEILING_GROWTH = 1e4
+MAX_CEILINGS = 8
+
+
+def ascend(form: Form, start: Array, watch: Watch) -> Ascent:
+    """The top of the dual, from the multipliers ``start``."""
+    if form.domain.has_total:
+        return _ascend_with_care(form, start, watch)
+    # On the orthant a weight may be infinite until the rows are priced, so hold it under a ceiling.
+    weights = form.objective.penalty.minimise(priced(form, start))
+    if np.isfinite(weights).all():
+        return _ascend_with_care(form, start, watch)
+    ceiling = np.maximum(form.domain.lower.max(axis=0), 1.0)
+    for _ in range(MAX_CEILINGS):
+        ceiling = ceiling * CEILING_GROWTH
+        covered = replace(form, domain=replace(form.domain, upper=np.minimum(form.domain.upper, ceiling)))
+        ascent = _ascend_with_care(covered, start, watch)
+        if not ((ascent.point.weights >= ceiling).any() or ascent.refuted.any()):
+            break
+    return replace(ascent, farkas=np.where(refutes(form, ascent.farkas), ascent.farkas, 0.0))
+
+
+def solve(form: Form, start: Array, watch: Watch) -> tuple[Array, Array]:
+    """The weights and the multipliers of the rows, which need a certificate."""
+    ascent = ascend(form, start, watch)
+    weights = ascent.point.weights
+    multipliers = ascent.point.multipliers
+    rough = np.flatnonzero((ascent.point.residual > ROUGH) & ~ascent.refuted)
+    if len(rough):
+        polished = polish(form.take(rough), weights[:, rough], multipliers[:, rough])
+        weights[:, rough], multipliers[:, rough] = polished
+    return weights, multipliers
+
+
+def polish(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
+    """Newton steps on the weights themselves, which the multipliers may fix too coarsely."""
+    for _ in range(POLISH_STEPS):
+        step, multipliers = Conditions.at(form, weights, multipliers).newton_step()
+        weights = form.domain.clip(weights + step)
+        if not (abs(step) > CONVERGED * form.domain.size(weights)).any():
+            break
+    return weights, multipliers
+
+
+def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
+    """The top of a large problem's dual, or a proof that it has none; None if a sample does not lead there."""
+    items = len(form.objective.costs)
+    size = min(max(LEAST_SAMPLE, SAMPLE_PER_ROW * len(form.rows)), items // 4)
+    sample = miniature(form, size)
+    multipliers = np.zeros_like(form.rows.limits)
+    if len(form.rows):
+        first = maximise(Dual(sample), multipliers, Watch(watch.remaining))
+        if first.refuted.all() and refutes(form, first.farkas).all():
+            return Ascent(point=Dual(form).at(multipliers), farkas=first.farkas)
+        if first.point.residual.item() < LOST:
+            multipliers = first.point.multipliers
+    problem = priced(sample, multipliers)
+    weights = sample.objective.penalty.minimise(problem)
+    has_total = form.domain.has_total
+    if has_total:
+        price = Marginals.at(sample, problem, weights, free_sensitivities(sample, weights)).total_price
+        multipliers = np.vstack([form.objective.costs.min(axis=0) - price, multipliers])
+    small = Dual(sample, prices_total=has_total)
+    guide = Guide(hessian=small.hessian(weights) * (items / size), radius=first_radius(small, weights))
+    ascent = maximise(Dual(form, prices_total=has_total), multipliers, watch, guide)
+    if not (ascent.refuted.all() or ascent.point.residual.item() <= STALLED):
+        return None
+    rows = slice(1 if has_total else 0, None)
+    point = replace(
+        ascent.point, multipliers=ascent.point.multipliers[rows], excess=ascent.point.excess[rows]
+    )
+    return Ascent(point=point, farkas=ascent.farkas[rows])
+
+
+def _ascend_with_care(form: Form, start: Array, watch: Watch) -> Ascent:
+    ascent = maximise(Dual(form), start, watch)
+    lost = np.flatnonzero(~(ascent.point.residual <= LOST) & ~ascent.refuted)
+    if len(lost):
+        second = _follow_the_curvature(form.take(lost), watch)
+        ascent.point.put(lost, second.point)
+        ascent.farkas[:, lost] = second.farkas
+    return ascent
+
+
+def _follow_the_curvature(form: Form, watch: Watch) -> Ascent:
+    """A nearly linear problem has a dual full of kinks, so approach it from well-curved ones."""
+    objective = form.objective
+    even = np.where(form.domain.upper > 0, (form.domain.total or 1.0) / len(objective.costs), 0.0)
+    spread, stiffness = Dual(form).cost_scales(even)
+    decades = int(np.clip(np.nan_to_num(np.log10(spread / stiffness)).max(), 0, MAX_DECADES))
+    multipliers = np.zeros_like(form.rows.limits)
+    for boost in 10.0 ** np.arange(decades + 1, -1, -1):
+        boosted = replace(form, objective=replace(objective, strength=objective.strength * boost))
+        ascent = maximise(Dual(boosted), multipliers, watch)
+        multipliers = ascent.point.multipliers
+        if ascent.refuted.all():
+            break
+    return ascent

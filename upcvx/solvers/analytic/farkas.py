@@ -1,0 +1,21 @@
+"""Proofs that no weights meet the rows (Farkas' lemma)."""
+
+from upcvx.base.inputs import Array
+from upcvx.canonical.form import Form
+from upcvx.solvers.analytic.greedy import least_cost
+
+ROUNDING = 1e-12  # of the sizes of a mix's terms: a smaller shortfall proves nothing
+
+
+def shortfall(form: Form, mix: Array) -> Array:
+    """The least of ``mix @ (A @ a - limits)`` over the domain. Weights that meet the rows make it <= 0."""
+    costs = form.rows.costs(mix)
+    if not form.domain.has_total:  # rounding must not open a way down for ever
+        costs[abs(costs) <= ROUNDING * abs(mix).max(axis=0)] = 0.0
+    return least_cost(costs, form.domain) - (mix * form.rows.limits).sum(axis=0)
+
+
+def refutes(form: Form, mix: Array) -> Array:
+    """Whether ``mix``, which is >= 0 on the inequalities, proves that there are no weights."""
+    sizes = abs(mix) * (form.domain.total or abs(form.rows.limits))
+    return shortfall(form, mix) > ROUNDING * sizes.sum(axis=0)

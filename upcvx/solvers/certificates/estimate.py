@@ -1,0 +1,55 @@
+"""The Newton estimate: the likely error of each weight under rows, where no tight bound is proved."""
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.solvers.analytic.conditions import Conditions
+
+PROBES = 3  # random patterns of rounding; all would have to cancel for its effect to be missed
+TYPICAL_NOISE = 1 / 8  # of the worst case, which adds up every rounding with one sign
+
+
+def estimate(conditions: Conditions) -> Array:
+    """The Newton step, or more where the step is blind: at bounds, wrong signs and tiny weights."""
+    step, multipliers = conditions.newton_step()
+    errors = np.maximum(abs(step), _own_moves(conditions, multipliers))
+    return np.maximum(errors, _unmet(conditions, step)) + _hidden_by_rounding(conditions)
+
+
+def _own_moves(conditions: Conditions, multipliers: Array) -> Array:
+    """How far each weight would move to cancel what is left of its derivative at the new ``multipliers``."""
+    form = conditions.form
+    objective = form.objective
+    sensitivities = conditions.sensitivities
+    reduced = conditions.reduced + form.rows.costs(multipliers - conditions.multipliers)
+    yielding = sensitivities.sum(axis=0)
+    if form.domain.has_total:
+        mean = np.where(sensitivities > 0, sensitivities * reduced, 0.0).sum(axis=0) / yielding
+        reduced -= np.where(yielding > 0, mean, 0.0)
+    rise = np.copysign(conditions.unblocked(reduced, -conditions.noise), -reduced)
+    shifted = objective.penalty.shifted(conditions.weights, objective.strength, objective.log_prior, rise)
+    moves = abs(form.domain.clip(shifted) - conditions.weights)
+    if form.domain.has_total:  # an item gains no more than the others yield
+        moves = np.where(yielding > 0, np.minimum(moves, abs(rise) * yielding), moves)
+    return np.where(rise == 0, 0.0, moves)
+
+
+def _unmet(conditions: Conditions, step: Array) -> Array:
+    """The moves that it takes to meet the dependent equations, which the step leaves out."""
+    system = conditions.system
+    misses = system.equations(conditions.surplus, conditions.excess) + system.times(step)
+    noise = system.equation_errors(conditions.surplus_noise + 0 * conditions.surplus, conditions.excess_noise)
+    moves = np.where(system.active, abs(misses), 0.0).max(axis=0)
+    for dependent, mix, left in system.dependencies():
+        mismatch = abs((mix * misses).sum(axis=0)) - (abs(mix) * noise).sum(axis=0)
+        direction = system.scales * left
+        needed = mismatch * abs(direction).max(axis=0) / (direction * left).sum(axis=0)
+        moves = np.where(dependent, np.fmax(moves, needed), moves)
+    return moves
+
+
+def _hidden_by_rounding(conditions: Conditions) -> Array:
+    """How far rounding in the priced costs moves the weights, in the directions that the rows leave open."""
+    patterns = np.random.default_rng(0).normal(size=(PROBES, len(conditions.weights), 1))
+    typical = TYPICAL_NOISE * conditions.noise
+    return np.max([abs(conditions.system.respond(typical * pattern)[0]) for pattern in patterns], axis=0)

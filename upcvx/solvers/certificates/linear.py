@@ -1,0 +1,179 @@
+"""The evidence for weights of a linear form: a gap, and whether the optimum is unique.
+
+It is derived in docs/numerics.md, under "Linear problems".
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.base.jobs import Watch
+from upcvx.canonical.domain import Domain
+from upcvx.canonical.form import Form
+from upcvx.penalties.separable import ROUNDOFF, pairwise_error
+from upcvx.solvers.analytic import programs, stacks
+from upcvx.solvers.analytic.conditions import Conditions, priced
+from upcvx.solvers.analytic.greedy import cheapest_weights
+from upcvx.solvers.analytic.system import System
+from upcvx.solvers.certificates.energy import ALLOWANCE, restoring_energy
+
+TIE = 1000  # times its rounding: a smaller reduced cost may be 0 at the exact multipliers
+SAME_POINT = 1e-10  # of the size of the weights: HiGHS tells no nearer points apart
+NUDGE = 1e-6  # of the unit of cost: far above rounding, and below the margins of ordinary data
+
+
+@dataclass(frozen=True, eq=False)
+class LinearEvidence:
+    gap: Array  # a bound on the objective minus the optimum
+    scaled_gap: Array  # what is left of it beyond rounding, in the units of `linear_unit`
+    bound: Array  # on the distance of any weight from any optimum
+    unique: Array  # of True, False or None
+
+
+def linear_evidence(ours: Conditions) -> LinearEvidence:
+    form = ours.form
+    weights = ours.weights
+    best = cheapest_weights(priced(form, ours.multipliers))
+    moved = np.flatnonzero((weights != best).any(axis=1))
+    at_best = Conditions.at(form, best, ours.multipliers) if len(moved) else ours
+    noise = at_best.noise + np.where(at_best.reduced == 0, at_best.noise, 0.0).max(axis=0)
+    tied = (abs(at_best.reduced) <= TIE * noise) & (form.domain.lower < form.domain.upper)
+
+    distance = abs(weights[moved] - best[moved])
+    distance = np.where(tied[moved] & np.isinf(distance), weights[moved], distance)
+    losing = np.where(distance > 0, abs(at_best.reduced[moved]) * distance, 0.0)
+    beyond_rounding = np.where(tied[moved], 0.0, losing).sum(axis=0)
+    prices = abs(ours.multipliers)
+    beyond_rounding += (prices * np.maximum(abs(ours.excess) - ours.excess_noise, 0.0)).sum(axis=0)
+    tie_error = np.where(tied, abs(at_best.reduced) + noise, 0.0).max(axis=0)
+    rounding = 2 * tie_error * form.domain.mass(weights) + 2 * (prices * ours.excess_noise).sum(axis=0)
+    rounding += np.where(distance > 0, noise[moved] * distance, 0.0).sum(axis=0)
+    rounding += len(weights) * ROUNDOFF * beyond_rounding
+    rounding += abs(at_best.total_price) * (abs(ours.surplus) + ours.surplus_noise)
+
+    if len(form.rows):
+        bound, unique = _under_rows(ours, tied, best)
+    else:
+        bound, unique = _under_bounds(form.domain, best, tied)
+        bound += distance.max(axis=0, initial=0.0) * (1 + 2 * ROUNDOFF)
+    scaled_gap = beyond_rounding / linear_unit(form, weights) if beyond_rounding.any() else beyond_rounding
+    return LinearEvidence(
+        gap=beyond_rounding + ALLOWANCE * rounding,
+        scaled_gap=scaled_gap,
+        bound=bound,
+        unique=unique,
+    )
+
+
+def linear_unit(form: Form, weights: Array) -> Array:
+    """What it costs to misplace all the weight among the items in play.
+
+    It rests on medians and on the nearest cost, so that no outlier loosens it, held or not.
+    """
+    domain = form.domain
+    costs = form.objective.costs
+    raised = weights > domain.lower
+    if domain.has_total:
+        costs = costs - _median(costs, raised, default=costs.min(axis=0))
+    distances = abs(costs)
+    rivals = (distances > 0) & (domain.lower < domain.upper)
+    nearest = distances.min(axis=0, where=rivals, initial=np.inf)
+    unit = _median(distances, raised, default=0.0) + np.where(nearest < np.inf, nearest, 1.0)
+    return unit * domain.mass(weights)
+
+
+def _median(values: Array, among: Array, default: Array | float) -> Array:
+    """The lower median of the ``values`` ``among`` some items."""
+    counts = among.sum(axis=0)
+    ranked = np.sort(np.where(among, values, np.inf)[among.any(axis=1)], axis=0)
+    if not len(ranked):
+        return np.broadcast_to(default, counts.shape)
+    return np.where(counts > 0, ranked[(counts - 1) // 2, np.arange(len(counts))], default)
+
+
+def _under_bounds(domain: Domain, best: Array, tied: Array) -> tuple[Array, Array]:
+    """How far ``best`` can be from an optimum, and whether that is only by rounding."""
+    items = np.flatnonzero(tied.any(axis=1))
+    tied = tied[items]
+    can_fall = np.where(tied, best[items] - domain.lower[items], 0.0)
+    can_rise = np.where(tied, domain.upper[items] - best[items], 0.0)
+    if domain.total is None:
+        play = np.maximum(can_fall, can_rise).max(axis=0, initial=0.0)
+        return play, (play == 0).astype(object)
+    rounding = abs(domain.surplus(best)) + pairwise_error(len(best)) * domain.total
+    play = np.where(tied.sum(axis=0) > 1, np.minimum(can_fall.sum(axis=0), can_rise.sum(axis=0)), 0.0)
+    return ALLOWANCE * (play + rounding), (play <= 4 * rounding).astype(object)
+
+
+def _under_rows(conditions: Conditions, tied: Array, best: Array) -> tuple[Array, Array]:
+    form = conditions.form
+    bound = _vertex_bound(conditions, tied, best)
+    unique = np.where(bound < np.inf, np.array(True, dtype=object), None)
+    size = form.domain.size(conditions.weights)
+    is_optimal = (np.where(tied, 0.0, abs(conditions.weights - best)) <= SAME_POINT * size).all(axis=0)
+    for problem in np.flatnonzero(is_optimal & ~(bound < np.inf)):
+        one = np.array([problem])
+        single = Conditions.at(form.take(one), conditions.weights[:, one], conditions.multipliers[:, one])
+        bound[problem], unique[problem] = _explore_the_face(single, tied[:, one])
+    return bound, unique
+
+
+def _vertex_bound(conditions: Conditions, tied: Array, best: Array) -> Array:
+    """The distance to the one optimum, if the binding rows fix the ``tied`` items and all others are held."""
+    form = conditions.form
+    weights = conditions.weights
+    system = System.of(form, tied.astype(float), conditions.binding)
+    restoring = restoring_energy(conditions, system)
+    is_fixed = system.independent.sum(axis=0) == tied.sum(axis=0)
+
+    # The exact multipliers leave the tied items no reduced cost, and must leave every other sign alone.
+    residual = np.sqrt((np.where(tied, abs(conditions.reduced) + conditions.noise, 0.0) ** 2).sum(axis=0))
+    drift = ALLOWANCE * np.sqrt(2 * stacks.diagonal(system.inverse)) * residual
+    margins = (
+        np.where(weights > form.domain.lower, -conditions.reduced, conditions.reduced) - conditions.noise
+    )
+    is_held = (weights == best) & (margins > 2 * drift.sum(axis=0))
+    stays_held = (tied | is_held | (form.domain.lower == form.domain.upper)).all(axis=0)
+    is_signed = system.active[1:] & ~system.rows.equal[:, None]
+    stays_priced = (~is_signed | (conditions.multipliers[system.used] > drift[1:])).all(axis=0)
+
+    bound = ALLOWANCE * np.sqrt(restoring) + np.maximum(form.rows.breaches(conditions.excess), 0.0)
+    is_near = bound <= SAME_POINT * form.domain.size(weights)
+    return np.where(is_fixed & stays_held & stays_priced & is_near, bound, np.inf)
+
+
+def _explore_the_face(conditions: Conditions, tied: Array) -> tuple[float, bool | None]:
+    """Settle a single problem whose multipliers leave it open whether other weights are as good."""
+    form = conditions.form
+    domain = form.domain
+    weights = conditions.weights
+    near = SAME_POINT * np.asarray(domain.size(weights)).item()
+    tight = conditions.binding | (conditions.excess > -near)
+    free = (weights > domain.lower + near) & (weights < domain.upper - near)
+    if not (conditions.form.rows.breaches(conditions.excess) <= near).all():
+        return np.inf, None
+    if System.of(form, free.astype(float), tight).independent.sum() < free.sum():
+        return np.inf, False
+
+    # Move as far as possible off the bounds and the rows that hold at no price.
+    unpriced = (tight & ~conditions.binding).astype(float)
+    away = np.where(free, 0.0, np.where(weights > domain.lower + near, 1.0, -1.0)) + form.rows.costs(unpriced)
+    ceiling = np.minimum(domain.upper, weights + domain.mass(weights))
+    face = Form(
+        objective=replace(form.objective, costs=away),
+        domain=replace(
+            domain, lower=np.where(tied, domain.lower, weights), upper=np.where(tied, ceiling, weights)
+        ),
+        rows=replace(form.rows, equal=conditions.binding[:, 0]),
+    )
+    farthest, prices = programs.vertex(programs.on_the_core(face, np.flatnonzero(tied), weights), Watch())
+    distance = abs(farthest - weights[tied[:, 0]]).max(initial=0.0)
+    if not distance <= near:
+        return np.inf, None if np.isnan(distance) else False
+
+    # That program's multipliers tilt ours so that all these do have a price.
+    nudge = NUDGE * linear_unit(form, weights) / domain.mass(weights)
+    strict = Conditions.at(form, weights, conditions.multipliers + nudge * (prices + unpriced))
+    still_tied = tied & (abs(strict.reduced) <= NUDGE * nudge)
+    return _vertex_bound(strict, still_tied, weights).item(), True
