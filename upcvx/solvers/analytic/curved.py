@@ -64,7 +64,7 @@ def polish(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array
 
 
 def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
-    """The top of a large problem's dual, or a proof that it has none; None if a sample does not lead there."""
+    """The top of a large problem's dual, or a proof that it has none; None if a sample misleads."""
     items = len(form.objective.costs)
     size = min(max(LEAST_SAMPLE, SAMPLE_PER_ROW * len(form.rows)), items // 4)
     sample = miniature(form, size)

@@ -14,7 +14,7 @@ from upcvx.solvers.analytic import stacks
 from upcvx.solvers.analytic.conditions import Conditions
 from upcvx.solvers.analytic.system import System
 
-REGION = 1e-6  # of a weight plus the mean one: curvature is nearly constant there, and no good answer is further off
+REGION = 1e-6  # of a weight plus the mean one: wide for an error, and narrow for the curvature
 NEARLY_ACTIVE = 1e-9  # of the mass: a row with less slack could be broken by the way back to feasibility
 CONSISTENT = 1e-11  # of the mass: dependent limits that disagree by less were meant to agree
 ALLOWANCE = 1.01  # covers the rounding of the bound's own arithmetic, which only adds and multiplies sizes
@@ -97,7 +97,7 @@ def restoring_energy(conditions: Conditions, system: System) -> Array:
 
 
 def is_well_conditioned(system: System) -> Array:
-    """Whether rounding moves the Gram matrix, scaled to a unit diagonal, by under half its least eigenvalue."""
+    """Whether rounding moves the Gram matrix, at a unit diagonal, by under half its least eigenvalue."""
     equations = system.independent.sum(axis=0)
     perturbation = equations * (len(system.scales) + 4 * equations + 8) * ROUNDOFF
     traces = stacks.diagonal(system.inverse) * stacks.diagonal(system.gram)
