@@ -55,7 +55,7 @@ def test_every_kind_of_part_at_once():
     assert (solution.value, solution["hog"], solution.certificate.level) == (
         pytest.approx(value),
         solution.weights[1],
-        "gap",
+        "kkt",
     )
     assert not BASE.parts
 
@@ -268,7 +268,7 @@ def test_a_conflict_names_its_parts_and_no_others(problem, parts, solver):
         (
             lambda: BASE.penalize(lambda a: a[0] + a[1] * a[2], name="overlap"),
             up.NonConvexError,
-            r"overlap.*a\[1\] \* a\[2\] has unknown",
+            r"overlap.*no rule for a\[1\] \* a\[2\]",
         ),
         (lambda: BASE.subject_to(lambda a: a <= cp.Variable(4, boolean=True)), up.NonConvexError, "integer"),
         (lambda: BASE.penalize(lambda a: cp.abs(a)), up.InputError, "scalar"),
@@ -277,7 +277,7 @@ def test_a_conflict_names_its_parts_and_no_others(problem, parts, solver):
         (lambda: BASE.bounds(upper=[1, 2]), up.InputError, "shape"),
         (lambda: BASE.bounds(upper=np.nan), up.InputError, "NaN"),
         (lambda: BASE.linear(np.ones((2, 4)), at_most=[1, 2, 3]), up.InputError, "2 rows"),
-        (lambda: BASE.linear(np.ones((6000, 4)), at_most=1), up.InputError, "limit of 5,000"),
+        (lambda: BASE.linear(np.ones((60_000, 4)), at_most=1), up.InputError, "limit of 20,000"),
         (lambda: BASE.group(["hog"]), up.InputError, "at_most"),
         (lambda: BASE.prior({"hog": 1}), up.InputError, "no entry for item 'colour'"),
         (lambda: BASE.prior([1, -1, 1, 1]), up.InputError, ">= 0"),

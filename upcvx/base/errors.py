@@ -18,7 +18,14 @@ class InputError(UpcvxError, ValueError):
 
 
 class NonConvexError(InputError):
-    """A paradigm, constraint, penalty or loss is not convex."""
+    """A paradigm, constraint, penalty or loss is not convex.
+
+    For an indefinite matrix Q, ``direction`` is a d with ``d @ Q @ d < 0``.
+    """
+
+    def __init__(self, message: str, direction: Any = None) -> None:
+        super().__init__(message)
+        self.direction = direction
 
 
 class InfeasibleError(UpcvxError):

@@ -1,48 +1,49 @@
 """The builder of weight problems."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Self
+from itertools import count
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from upcvx.base.convexity import classify
+from upcvx.base.containers import Labels, as_tuple, depth, is_index, is_pandas
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import (
-    Array,
-    Names,
-    check_losses,
-    choice,
-    distinct,
-    floats,
-    is_instance,
-    item_names,
-    number,
-    vector,
-)
-from upcvx.base.labels import Axis
+from upcvx.base.inputs import Array, check_distinct, check_shape, integer, number, vector
+from upcvx.base.labels import Axis, is_integer, labels_of
+from upcvx.canonical.form import Form
 from upcvx.paradigms.base import Paradigm, require_paradigm
-from upcvx.paradigms.unified import Penalized, Unified
-from upcvx.problem import diagnosis, many, parts
-from upcvx.problem import solving as chain
-from upcvx.problem.lowering import Lowered, lower
-from upcvx.problem.parts import Bound, Convex, Part, Rows
+from upcvx.problem import diagnosis, limits, lowering, many, matrices, named, solving
+from upcvx.problem.data import NO_PENALTY, ProblemData, total_on
+from upcvx.problem.limits import Sides
+from upcvx.problem.parts import Part, Rows
 from upcvx.problem.solution import Solution, Solutions
+from upcvx.problem.spec import read_spec
+from upcvx.problem.varying import Varying
 from upcvx.solvers.answer import Request
 
-MAX_ROWS = 5_000
-MAX_ROW_ENTRIES = 100_000_000
+if TYPE_CHECKING:
+    import cvxpy as cp
+    from scipy.sparse import sparray, spmatrix
+
+Numbers: TypeAlias = "ArrayLike | Mapping[Any, Any]"
+Table: TypeAlias = "Numbers | sparray | spmatrix"
+Constraints: TypeAlias = "Callable[[cp.Variable], cp.Constraint | Sequence[cp.Constraint]]"
+
+NAMED_MEMBERS = 8  # items in the default name of a group
+MAX_ROWS = 20_000
+MAX_RANK = 5_000  # of both rows and items; the solvers factorise a dense matrix of the lesser count
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class WeightProblem:
+class WeightProblem(ProblemData):
     """A weight problem. Each building step returns a new problem and leaves this one as it is.
 
     Args:
         losses: One per item. A dict or a pandas Series names the items. +inf marks an absent
             item, which gets weight 0 whatever its bounds.
-        paradigm: How losses become weights.
-        domain: "simplex", or "orthant" to drop ``sum(a) = 1`` (Lemma 2).
+        paradigm: How losses become weights. Without one there is no penalty.
+        domain: "simplex", or "orthant" to leave the sum of the weights free.
+        total: What the weights sum to on the simplex. The default is 1.
         names: Names for the items of a plain sequence.
 
     >>> problem = WeightProblem({"hog": 1, "lbp": 2, "gist": 4}, up.Unified(lam=1, q=2))
@@ -50,146 +51,230 @@ class WeightProblem:
     array([0.6, 0.4, 0. ])
     """
 
-    losses: Any
-    paradigm: Paradigm
-    domain: str = "simplex"
-    _: KW_ONLY
-    names: Names | None = None
-    parts: tuple[Part, ...] = field(default=())
-    prior_weights: Array | None = None
-    variable: Any = None  # what the CVXPY expressions among the parts are written in
-
-    def __post_init__(self) -> None:
-        paradigm, losses = require_paradigm(self.paradigm), vector(self.losses)
-        check_losses(losses, paradigm if paradigm.needs_nonnegative else None)
-        names = item_names(self.losses) if self.names is None else distinct(self.names)
-        if names is not None and len(names) != len(losses):
-            raise InputError(f"There are {len(names)} names for {len(losses)} losses.")
-        if choice(self.domain, "domain", ("simplex", "orthant")) == "orthant" and not has_orthant(paradigm):
-            raise InputError(
-                f"The orthant needs Unified in the ED or pRL cell, got {paradigm}. With q > 1 every weight "
-                "would be 0 there; for a named paradigm, use as_unified(losses)."
-            )
-        losses.flags.writeable = False
-        vars(self).update(losses=losses, names=names)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # it is immutable, and copies of compiled CVXPY variables crash its compiler
-
-    def __repr__(self) -> str:
-        pieces = [
-            f"{len(self.losses)} items on the {self.domain}",
-            repr(self.paradigm),
-            *map(str, self.parts),
-        ]
-        return f"<WeightProblem: {'; '.join(pieces + ['a prior'] * (self.prior_weights is not None))}>"
-
-    @property
-    def items(self) -> Axis:
-        return Axis("item", len(self.losses), self.names)
+    def __init__(
+        self,
+        losses: Numbers,
+        paradigm: Paradigm | None = None,
+        domain: str = "simplex",
+        *,
+        total: float | None = None,
+        names: Iterable[Hashable] | None = None,
+        **fields: Any,
+    ) -> None:
+        """``fields`` are the rest of `ProblemData`, as ``dataclasses.replace`` passes them."""
+        if fields and "items" not in fields:
+            raise TypeError(f"WeightProblem got an unexpected keyword argument {next(iter(fields))!r}.")
+        array, items = _read_losses(losses, names, fields.pop("items", None))
+        super().__init__(
+            losses=array,
+            paradigm=NO_PENALTY if paradigm is None else require_paradigm(paradigm),
+            domain=domain,
+            total=total_on(domain, None if fields and domain == "orthant" else total),
+            items=items,
+            **fields,
+        )
+        self.checked()
 
     @classmethod
-    def from_spec(cls, spec: Mapping[str, Any]) -> "WeightProblem":
+    def over(
+        cls,
+        items: int | Iterable[Hashable],
+        paradigm: Paradigm | None = None,
+        domain: str = "simplex",
+        *,
+        total: float | None = None,
+    ) -> Self:
+        """A problem without losses, over some names or a number of items.
+
+        >>> WeightProblem.over(["hog", "lbp"]).quadratic([[1, 0], [0, 3]]).solve().weights
+        array([0.75, 0.25])
+        """
+        names = None if is_integer(items) else _labels(items)
+        size = integer(items, "The number of items") if names is None else len(names)
+        check_shape((size,), -1, "items")
+        return cls(np.zeros(size), paradigm, domain, total=total, names=names)
+
+    @classmethod
+    def from_spec(cls, spec: Mapping[str, Any]) -> Self:
         """Build a problem from what a TOML or JSON spec file holds. No text is ever evaluated.
 
         >>> spec = {"losses": [1, 2, 4], "paradigm": {"lam": 1, "q": 2}, "bounds": {"upper": 0.6}}
         >>> WeightProblem.from_spec(spec).solve(solver="analytic").weights
         array([0.6, 0.4, 0. ])
         """
-        from upcvx.problem.spec import build
+        arguments, calls = read_spec(spec)
+        problem = cls(**arguments) if "losses" in arguments else cls.over(arguments.pop("names"), **arguments)
+        for method, given in calls:
+            problem = getattr(problem, method)(**given)
+        return problem
 
-        return build(cls, spec)
-
-    def bounds(self, lower: Any = None, upper: Any = None) -> Self:
+    def bounds(self, lower: "Numbers | None" = None, upper: "Numbers | None" = None) -> Self:
         """Bound each weight, by a number, a vector or ``{name: value}``. Repeated bounds all hold."""
         problem = self
-        for side, given, missing in (("lower", lower, 0.0), ("upper", upper, np.inf)):
+        for side, given in (("lower", lower), ("upper", upper)):
             if given is not None:
+                problem = problem._meeting(given, side)
                 name = problem._new_name(f"{side} bounds")
-                limits = parts.no_nan(self.items.align(given, side, missing), side)
-                problem = problem._with(Bound(name, side == "upper", limits))
+                problem = problem._with(limits.bound(name, given, problem.items, is_upper=side == "upper"))
         return problem
 
     def group(
         self,
-        items: Iterable[Hashable],
+        items: Iterable[Hashable] | Hashable,
         *,
-        at_most: Any = None,
-        at_least: Any = None,
-        exactly: Any = None,
+        at_most: "Numbers | None" = None,
+        at_least: "Numbers | None" = None,
+        exactly: "Numbers | None" = None,
         name: str | None = None,
     ) -> Self:
-        """Limit the total weight of ``items``, given by name or position."""
-        index = self.items
-        members = [
-            index.position(item)
-            for item in (items if np.iterable(items) and not isinstance(items, str) else [items])
-        ]
-        if not members or len(set(members)) < len(members):
-            raise InputError(f"A group needs one or more items, each once; got {items!r}.")
-        listed = ", ".join([index.label(position) for position in members[:8]] + ["..."] * (len(members) > 8))
-        row = np.bincount(members, minlength=index.count).astype(float)
-        return self.linear(
-            row, at_most=at_most, at_least=at_least, exactly=exactly, name=name or f"group({listed})"
+        """Limit the total weight of ``items``, given by name, by position or as a boolean mask."""
+        is_mask = is_pandas(items) and getattr(items, "dtype", np.dtype(int)).kind == "b"
+        problem = self._meeting(items, "The group") if is_mask else self
+        members = problem.items.select(items, "The group")
+        if not len(members):
+            raise InputError("A group needs one or more items, but this one has none.")
+        if (repeats := np.bincount(members)).max() > 1:
+            raise InputError(
+                f"A group needs each item once, but has {self.items.key(repeats.argmax())!r} twice."
+            )
+        shown = [problem.items.label(member) for member in members[:NAMED_MEMBERS]]
+        more = ", ..." if len(members) > NAMED_MEMBERS else ""
+        name = self._new_name(name or f"group({', '.join(shown)}{more})")
+        sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
+        return problem._with(limits.group(name, members, problem.items, sides))
+
+    def group_by(
+        self,
+        categories: "Iterable[Hashable] | Mapping[Any, Hashable]",
+        *,
+        at_most: "Numbers | None" = None,
+        at_least: "Numbers | None" = None,
+        exactly: "Numbers | None" = None,
+        name: str | None = None,
+    ) -> Self:
+        """Limit the total weight of each category, by one number or by ``{category: limit}``.
+
+        ``categories`` has one for each item. A category that the limits leave out is free.
+
+        >>> problem = WeightProblem([1, 2, 4]).group_by(["oil", "oil", "tech"], at_most={"oil": 0.7})
+        >>> problem.solve().weights
+        array([0.7, 0. , 0.3])
+        """
+        problem = self._meeting(categories, "categories")
+        sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
+        return problem._with(
+            limits.group_by(self._new_name(name or "group_by"), categories, problem.items, sides)
         )
 
     def linear(
         self,
-        A: Any,
+        A: Table,
         *,
-        at_most: Any = None,
-        at_least: Any = None,
-        exactly: Any = None,
+        at_most: "Numbers | None" = None,
+        at_least: "Numbers | None" = None,
+        exactly: "Numbers | None" = None,
         name: str | None = None,
     ) -> Self:
-        """Limit ``A @ a``. ``A`` is a matrix, one row, or ``{name: coefficient}``."""
-        if is_instance(A, "scipy.sparse", "sparray", "spmatrix"):
-            self._check_size(A.shape[0])
-            A = A.toarray()
-        matrix, limits = self.items.align(A, "A", 0.0), [at_least, at_most, exactly]
-        if matrix.ndim == 1:  # so a vector of limits has one entry per row of losses
-            limits = [
-                x if x is None or np.size(x) == 1 else floats(x, "The limit")[..., None] for x in limits
-            ]
-        return self._with(parts.rows(self._new_name(name or "linear"), np.atleast_2d(matrix), *limits))
+        """Limit ``A @ a``. ``A`` is a dense or sparse matrix, one row, or ``{name: coefficient}``."""
+        problem = self._meeting(A, "A")
+        sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
+        return problem._with(limits.linear(self._new_name(name or "linear"), A, problem.items, sides))
 
-    def prior(self, weights: Any) -> Self:
+    def prior(self, weights: Numbers) -> Self:
         """Pull towards these weights in place of equal ones. They are normalised; 0 marks absence."""
-        if not isinstance(self.paradigm, Penalized):
-            raise InputError(f"{self.paradigm} takes no prior. Build the problem on as_unified(losses).")
-        prior = self.items.align(weights, "prior")
-        if not (np.isfinite(prior) & (prior >= 0)).all() or not prior.any(axis=-1).all():
-            raise InputError("A prior needs finite entries >= 0, of which at least one is positive.")
-        return replace(self, prior_weights=prior / prior.max(axis=-1, keepdims=True))
+        problem = self._meeting(weights, "prior")
+        return problem.changed(prior_weights=limits.prior(weights, problem.items)).checked()
+
+    def least_squares(
+        self, X: Table, y: Numbers, strength: Numbers = 1.0, *, name: str | None = None
+    ) -> Self:
+        """Add ``strength * |X @ a - y|^2`` to the objective. ``X`` has a column for each item."""
+        problem = self._meeting(X, "X")
+        name = self._new_name(name or "least_squares")
+        return problem._with(named.least_squares(name, X, y, strength, problem.items))
+
+    def quadratic(self, Q: Table, strength: Numbers = 1.0, *, name: str | None = None) -> Self:
+        """Add ``strength * a @ Q @ a`` to the objective. ``Q`` is positive semidefinite, up to rounding."""
+        problem = self._meeting(Q, "Q")
+        return problem._with(named.quadratic(self._new_name(name or "quadratic"), Q, strength, problem.items))
+
+    def turnover(
+        self,
+        previous: "Numbers | Solution",
+        cost: "Numbers | None" = None,
+        *,
+        at_most: "Numbers | None" = None,
+        name: str | None = None,
+    ) -> Self:
+        """Add ``sum(cost * abs(a - previous))`` to the objective, or limit that sum without the cost."""
+        if cost is None and at_most is None:
+            raise InputError("turnover needs a cost, a limit at_most, or both.")
+        if isinstance(previous, Solution):
+            names = previous.names
+            previous = previous.weights if names is None else dict(zip(names, previous.weights, strict=True))
+        problem = self._meeting(previous, "previous")._meeting(cost if depth(cost) == 1 else None, "cost")
+        centre = named.vector(previous, "previous", problem.items)
+        name = name or "turnover"
+        if at_most is not None:
+            problem = problem._with(named.turnover_limit(problem._new_name(name), centre, at_most))
+            name = f"{name} cost"
+        if cost is not None:
+            problem = problem._with(named.turnover_cost(problem._new_name(name), centre, cost, problem.items))
+        return problem
+
+    def divergence(
+        self, at_most: Numbers, kind: str = "kl", base: "Numbers | None" = None, *, name: str | None = None
+    ) -> Self:
+        """Keep the weights near ``base``, which by default is the prior, or else equal weights.
+
+        ``kind`` is "kl" for ``sum(a * log(a / base))``, or "chi2" for ``sum((a - base)**2 / base)``.
+        """
+        problem = self._meeting(base, "base")
+        name = self._new_name(name or "divergence")
+        return problem._with(named.divergence(name, at_most, kind, base, problem.items, self.total))
+
+    def effective_size(self, at_least: Numbers, *, name: str | None = None) -> Self:
+        """Spread the weights, so that ``sum(a)**2 / sum(a**2) >= at_least``."""
+        return self._with(named.effective_size(self._new_name(name or "effective_size"), at_least)).checked()
 
     def subject_to(
-        self, constraints: Callable[[Any], Any] | Sequence[Callable[[Any], Any]], *, name: str | None = None
+        self, constraints: "Constraints | Sequence[Constraints]", *, name: str | None = None
     ) -> Self:
         """Add what ``constraints(a)`` returns: a DCP constraint, or a list of them.
 
-        ``a`` is a CVXPY variable that also takes item names as indices.
+        ``a`` is a CVXPY variable that takes item names as indices, and aligns the pandas objects it meets.
         """
         from upcvx.problem import expressions
 
         problem = self._with_variable()
         for function in constraints if isinstance(constraints, list | tuple) else [constraints]:
-            made = expressions.call(function, problem.variable, name or "The constraint in subject_to")
-            for constraint in made if isinstance(made, list | tuple) else [made]:
+            label = name or "The constraint in subject_to"
+            written = expressions.call(function, problem.variable, problem.items, label)
+            for constraint in written.made if isinstance(written.made, list | tuple) else [written.made]:
                 label = problem._new_name(name or "subject_to constraint")
-                problem = problem._with(expressions.constraint_part(constraint, problem.variable, label))
+                part = expressions.constraint_part(constraint, written, label)
+                problem = problem._with(part, items=written.notes.items)
         return problem
 
-    def penalize(self, penalty: Callable[[Any], Any], *, name: str | None = None) -> Self:
+    def penalize(self, penalty: "Callable[[cp.Variable], cp.Expression]", *, name: str | None = None) -> Self:
         """Add the convex scalar CVXPY expression ``penalty(a)`` to the objective."""
         from upcvx.problem import expressions
 
-        problem, label = self._with_variable(), self._new_name(name or "penalty")
-        made = expressions.call(penalty, problem.variable, label)
-        return problem._with(
-            Convex(label, expressions.convex_scalar(made, label), str(made), is_penalty=True)
-        )
+        problem = self._with_variable()
+        name = self._new_name(name or "penalty")
+        written = expressions.call(penalty, problem.variable, problem.items, name)
+        part = expressions.penalty_part(written, name)
+        return problem._with(part, items=written.notes.items)
 
-    def to_cvxpy(self, solver: str | None = None) -> tuple[Any, Any]:
+    def to_form(self) -> Form:
+        """The canonical form, which is all that the solvers read."""
+        with np.errstate(all="ignore"):
+            return lowering.lower(self).form
+
+    def _lowered(self) -> lowering.Lowered:
+        return lowering.lower(self)
+
+    def to_cvxpy(self, solver: str | None = None) -> "tuple[cp.Problem, cp.Expression]":
         """A DCP ``cvxpy.Problem``, and the expression of the weights in it.
 
         The objective is shifted and scaled for conditioning. Adding constraints is safe; add
@@ -197,121 +282,147 @@ class WeightProblem:
         second-order cones with a rounded exponent.
         """
         from upcvx.solvers import raw
-        from upcvx.solvers.conic import running as conic
+        from upcvx.solvers.conic import running
 
-        with conic.exclusive():
-            form = self._lowered().form
+        with running.exclusive():
+            form = self.to_form()
             diagnosis.screen(self, form)
             return raw.to_cvxpy(form, solver)
 
     def solve(
-        self, solver: str | None = None, fallback: bool = True, tol: float = 1e-8, **solver_options: Any
+        self,
+        solver: str | None = None,
+        fallback: bool = True,
+        tol: float = 1e-8,
+        *,
+        start: "Solution | Numbers | None" = None,
+        time_limit: float | None = None,
+        progress: bool = False,
+        **solver_options: Any,
     ) -> Solution:
         """Return certified weights, or raise.
 
         Args:
-            solver: Any solver that CVXPY has installed, or "analytic". The default is Clarabel,
-                or the analytic route for more than 100 items under affine constraints.
+            solver: Any solver that CVXPY has installed, or "analytic". The default is Clarabel, or the
+                analytic route for more than 100 items, for named parts, and from a ``start``.
             fallback: Whether other routes may step in if that one falls short.
             tol: The largest error of a weight, or scaled gap, that is accepted.
+            start: The solution or the weights of a nearby problem. It only saves time.
+            time_limit: Seconds for all routes together.
+            progress: Whether to report each iteration on standard error.
             **solver_options: Passed to the first solver, for this call only.
 
         Raises:
             InfeasibleError: The constraints conflict; it names them.
             UnboundedError: There is no minimiser.
-            SolveError: No route could be certified; it carries the attempts.
+            SolveError: No route could be certified in time; it carries the attempts.
         """
-        with np.errstate(all="ignore"):
-            return chain.solve(self, Request(solver, fallback, number(tol, "tol", above=0), solver_options))[
-                0
-            ]
+        request = Request(
+            solver=solver,
+            fallback=fallback,
+            tol=number(tol, "tol", above=0),
+            options=solver_options,
+            watch=solving.watch(time_limit, progress),
+        )
+        return solving.solve(self, request, start)[0]
 
     def solve_many(
         self,
-        loss_rows: Any,
+        loss_rows: "Numbers | None" = None,
         *,
         solver: str | None = None,
         tol: float = 1e-8,
         on_error: str = "raise",
         n_jobs: int | None = None,
+        time_limit: float | None = None,
+        progress: bool = False,
     ) -> Solutions:
         """Solve and certify this model for each row of ``loss_rows``, in place of its own losses.
 
-        To vary a prior or a limit by row, give it to the builder with a leading axis.
+        To vary a prior, a limit or a part's data by row, give it to the builder with a leading axis.
 
         Args:
-            loss_rows: Rows by items. The columns of a DataFrame or dict are matched by name.
+            loss_rows: Rows by items; labels are matched on both axes. Leave it out to keep the
+                problem's own losses while its parts vary.
             solver: The solver to try first on each row. The default is the fastest that certifies.
             tol: As in `solve`.
             on_error: "raise", or "nan" to fill a bad row with NaN and list it in ``errors``.
             n_jobs: The number of joblib workers.
+            time_limit: Seconds for all rows together.
+            progress: Whether to show a progress bar on standard error.
         """
-        losses = self.items.align(loss_rows, "loss_rows")
-        if losses.ndim != 2 or not len(losses):
-            raise InputError(
-                f"loss_rows needs one or more rows of {len(self.losses)} losses, got shape {losses.shape}."
-            )
-        on_error = choice(on_error, "on_error", ("raise", "nan"))
-        return many.solve_many(self, losses, solver, number(tol, "tol", above=0), on_error, n_jobs)
+        request = Request(
+            solver=solver, tol=number(tol, "tol", above=0), watch=solving.watch(time_limit, False)
+        )
+        return many.solve_many(self, loss_rows, request, on_error, n_jobs, progress)
 
-    def _lowered(self) -> Lowered:
-        if self.prior_weights is not None and not (self.prior_weights * (self.losses < np.inf)).any():
-            raise InputError("Every item is absent: each has an infinite loss or a zero prior.")
-        return lower(self, self.losses[:, None])
+    def _meeting(self, given: object, name: str) -> Self:
+        """This problem; if its items have no labels yet, with those of ``given``."""
+        if self.items.labels is not None:
+            return self
+        first = next(iter(given.values())) if isinstance(given, Mapping) and depth(given) == 3 else given
+        items = self.items.adopting(labels_of(first), name)
+        return self if items is self.items else self.changed(items=items)
 
-    def _with(self, part: Part) -> Self:
-        self._check_size(len(part.matrix) if isinstance(part, Rows) else 0)
-        return self._changed(parts=(*self.parts, part))
+    def _with(self, part: Part, **fields: Any) -> Self:
+        problem = self.changed(parts=(*self.parts, part), **fields)
+        if isinstance(part, Rows):
+            _check_size(problem)
+        return problem
 
     def _with_variable(self) -> Self:
-        from upcvx.problem.expressions import Weights
+        from upcvx.problem.variable import Weights
 
-        return self if self.variable is not None else self._changed(variable=Weights(self.items))
-
-    def _changed(self, **fields: Any) -> Self:
-        """Like ``dataclasses.replace``, without checking the losses again."""
-        problem = object.__new__(type(self))
-        vars(problem).update(vars(self), **fields)
-        return problem
+        return self if self.variable is not None else self.changed(variable=Weights(self.items.count))
 
     def _new_name(self, name: str) -> str:
         taken = {"sum", *(part.name for part in self.parts)}
-        candidates = (f"{name} #{count}" if count > 1 else name for count in range(1, len(taken) + 2))
-        return next(candidate for candidate in candidates if candidate not in taken)
+        numbered = (f"{name} #{number}" for number in count(2))
+        return next(other for other in numbered if other not in taken) if name in taken else name
 
-    def _row_count(self) -> int:
-        return sum(len(part.matrix) for part in self.parts if isinstance(part, Rows))
 
-    def _check_size(self, new_rows: int) -> None:
-        count = self._row_count() + new_rows
-        if count > MAX_ROWS or count * len(self.losses) > MAX_ROW_ENTRIES:
-            raise InputError(
-                f"{count:,} linear rows of {len(self.losses):,} items exceed the limit of {MAX_ROWS:,} "
-                "rows and "
-                f"{MAX_ROW_ENTRIES:,} entries. Limits on single weights belong in bounds()."
-            )
+def _read_losses(losses: Any, names: Any, items: Axis | None) -> tuple[Array, Axis]:
+    """A copy of the losses, in the order of the items that ``names``, ``items`` or their own labels give."""
+    array = vector(losses)
+    labels = labels_of(losses)
+    if names is not None:
+        if is_pandas(names) and is_pandas(losses):  # two columns of one table
+            order = Axis("item", len(array), labels).order(names.index, "names")
+            names = names if order is None else names.iloc[order]
+            labels = None
+        items = Axis("item", len(array), _labels(names))
+    elif items is None or (items.labels is None and labels is not None):
+        items = Axis("item", len(array), labels)
+    if items.labels is not None:
+        check_distinct(items.labels)
+    size = items.count if items.labels is None else len(items.labels)
+    if size != len(array):
+        raise InputError(f"There are {size} {'items' if names is None else 'names'} for {len(array)} losses.")
+    order = items.order(labels, "losses")
+    array = array if order is None else array[order]
+    array.flags.writeable = False
+    return array, items
 
-    def _varying(self) -> list[Array]:
-        """The priors and limits that have one entry per row of losses."""
-        arrays = [
-            self.prior_weights,
-            *(value for part in self.parts for value in parts.limits_of(part).values()),
-        ]
-        return [array for array in arrays if array is not None and array.ndim == 2]
 
-    def _rows(self, rows: int | slice) -> Self:
-        """The model for some rows of a batch."""
+def _labels(names: Any) -> Labels:
+    if isinstance(names, str | bytes | set | frozenset) or not isinstance(names, Iterable):
+        raise InputError(f"The items need a list of names, or a count; got {names!r}.")
+    return names if is_index(names) else as_tuple(names)
 
-        def cut(array: Any) -> Any:
-            return array[rows] if array is not None and array.ndim == 2 else array
 
-        cut_parts = [
-            replace(part, **{name: cut(value) for name, value in parts.limits_of(part).items()})
-            for part in self.parts
-        ]
-        return self._changed(parts=tuple(cut_parts), prior_weights=cut(self.prior_weights))
+def _check_size(problem: ProblemData) -> None:
+    parts = [part for part in problem.parts if isinstance(part, Rows)]
+    rows = sum(part.rows.count for part in parts)
+    own = [part.scaled.take(0) if isinstance(part.scaled, Varying) else part.scaled for part in parts]
+    stored = sum(matrix.size for matrix in own)
+    most_rows = MAX_ROWS if problem.items.count <= MAX_RANK else MAX_RANK
+    if rows > most_rows or stored > matrices.MAX_ENTRIES:
+        raise InputError(
+            f"{rows:,} linear rows with {stored:,} stored entries exceed the limit of {most_rows:,} rows "
+            f"and {matrices.MAX_ENTRIES:,} entries. Limits on single weights belong in bounds()."
+        )
 
 
 def has_orthant(paradigm: Paradigm) -> bool:
     """Whether Lemma 2 applies."""
-    return isinstance(paradigm, Unified) and classify(paradigm.lam, paradigm.q).cell in ("ED", "pRL")
+    return paradigm.power is not None and paradigm.power[1] < 1 and paradigm.power[1] != 0

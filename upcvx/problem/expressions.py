@@ -1,47 +1,42 @@
 """Users' CVXPY expressions: check them, and recognise the affine ones as rows."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
-from upcvx.base.cvxpy_internals import IdsInUse
+from upcvx.base.convexity import unproved
+from upcvx.base.cvxpy_internals import AffAtom
 from upcvx.base.errors import InputError, NonConvexError, UpcvxError
+from upcvx.base.exact import as_typed
 from upcvx.base.labels import Axis
-from upcvx.problem.parts import Convex, Part, rows
+from upcvx.problem import limits, matrices, operands
+from upcvx.problem.parts import Convex, Part
+from upcvx.problem.variable import Notes, taking_notes
 from upcvx.solvers.conic.affine import affine_map
 from upcvx.solvers.conic.running import exclusive
 
-MAX_AFFINE_ENTRIES = 4_000_000  # a larger affine constraint stays sparse, inside CVXPY
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    """What a user's function made of the weights."""
+
+    made: Any
+    weights: cp.Variable
+    notes: Notes
 
 
-class Weights(cp.Variable):
-    """The variable that users' functions receive. It takes item names as indices too."""
-
-    def __init__(self, items: Axis) -> None:
-        super().__init__(items.count, name="a")
-        self.items, self._ids = items, IdsInUse()
-
-    def __getitem__(self, key: Any) -> cp.Expression:
-        if isinstance(key, list) and any(isinstance(entry, str) for entry in key):
-            key = [self.items.position(entry) for entry in key]
-        elif isinstance(key, str | int) or (isinstance(key, tuple) and key in (self.items.names or ())):
-            key = self.items.position(key)
-        return super().__getitem__(key)
-
-    def __iter__(self) -> Any:
-        return (super(Weights, self).__getitem__(position) for position in range(self.size))
-
-
-def call(function: Any, weights: Weights, name: str) -> Any:
-    """What the user's ``function`` makes of the weights."""
+def call(function: Callable[[Any], Any], weights: cp.Variable, items: Axis, name: str) -> Written:
     if not callable(function):
         raise InputError(
             f"{name} must be a function of the weights, such as lambda a: ..., got {function!r}."
         )
     try:
-        return function(weights)
+        with taking_notes(items) as notes:
+            return Written(function(weights), weights, notes)
     except UpcvxError:
         raise
     except Exception as error:
@@ -49,74 +44,92 @@ def call(function: Any, weights: Weights, name: str) -> Any:
 
 
 def convex_scalar(expression: Any, name: str) -> cp.Expression:
-    """``expression``, if it is a scalar that DCP proves convex."""
+    """``expression`` with exact exponents, if it is a scalar that DCP proves convex."""
     if isinstance(expression, int | float) and not isinstance(expression, bool):
         expression = cp.Constant(expression)
     if not isinstance(expression, cp.Expression) or expression.size != 1 or expression.is_complex():
         raise InputError(f"{name} must be a real scalar CVXPY expression, got {expression!r}.")
+    _check_leaves(expression, name)
+    expression = as_typed(expression)
     if not expression.is_convex():
-        raise NonConvexError(f"{name} is not convex by the DCP rules: {_culprit(expression)}.")
-    return cp.sum(_sound(expression, name)) if expression.ndim else _sound(expression, name)
+        raise unproved(expression, name)
+    return cp.sum(expression) if expression.ndim else expression
 
 
 def convex_constraint(constraint: Any, name: str) -> cp.Constraint:
-    """``constraint``, if DCP proves it convex."""
+    """``constraint`` with exact exponents, if DCP proves it convex."""
     if not isinstance(constraint, cp.Constraint):
         raise InputError(f"{name} must be a CVXPY constraint or a list of them, got {constraint!r}.")
+    _check_leaves(constraint, name)
+    constraint = as_typed(constraint)
     if not constraint.is_dcp():
-        raise NonConvexError(
-            f"{name} is not convex by the DCP rules: {str(constraint)[:200]}. "
-            "Use convex <= concave, or affine == affine."
-        )
-    return _sound(constraint, name)
+        raise unproved(constraint, name)
+    return constraint
 
 
-def _culprit(expression: cp.Expression) -> str:
-    """The innermost piece whose curvature is unknown, or else the whole."""
-    for piece in expression.args:
-        if not piece.is_dcp():
-            return _culprit(piece)
-    return f"{str(expression)[:200]} has {expression.curvature.lower()} curvature"
-
-
-def _sound(expression: Any, name: str) -> Any:
-    if any(v.attributes["boolean"] or v.attributes["integer"] for v in expression.variables()):
+def _check_leaves(node: Any, name: str) -> None:
+    for argument in node.args:
+        _check_leaves(argument, name)
+    if isinstance(node, cp.Variable) and (node.attributes["boolean"] or node.attributes["integer"]):
         raise NonConvexError(f"{name} has an integer variable, so it is not convex.")
-    for constant in [*expression.constants(), *expression.parameters()]:
-        if constant.value is None or np.isnan(np.sum(abs(constant.value))):
+    if isinstance(node, cp.Constant | cp.Parameter):
+        value = node.value
+        if value is None or np.isnan(value if np.isscalar(value) else matrices.stored(value)).any():
             raise InputError(f"{name} holds NaN, or a Parameter with no value.")
-    return expression
 
 
-def constraint_part(constraint: Any, weights: Weights, name: str) -> Part:
-    """Rows, if ``constraint`` is affine in the weights alone; otherwise the constraint itself."""
-    constraint = convex_constraint(constraint, name)
-    plain = isinstance(constraint, Equality | Inequality | NonNeg | Zero) and not constraint.parameters()
-    if not plain or not constraint.expr.is_affine() or [v.id for v in constraint.variables()] != [weights.id]:
-        return _in_units_of_weight(constraint, weights, name)
-    if constraint.size * weights.size > MAX_AFFINE_ENTRIES or constraint.expr.is_complex():
-        return _in_units_of_weight(constraint, weights, name)
+def penalty_part(written: Written, name: str) -> Convex:
+    penalty = convex_scalar(_aligned(written.made, written, name), name)
+    return Convex(name=name, expression=penalty, is_penalty=True)
+
+
+def constraint_part(given: Any, written: Written, name: str) -> Part:
+    """Rows, if the constraint is affine in the weights alone; otherwise the constraint itself."""
+    constraint = convex_constraint(_aligned(given, written, name), name)
+    limit_is_lower = _limit_comes_first(constraint, id(given) in written.notes.at_least)
+    weights = written.weights
+    is_linear = isinstance(constraint, Equality | Inequality | NonNeg | Zero) and constraint.variables()
+    if not is_linear or not _is_affine(constraint.expr, weights):
+        return Convex(name=name, expression=constraint, limit_is_lower=limit_is_lower)
     with exclusive():
-        weights.value = np.zeros(weights.size)
+        weights.save_value(np.zeros(weights.size))
         matrix, offset = affine_map(constraint.expr, [weights])
-    matrix, limit = matrix.toarray(), 0.0 - offset
-    at_least = None if isinstance(constraint, Inequality) else limit
-    return rows(name, matrix, at_least, None if isinstance(constraint, NonNeg) else limit, None)
+    sign = -1.0 if limit_is_lower else 1.0
+    limit = 0.0 - sign * offset
+    if isinstance(constraint, Equality | Zero):
+        sides = limits.Sides(exactly=limit)
+    elif limit_is_lower or isinstance(constraint, NonNeg):
+        sides = limits.Sides(at_least=limit)
+    else:
+        sides = limits.Sides(at_most=limit)
+    matrix = matrices.compact(sign * matrix)
+    return limits.rows(name, matrix, Axis("row", len(limit)), sides)
 
 
-def _in_units_of_weight(constraint: cp.Constraint, weights: Weights, name: str) -> Convex:
-    """Divide a constraint by how much it varies with the weights, or tolerances would depend on its units."""
-    values: list[Any] = []
-    with exclusive():
-        for probe in np.random.default_rng(0).dirichlet(np.ones(weights.size), 3):
-            weights.value = probe
-            values.append(constraint.expr.value if isinstance(constraint, Equality | Inequality) else None)
-        if any(value is None for value in values):
-            return Convex(name, constraint, str(constraint))
-        spread = np.ptp(np.real(values), axis=0)
-        varies = np.isfinite(spread) & (spread > 1e-12 * np.max(np.abs(values), axis=0))
-        unit = np.where(varies & ~((spread > 1e-3) & (spread < 10)), spread, 1.0)
-    scaled = constraint.expr / unit
-    return Convex(
-        name, scaled == 0 if isinstance(constraint, Equality) else scaled <= 0, str(constraint), unit=unit
-    )
+def _aligned(node: Any, written: Written, name: str) -> Any:
+    if not isinstance(node, cp.Expression | cp.Constraint):
+        return node
+    try:
+        return operands.aligned(node, written.weights, written.notes)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _limit_comes_first(constraint: cp.Constraint, is_at_least: bool) -> bool:
+    """The limit is the side without variables, or else the one that was written on the right.
+
+    CVXPY keeps ``x >= y`` as ``y <= x``.
+    """
+    if not isinstance(constraint, Equality | Inequality):
+        return False
+    first, second = (side.is_constant() for side in constraint.args)
+    return is_at_least if first == second else first
+
+
+def _is_affine(node: cp.Expression, weights: cp.Variable) -> bool:
+    """Whether it is a fixed affine map. Its atoms decide: CVXPY takes a small quadratic form for 0."""
+    if node.is_constant():
+        return not node.parameters() and not node.is_complex()
+    if isinstance(node, AffAtom):
+        return all(_is_affine(argument, weights) for argument in node.args)
+    return node is weights

@@ -1,155 +1,236 @@
-"""From a problem's parts to the canonical form, and from its multipliers back to shadow prices."""
+"""From a problem's data to the canonical form."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
-from upcvx.canonical import rows as canonical_rows
+from upcvx.canonical import rows as canonical
 from upcvx.canonical.coupled import Coupled, Typed
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
-from upcvx.penalties.power.simplex import pick
-from upcvx.problem.parts import Bound, Convex, Rows
-from upcvx.solvers.analytic.kkt import Marginals, anchor
+from upcvx.canonical.objective import Objective
+from upcvx.problem import matrices
+from upcvx.problem.data import ProblemData
+from upcvx.problem.matrices import Matrix
+from upcvx.problem.parts import COUPLED, Bound, Convex, Cost, NamedLimit, Rows, Setting
+from upcvx.problem.varying import Varying, columns
 
-if TYPE_CHECKING:
-    from upcvx.problem.builder import WeightProblem
+FAR = 1e150  # stands in for an infinite limit on the orthant; its square is still a float
+
+
+@dataclass(frozen=True, eq=False)
+class Ban:
+    """A row whose limit is the most that any weights reach, so that it holds some items at 0.
+
+    A multiplier would get there only at infinity.
+    """
+
+    row: int
+    problems: Array  # those in which it does so
+    items: Array
+    margins: Array  # how far the coefficient of each of them is from the extreme one
+
+
+@dataclass(frozen=True, eq=False)
+class OneSided:
+    """The canonical rows. Each is ``factors`` times the user's row ``sources``, counted over all parts."""
+
+    rows: canonical.Rows
+    sources: Array
+    factors: Array  # (rows, problems)
+    bans: tuple[Ban, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """A form, and for each of its rows the user's row that it is ``factors`` times."""
+    """A form, with what leads back from it to the user's parts."""
 
+    problem: ProblemData
     form: Form
-    sources: Array
-    factors: Array
+    one_sided: OneSided
+    setting: Setting | None  # if there are named limits
+    limited: tuple[NamedLimit, ...]  # the parts behind ``form.coupled.limits``
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Lowered":
+        return self  # as for the problem
 
 
-def _per_problem(values: Array, which: Any) -> Array:
-    """Items-first values for the problems ``which``, whether they vary by problem or not."""
-    if values.ndim == 1:
-        return values[:, None]
-    if which is None:
+def lower(problem: ProblemData) -> Lowered:
+    """Lower a single problem."""
+    for values in problem.varying():
         raise InputError(
-            f"A prior or limit of shape {values.shape} varies by row, which only solve_many allows."
+            f"{values.name} has {len(values.values)} rows, one per problem, which only solve_many allows."
         )
-    return values[which].T
+    return lower_columns(problem, problem.losses[:, None])
 
 
-def lower(problem: "WeightProblem", losses: Array, which: Any = None) -> Lowered:
-    """Lower ``problem`` at items-first ``losses``, which are rows ``which`` of a batch, if any."""
-    log_prior = None
-    if problem.prior_weights is not None:
-        prior = np.where(losses < np.inf, _per_problem(problem.prior_weights, which), 0.0)
-        losses, count = np.where(prior > 0, losses, np.inf), (prior > 0).sum(axis=0)
-        log_prior = np.log(np.where(prior > 0, prior / prior.sum(axis=0) * count, 1.0))
+def lower_columns(problem: ProblemData, losses: Array) -> Lowered:
+    """Lower ``problem`` at items-first ``losses``. With coupled parts there is one column."""
+    present = problem.present(losses)
+    is_complete = bool(present.all())
+    if not is_complete and not present.any(axis=0).all():
+        raise InputError("Every item is absent: each has an infinite loss or a zero prior.")
+    objective = _objective(problem, losses if is_complete else np.where(present, losses, np.inf), present)
+
+    linear = tuple(part for part in problem.parts if isinstance(part, Rows))
+    one_sided = problem.remembered(
+        "rows", (linear, problem.total, losses.shape), lambda: _one_sided(linear, problem.total, losses.shape)
+    )
+    floor, cap = _bounds(problem, objective, one_sided.bans)
+    if not is_complete:
+        floor = np.where(present, floor, 0.0)
+        cap = np.where(present, cap, 0.0)
+
+    named = [part for part in problem.parts if isinstance(part, NamedLimit)]
+    setting = None
+    limited = []
+    for part in named:
+        setting = setting or Setting(total=problem.total, present=present[:, 0], prior=problem.prior_weights)
+        if (support := part.support(setting)) is not None and not support.all():
+            cap = np.where(support[:, None], cap, np.minimum(cap, 0.0))
+        if (point := part.only_point(setting)) is None:
+            limited.append(part)
+        else:
+            floor = np.maximum(floor, point[:, None])
+            cap = np.minimum(cap, point[:, None])
+
+    domain = Domain(lower=_spread(floor, losses.shape), upper=_spread(cap, losses.shape), total=problem.total)
+    form = Form(objective, domain, one_sided.rows, _coupled(problem, limited, setting))
+    return Lowered(problem=problem, form=form, one_sided=one_sided, setting=setting, limited=tuple(limited))
+
+
+def _spread(values: Array, shape: tuple[int, ...]) -> Array:
+    return values if values.shape == shape else np.broadcast_to(values, shape)
+
+
+def _objective(problem: ProblemData, losses: Array, present: Array) -> Objective:
     objective = problem.paradigm.lower(losses)
-    if log_prior is not None:
-        objective = replace(objective, log_prior=log_prior)
-
-    floor, cap = np.zeros_like(losses), np.full_like(losses, np.inf)
-    for part in problem.parts:
-        if isinstance(part, Bound) and part.is_upper:
-            cap = np.minimum(cap, _per_problem(part.limits, which))
-        elif isinstance(part, Bound):
-            floor = np.maximum(floor, _per_problem(part.limits, which))
-    rows, equal, limits, sources, factors = _one_sided_rows(problem, losses.shape, which)
-    absent = losses == np.inf
-    for _, forces, margins in _forcing(rows, equal, limits, problem.domain == "simplex"):
-        cap = np.where((margins != 0)[:, None] & forces, np.minimum(cap, 0.0), cap)
-    floor, cap = np.where(absent, 0.0, floor), np.where(absent, 0.0, cap)
-
-    convex = [part for part in problem.parts if isinstance(part, Convex)]
-    constraints = tuple(part.expression for part in convex if not part.is_penalty)
-    penalties = tuple(part.expression for part in convex if part.is_penalty)
-    general = Coupled(typed=Typed(problem.variable, constraints, penalties)) if convex else None
-    domain = Domain(floor, cap, 1.0 if problem.domain == "simplex" else None)
-    form = Form(objective, domain, canonical_rows.Rows(rows, equal, limits), general)
-    return Lowered(form, sources, factors)
+    if problem.prior_weights is None:
+        return objective
+    # The prior enters with mean 1, so that an equal one changes nothing.
+    levels = np.where(present, columns(problem.prior_weights), 0.0)
+    levels *= present.sum(axis=0) / levels.sum(axis=0)
+    return replace(objective, log_prior=np.log(levels, out=levels, where=present))
 
 
-def _forcing(rows: Array, equal: Array, limits: Array, simplex: bool) -> Iterator[tuple[int, Array, Array]]:
-    """Rows whose limit is the most that any weights reach, so that they hold some items at 0.
-
-    A multiplier would get there only at infinity. Each comes with the problems in which it does so,
-    and with how far each item's coefficient is from the extreme one.
-    """
-    for sign, able in ((1, True), (-1, equal)):
-        lowest = (sign * rows).min(axis=1)
-        extreme = lowest if simplex else np.where(lowest >= 0, 0.0, np.nan)
-        forces = sign * limits == extreme[:, None]
-        for j in np.flatnonzero(able & forces.any(axis=1)):
-            yield int(j), forces[j], rows[j] - sign * extreme[j]
-
-
-def _one_sided_rows(problem: "WeightProblem", shape: tuple[int, ...], which: Any) -> tuple[Array, ...]:
-    parts = [part for part in problem.parts if isinstance(part, Rows)]
-    matrix = np.concatenate([np.zeros((0, shape[0])), *(part.matrix for part in parts)])
-    low, high = np.empty((2, len(matrix), shape[1]))
-    start = 0
-    for part in parts:
-        span = slice(start, start := start + len(part.matrix))
-        low[span], high[span] = _per_problem(part.at_least, which), _per_problem(part.at_most, which)
-    equal = (low == high).all(axis=1)
-    above, below = (
-        np.flatnonzero((high < np.inf).any(axis=1)),
-        np.flatnonzero(((low > -np.inf).any(axis=1) & ~equal) | (low == np.inf).any(axis=1)),
-    )
-    sources = np.concatenate([above, below])
-    # Powers of two scale the rows without rounding them.
-    factors = np.ldexp(
-        np.repeat([1.0, -1.0], [len(above), len(below)]), -np.frexp(abs(matrix[sources]).max(axis=1))[1]
-    )
-    reach = 2.0 if problem.domain == "simplex" else 1e150  # no row gets this far
-    limits = np.clip(np.concatenate([high[above], low[below]]) * factors[:, None], -reach, reach)
-    return matrix[sources] * factors[:, None], equal[sources], limits, sources, factors
-
-
-def shadow_prices(
-    problem: "WeightProblem",
-    lowered: Lowered,
-    weights: Array,
-    multipliers: Array,
-    prices: Any,
-    duals: tuple[Any, ...],
-) -> dict[str, Any]:
-    """The change in the optimal value per unit rise of each limit, for a single problem."""
-    form, gain = lowered.form, np.asarray(lowered.form.objective.gain).item()
-    tilted = form.tilted(multipliers, prices)
-    pivot = anchor(
-        form, tilted, weights, tilted.log_slopes(weights, form.domain.is_free(weights)).argmax(axis=0)
-    )
-    marginals = Marginals.at(form, tilted, weights, pivot)
-    held = ~form.domain.is_free(weights) & (tilted.costs < np.inf)
-    pulls = gain * np.where(held, marginals.values, 0.0)[:, 0]
-    if tilted.q <= 1:  # the penalty is infinitely steep at 0
-        pulls[(held & (form.domain.upper == 0))[:, 0]] = -np.inf
-
-    row_prices = -gain * multipliers[:, 0]
-    for j, _, margins in _forcing(form.rows.matrix, form.rows.equal, form.rows.limits, form.domain.has_total):
-        held_out = margins != 0
-        row_prices[j] += np.sign(margins.sum()) * (pulls[held_out] / abs(margins[held_out])).min(initial=0.0)
-    total_rows = sum(len(part.matrix) for part in problem.parts if isinstance(part, Rows))
-    by_row = np.bincount(lowered.sources, row_prices * lowered.factors, minlength=total_rows)
-
-    found: dict[str, Any] = {}
-    if form.domain.has_total:
-        r = tilted.q - 1
-        slope = pick(marginals.stiffness, pivot) * (1 / r if r else 1 + pick(marginals.log_levels, pivot))
-        found["sum"] = gain * (pick(tilted.costs, pivot) + form.objective.costs.min() + slope).item()
-    general = iter(duals)
+def _bounds(problem: ProblemData, objective: Objective, bans: Sequence[Ban]) -> tuple[Array, Array]:
+    """Floors and caps, in the smallest shapes that broadcast to (items, problems)."""
+    floor = np.zeros((1, 1))
+    cap = np.full((1, 1), np.inf)
+    least, most = objective.penalty.interval
+    if least > 0 or most < np.inf:
+        units = 1.0 if objective.log_prior is None else np.exp(objective.log_prior)
+        floor = np.maximum(floor, least * units)
+        cap = np.minimum(cap, most * units)
     for part in problem.parts:
         if isinstance(part, Bound):
-            binds = (weights[:, 0] == part.limits) & (pulls < 0 if part.is_upper else pulls > 0)
-            found[part.name], pulls = np.where(binds, pulls, 0.0), np.where(binds, 0.0, pulls)
-        elif isinstance(part, Rows):
-            own, by_row = by_row[: len(part.matrix)] + 0.0, by_row[len(part.matrix) :]
-            found[part.name] = own.item() if len(own) == 1 else own
-        elif not part.is_penalty:
-            dual = next(general)
-            found[part.name] = None if dual is None else (gain * dual / part.unit)[()]
-    return found
+            limits = columns(part.limits)
+            limits = limits[:1] if limits.strides[0] == 0 else limits
+            if part.is_upper:
+                cap = np.minimum(cap, limits)
+            else:
+                floor = np.maximum(floor, limits)
+    if bans:
+        banned = np.zeros(objective.costs.shape, dtype=bool)
+        for ban in bans:
+            banned[ban.items] |= ban.problems
+        cap = np.where(banned, np.minimum(cap, 0.0), cap)
+    return floor, cap
+
+
+def _one_sided(parts: Sequence[Rows], total: float | None, shape: tuple[int, ...]) -> OneSided:
+    items, problems = shape
+    if not parts:
+        empty = np.zeros((0, problems))
+        rows = canonical.Rows(matrix=np.zeros((0, items)), equal=np.zeros(0, dtype=bool), limits=empty)
+        return OneSided(rows=rows, sources=np.zeros(0, dtype=int), factors=empty)
+
+    def gathered(field: str) -> Array:
+        blocks = [columns(getattr(part, field)) for part in parts]
+        return np.concatenate([_spread(block, (len(block), problems)) for block in blocks])
+
+    factors = gathered("factors")
+    low = gathered("at_least") * factors
+    high = gathered("at_most") * factors
+    equal = ((low == high) & (high < np.inf)).all(axis=1)
+    above = np.flatnonzero((high < np.inf).any(axis=1))
+    below = np.flatnonzero((low > -np.inf).any(axis=1) & ~equal)
+    sources = np.concatenate([above, below])
+    signs = np.repeat([1.0, -1.0], [len(above), len(below)])
+
+    matrix = _stacked(parts, problems)
+    if len(below) or len(above) < len(equal):
+        matrix = matrix[sources]
+        matrices.scale_rows(np.moveaxis(matrix, -1, 0) if matrix.ndim == 3 else matrix, signs)
+    reach = FAR if total is None else 2 * total  # no row gets this far
+    limits = np.clip(np.concatenate([high[above], -low[below]]), -reach, reach)
+    rows = canonical.Rows(matrix=matrix, equal=equal[sources], limits=limits)
+
+    lowest = gathered("lowest")
+    highest = gathered("highest")
+    least = np.concatenate([lowest[above], -highest[below]])
+    bans = _bans(rows, least, highest[sources], total)
+    return OneSided(rows=rows, sources=sources, factors=factors[sources] * signs[:, None], bans=bans)
+
+
+def _stacked(parts: Sequence[Rows], problems: int) -> Matrix:
+    if not any(isinstance(part.scaled, Varying) for part in parts):
+        return matrices.stack([part.scaled for part in parts])
+    blocks = []
+    for part in parts:
+        if isinstance(part.scaled, Varying):
+            blocks.append(np.moveaxis(part.scaled.values, 0, -1))
+        else:
+            blocks.append(_spread(matrices.dense(part.scaled)[..., None], (*part.scaled.shape, problems)))
+    return np.concatenate(blocks)
+
+
+def _bans(rows: canonical.Rows, least: Array, greatest: Array, total: float | None) -> tuple[Ban, ...]:
+    """The rows that are limited to their ``least`` entry, or are equal to their ``greatest``."""
+    if total is None:  # a row of one sign reaches 0, and any other has no extreme
+        least = np.where(least >= 0, 0.0, np.nan)
+        greatest = np.where(greatest <= 0, 0.0, np.nan)
+    bans = []
+    for extremes, applies in ((least, True), (greatest, rows.equal[:, None])):
+        is_tight = applies & (rows.limits == extremes * (total or 1.0))
+        for row in np.flatnonzero(is_tight.any(axis=1)).tolist():
+            if rows.matrix.ndim == 2:
+                bans.append(
+                    Ban(row, is_tight[row], *matrices.differences(rows.matrix, row, extremes[row, 0]))
+                )
+                continue
+            for problem in np.flatnonzero(is_tight[row]):
+                held = matrices.differences(rows.matrix[..., problem], row, extremes[row, problem])
+                bans.append(Ban(row, np.arange(is_tight.shape[1]) == problem, *held))
+    return tuple(bans)
+
+
+def _coupled(problem: ProblemData, limited: Sequence[NamedLimit], setting: Setting | None) -> Coupled | None:
+    """The same object for as long as the parts stay the same, because solvers keep their work on it."""
+    parts = tuple(part for part in problem.parts if isinstance(part, COUPLED))
+    if not parts:
+        return None
+
+    def make() -> Coupled | None:
+        typed = tuple(part for part in parts if isinstance(part, Convex))
+        penalties = tuple(part.function for part in parts if isinstance(part, Cost) and np.any(part.strength))
+        if not (typed or penalties or limited):
+            return None
+        return Coupled(
+            penalties=penalties,
+            limits=tuple(part.limit(setting) for part in limited if setting),
+            typed=problem.remembered("typed", typed, lambda: _typed(problem, typed)),
+        )
+
+    return problem.remembered("coupled", (parts, setting), make)
+
+
+def _typed(problem: ProblemData, parts: Sequence[Convex]) -> Typed:
+    return Typed(
+        variable=problem.variable if parts else None,
+        constraints=tuple(part.expression for part in parts if not part.is_penalty),
+        penalties=tuple(part.expression for part in parts if part.is_penalty),
+    )

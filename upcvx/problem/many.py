@@ -1,107 +1,170 @@
 """One model, many rows of losses."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import fields
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from upcvx.base.batch import chunks, items_first
 from upcvx.base.errors import InputError, UpcvxError
-from upcvx.base.inputs import Array
-from upcvx.base.jobs import spread
-from upcvx.problem.lowering import lower
-from upcvx.problem.parts import Convex
-from upcvx.problem.solution import Solutions
-from upcvx.solvers import affine
-from upcvx.solvers.analytic.linear import bounds_conflict
+from upcvx.base.inputs import Array, choice
+from upcvx.base.jobs import spread, with_progress
+from upcvx.base.labels import Axis, labels_of
+from upcvx.problem import interim as affine
+from upcvx.problem import solving, varying
+from upcvx.problem.data import ProblemData
+from upcvx.problem.lowering import lower_columns
+from upcvx.problem.parts import Rows
+from upcvx.problem.solution import Piece, Solutions, Solved
+from upcvx.solvers.answer import Request
 from upcvx.solvers.certificates.certificate import Certificate
 from upcvx.solvers.routes import ANALYTIC
 
-if TYPE_CHECKING:
-    from upcvx.problem.builder import WeightProblem
+LEVELS = ("enclosure", "kkt", "gap")  # from the strongest
+ROWS_IN_CACHE = 8  # linear rows that a chunk of problems can have before it is cut further
+CHAINED_ROWS = 256  # problems solved in turn, each from the one before, as one job
 
-EVIDENCE = ("error", "error_bound", "gap", "violation")
-LEVELS = ("enclosure", "kkt", "gap")
+Outcome = tuple[list[Piece], dict[int, UpcvxError]]
 
 
 def solve_many(
-    problem: "WeightProblem", losses: Array, solver: str | None, tol: float, on_error: str, n_jobs: int | None
+    problem: ProblemData, loss_rows: Any, request: Request, on_error: str, n_jobs: int | None, progress: bool
 ) -> Solutions:
-    for values in problem._varying():
-        if len(values) != len(losses):
-            raise InputError(f"A prior or limit has {len(values)} rows, but the losses have {len(losses)}.")
-    batched = solver in (None, ANALYTIC) and not any(isinstance(part, Convex) for part in problem.parts)
-    width = losses.shape[1] * max(1, problem._row_count() // 8) if batched else 1000
-    spans = list(chunks(len(losses), width))
-    pieces = ((problem._rows(span), losses[span], span.start) for span in spans)
-    work = partial(_solve_piece, batched=batched, solver=solver, tol=tol, on_error=on_error)
+    stops = choice(on_error, "on_error", ("raise", "nan")) == "raise"
+    problem, losses, problems = _aligned(problem, loss_rows)
+    together = str(request.solver or ANALYTIC).lower() == ANALYTIC and not problem.is_coupled
+    if together:
+        rows = sum(part.rows.count for part in problem.parts if isinstance(part, Rows))
+        spans = list(chunks(problems.count, problem.items.count * max(1, rows // ROWS_IN_CACHE)))
+    else:
+        spans = list(chunks(problems.count, 1, CHAINED_ROWS))
+    positions = np.arange(problems.count)
+    shown = with_progress(spans, "solve_many", progress)
+    jobs = ((problem.take(span), losses[span], positions[span]) for span in shown)
+    work = partial(_solve_span, request=request, together=together, stops=stops)
 
-    weights, numbers = np.empty(losses.shape), np.empty((2 + len(EVIDENCE), len(losses)))
-    solvers: list[str] = []
+    pieces: list[Piece] = []
     errors: dict[int, str] = {}
-    for span, piece in zip(spans, spread(work, pieces, n_jobs), strict=True):
-        weights[span], numbers[:, span] = piece[:2]
-        solvers += piece[2]
-        errors |= piece[3]
-    value, levels, error, error_bound, gap, violation = numbers
-    level = LEVELS[int(np.nanmax(levels, initial=0))]
-    certificate = Certificate(level, error <= tol, error, error_bound, gap, violation, tol)
-    return Solutions(weights, value, tuple(solvers), certificate, errors, problem.names)
+    for solved, failures in spread(work, jobs, n_jobs):
+        pieces += solved
+        for row, error in failures.items():
+            if stops:
+                error.args = (f"Row {problems.label(row)}: {error}",)
+                raise error
+            errors[row] = str(error)
+    return _gathered(pieces, errors, problem.items, problems, request.tol)
 
 
-def _numbers(value: Any, certificate: Certificate) -> Array:
-    evidence = [getattr(certificate, name) for name in EVIDENCE]
-    return np.array(np.broadcast_arrays(value, LEVELS.index(certificate.level), *evidence))
+def _aligned(problem: ProblemData, loss_rows: Any) -> tuple[ProblemData, Array, Axis]:
+    """The problem and its rows of losses in one order of items and one of problems."""
+    data = problem.varying()
+    if loss_rows is None:
+        if not data:
+            raise InputError("solve_many needs loss_rows, or a part that varies by row.")
+        losses = np.broadcast_to(problem.losses, (len(data[0].values), problem.items.count))
+        labels = next((values.labels for values in data if values.labels is not None), None)
+    else:
+        problem = problem.changed(items=problem.items.adopting(labels_of(loss_rows), "loss_rows"))
+        losses = problem.items.align(loss_rows, "loss_rows")
+        labels = labels_of(loss_rows, 0)
+    if losses.ndim != 2 or not len(losses):
+        raise InputError(
+            f"loss_rows needs one or more rows of {problem.items.count} losses, got shape {losses.shape}."
+        )
+    problems = varying.adopted(Axis("problem", len(losses), labels), data)
+    return problem.along(problems), losses, problems
 
 
-def _solve_piece(
-    problem: "WeightProblem",
-    losses: Array,
-    first_row: int,
-    *,
-    batched: bool,
-    solver: str | None,
-    tol: float,
-    on_error: str,
-) -> tuple[Array, Array, list[str], dict[int, str]]:
-    """Solve all rows at once where that certifies, and the rest one by one through the chain."""
-    weights, numbers = np.full(losses.shape, np.nan), np.full((2 + len(EVIDENCE), len(losses)), np.nan)
-    solvers, errors = [ANALYTIC] * len(losses), {}
-    if batched:
-        with np.errstate(all="ignore"):
-            _solve_together(problem, losses, tol, weights, numbers)
-    for row in np.flatnonzero(np.isnan(weights[:, 0])).tolist():
-        try:
-            solution = replace(problem._rows(row), losses=losses[row]).solve(solver, tol=tol)
-        except UpcvxError as error:
-            if on_error == "raise":
-                error.args = (f"Row {first_row + row}: {error}",)
-                raise
-            solvers[row], errors[first_row + row] = "none", str(error)
-        else:
-            weights[row], solvers[row] = solution.weights, solution.solver
-            numbers[:, row] = _numbers(solution.value, solution.certificate)
-    return weights, numbers, solvers, errors
+def _solve_span(
+    problem: ProblemData, losses: Array, positions: Array, *, request: Request, together: bool, stops: bool
+) -> Outcome:
+    """Solve all rows at once where that certifies, and the rest one by one."""
+    best = losses.min(axis=1)
+    is_valid = np.isfinite(best) & ((best >= 0) | (not problem.paradigm.needs_nonnegative))
+    is_open = np.ones(len(losses), dtype=bool)
+    pieces = []
+    errors = {}
+    with np.errstate(all="ignore"):
+        for rows, solved in _solve_together(problem, losses, is_valid, request) if together else ():
+            pieces.append(Piece(rows=positions[rows], solved=solved, solver=ANALYTIC))
+            is_open[rows[solved.answer.certificate.ok]] = False
+        last = None
+        for row in np.flatnonzero(is_open).tolist():
+            single = problem.take(row).changed(losses=losses[row])
+            try:
+                lowered = lower_columns(single if is_valid[row] else single.checked(), losses[row, :, None])
+                last, attempts = solving.solve_lowered(lowered, request, last)
+            except UpcvxError as error:
+                errors[int(positions[row])] = error
+                if stops:
+                    break
+            else:
+                pieces.append(
+                    Piece(rows=positions[row : row + 1], solved=last, solver=solving.accepted(attempts))
+                )
+    return pieces, errors
 
 
 def _solve_together(
-    problem: "WeightProblem", losses: Array, tol: float, weights: Array, numbers: Array
-) -> None:
-    """Fill in the rows that the analytic route certifies."""
+    problem: ProblemData, losses: Array, is_valid: Array, request: Request
+) -> list[tuple[Array, Solved]]:
+    """The analytic answers, certified or not, to the rows that have one."""
     columns = items_first(losses)
-    best = columns.min(axis=0)
-    valid = np.flatnonzero(np.isfinite(best) & ((best >= 0) | (not problem.paradigm.needs_nonnegative)))
-    if not len(valid):
-        return
-    form = lower(problem, columns if len(valid) == len(losses) else columns[:, valid], valid).form
-    feasible, linear = ~bounds_conflict(form), np.broadcast_to(form.objective.strength == 0, valid.shape)
-    for group in (feasible & linear, feasible & ~linear):
-        if group.any():
-            part = form if group.all() else form.take(np.flatnonzero(group))
-            answer = affine.solve(part, tol)
-            ok = answer.certificate.ok
-            weights[valid[group][ok]] = answer.weights.T[ok]
-            numbers[:, valid[group][ok]] = _numbers(part.objective.value(answer.weights), answer.certificate)[
-                :, ok
-            ]
+    if problem.prior_weights is not None:
+        is_valid = is_valid & problem.present(columns).any(axis=0)
+    waiting = [np.flatnonzero(is_valid)]
+    found = []
+    while waiting:
+        rows = waiting.pop()
+        if not len(rows):
+            continue
+        is_all = len(rows) == len(losses)
+        own = columns if is_all else columns[:, rows]
+        lowered = lower_columns(problem if is_all else problem.take(rows), own)
+        is_feasible = ~affine.bounds_conflict(lowered.form)
+        is_linear = np.broadcast_to(lowered.form.objective.strength == 0, rows.shape)
+        if is_feasible.all() and is_linear.all() == is_linear.any():
+            answer = affine.solve(lowered.form, request.tol, watch=request.watch)
+            found.append((rows, Solved(lowered=lowered, losses=own, answer=answer)))
+        else:  # a form is linear in all of its problems or in none
+            waiting += [rows[is_feasible & is_linear], rows[is_feasible & ~is_linear]]
+    return found
+
+
+def _gathered(
+    pieces: Sequence[Piece], errors: dict[int, str], items: Axis, problems: Axis, tol: float
+) -> Solutions:
+    """A later piece replaces what an earlier one left uncertified."""
+    weights = np.full((problems.count, items.count), np.nan)
+    value = np.full(problems.count, np.nan)
+    solver = np.full(problems.count, "none", dtype=object)
+    evidence = {
+        field.name: value.copy() for field in fields(Certificate) if field.name not in ("level", "tol")
+    }
+    evidence["ok"] = np.zeros(problems.count, dtype=bool)
+    evidence["unique"] = np.full(problems.count, None)
+    results = (weights, value, solver, *evidence.values())
+    blanks = [result[0].copy() if result.ndim == 2 else result[0] for result in results]
+    with np.errstate(all="ignore"):
+        for piece in pieces:
+            answer = piece.solved.answer
+            weights[piece.rows] = answer.weights.T
+            value[piece.rows] = piece.solved.lowered.form.objective.value(answer.weights, answer.penalty)
+            solver[piece.rows] = piece.solver
+            for name, column in evidence.items():
+                column[piece.rows] = getattr(answer.certificate, name)
+    for result, blank in zip(results, blanks, strict=True):
+        result[list(errors)] = blank
+    levels = [piece.solved.answer.certificate.level for piece in pieces]
+    return Solutions(
+        weights=weights,
+        value=value,
+        solver=tuple(solver.tolist()),
+        certificate=Certificate(level=max(levels, key=LEVELS.index, default=LEVELS[0]), tol=tol, **evidence),
+        errors=errors,
+        items=items,
+        problems=problems,
+        pieces=tuple(pieces),
+    )

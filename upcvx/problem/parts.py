@@ -1,15 +1,27 @@
-"""The named parts of a problem, as the builder records them.
+"""The parts of a problem, as the builder records them. Any array among them may be `Varying`."""
 
-Limits may have a leading axis with one entry per row of losses, for `WeightProblem.solve_many`.
-"""
-
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, floats
+from upcvx.base.containers import SHOWN_LABELS
+from upcvx.base.inputs import Array
+from upcvx.base.labels import Axis
+from upcvx.canonical import functions
+from upcvx.canonical.coupled import Limit
+from upcvx.canonical.functions import Function
+from upcvx.problem import matrices
+from upcvx.problem.matrices import Matrix
+from upcvx.problem.varying import entries
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+SHOWN_LETTERS = 120  # of a CVXPY expression in a message
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,28 +30,245 @@ class Bound:
 
     name: str
     is_upper: bool
-    limits: Array
+    limits: Any
+    rounding: float = 0.0  # how far, relative to its size, a limit may be from the one that was meant
 
     def __str__(self) -> str:
-        limits = np.unique(self.limits[np.isfinite(self.limits) & (self.is_upper | (self.limits != 0))])
-        return f"{self.name} ({_listed(limits)})"
+        limits = entries(self.limits)
+        idle = np.inf if self.is_upper else 0.0
+        return f"{self.name} ({shown(np.unique(limits[limits != idle]))})"
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """``at_least <= matrix @ a <= at_most``, with infinite limits where there are none."""
+    """``at_least <= matrix @ a <= at_most``, with infinite limits where there are none.
+
+    The matrix is kept as the solvers want it, so that a large one is in memory once.
+    """
 
     name: str
-    matrix: Array
-    at_least: Array
-    at_most: Array
+    rows: Axis
+    scaled: Matrix  # each row times its factor
+    factors: Any  # powers of two, which bring the entries to size 1 without rounding them
+    lowest: Any  # the least entry of each scaled row
+    highest: Any
+    at_least: Any
+    at_most: Any
+    rounding: float = 0.0  # as in `Bound`
+
+    @property
+    def matrix(self) -> Matrix:
+        """The rows as they were given, dense or CSR."""
+        return matrices.scale_rows(self.scaled.copy(), 1 / self.factors)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it is one row that needs no name but the part's."""
+        return self.rows.count == 1 and self.rows.labels is None
+
+    def reached(self, weights: Array) -> Array:
+        return self.scaled @ weights / self.factors
+
+    def only(self, chosen: Array) -> "Rows":
+        """Some of the rows, under the labels or positions that they have here."""
+        labels = None if self.is_single else tuple(map(self.rows.key, chosen))
+        by_row = ("factors", "lowest", "highest", "at_least", "at_most")
+        fields = {field: getattr(self, field)[chosen] for field in by_row}
+        scaled = self.scaled if len(chosen) == self.rows.count else self.scaled[chosen]
+        return replace(self, rows=Axis(self.rows.kind, len(chosen), labels), scaled=scaled, **fields)
+
+    def row_name(self, row: int) -> str:
+        return self.name if self.is_single else f"{self.name}[{self.rows.key(row)!r}]"
 
     def __str__(self) -> str:
-        sides = {"at least": self.at_least, "at most": self.at_most}
-        if np.array_equal(self.at_least, self.at_most):
-            sides = {"exactly": self.at_most}
-        limits = [f"{side} {_listed(value)}" for side, value in sides.items() if np.isfinite(value).any()]
-        return f"{self.name} ({', '.join(limits)})"
+        return f"{self.name} ({describe_limits(entries(self.at_least), entries(self.at_most))})"
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """``|matrix @ a - target|^2``."""
+
+    matrix: Matrix
+    target: Array
+
+    def times(self, strength: float) -> Function:
+        return functions.least_squares(self.matrix, self.target, strength)
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """``a @ matrix @ a``."""
+
+    matrix: Matrix
+
+    def times(self, strength: float) -> Function:
+        return functions.quadratic(self.matrix, strength)
+
+
+@dataclass(frozen=True, eq=False)
+class Distance:
+    """``sum(abs(a - previous))``. Its strength may differ by item."""
+
+    previous: Array
+
+    def times(self, strength: float | Array) -> Function:
+        return functions.distance(self.previous, strength)
+
+
+@dataclass(frozen=True, eq=False)
+class Cost:
+    """A named ``term`` of the objective, times ``strength``."""
+
+    name: str
+    term: Any  # `LeastSquares`, `Quadratic` or `Distance`
+    strength: Any
+
+    @cached_property
+    def function(self) -> Function:
+        return self.term.times(self.strength)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What a named limit needs to know of its problem."""
+
+    total: float | None
+    present: Array  # for each item
+    prior: Array | None
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Setting)
+            and self.total == other.total
+            and self.prior is other.prior
+            and np.array_equal(self.present, other.present)
+        )
+
+    @property
+    def reference(self) -> Array:
+        """The prior, or else equal weights, on the items that are present. On the orthant its mean is 1."""
+        shares = self.present.astype(float) if self.prior is None else np.where(self.present, self.prior, 0.0)
+        return shares * ((self.total or self.present.sum()) / shares.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class NamedLimit(ABC):
+    """A limit, of size ``level``, on a convex function of the weights."""
+
+    name: str
+    level: Any
+
+    @abstractmethod
+    def limit(self, setting: Setting) -> Limit: ...
+
+    @abstractmethod
+    def only_point(self, setting: Setting) -> Array | None:
+        """The weights, if the limit leaves no others. No finite multiplier would reach them."""
+
+    def support(self, setting: Setting) -> Array | None:
+        """The items whose weight may be positive, if that is not all of them."""
+        return None
+
+    def measure(self, value: float, setting: Setting) -> float:
+        """A value of the limit's function, in the terms of ``level``."""
+        return value
+
+    def rise_with_level(self, setting: Setting) -> float:
+        """How far the `Limit` loosens for each unit by which ``level`` rises."""
+        return 1.0
+
+    def rise_with_total(self, weights: Array, setting: Setting) -> float:
+        """The same for the total of the weights."""
+        return 0.0
+
+    @property
+    def sides(self) -> tuple[Any, Any]:
+        """The least and the most that `measure` may be."""
+        return -np.inf, self.level
+
+    def __str__(self) -> str:
+        return f"{self.name} ({describe_limits(*map(entries, self.sides))})"
+
+
+@dataclass(frozen=True, eq=False)
+class Turnover(NamedLimit):
+    """``sum(abs(a - previous)) <= level``."""
+
+    previous: Any
+
+    def limit(self, setting: Setting) -> Limit:
+        return Limit(functions.distance(self.previous), float(self.level))
+
+    def only_point(self, setting: Setting) -> Array | None:
+        return self.previous if self.level == 0 else None
+
+
+DIVERGENCES: dict[str, Callable[[Array], Function]] = {
+    "kl": functions.relative_entropy,
+    "chi2": functions.chi_square,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Divergence(NamedLimit):
+    """The divergence from ``base``, or else from the setting's reference, is at most ``level``."""
+
+    kind: str
+    base: Any
+
+    def limit(self, setting: Setting) -> Limit:
+        base = self._base(setting)
+        return Limit(DIVERGENCES[self.kind](base), float(self.level))
+
+    def only_point(self, setting: Setting) -> Array | None:
+        can_be_negative = self.kind == "kl" and setting.total is None
+        return self._base(setting) if self.level == 0 and not can_be_negative else None
+
+    def support(self, setting: Setting) -> Array | None:
+        return None if self.base is None else self.base > 0
+
+    def rise_with_total(self, weights: Array, setting: Setting) -> float:
+        if self.base is not None or setting.total is None:
+            return 0.0
+        if self.kind == "kl":
+            return 1.0
+        return self.limit(setting).function.value(weights) / setting.total
+
+    def _base(self, setting: Setting) -> Array:
+        return setting.reference if self.base is None else self.base
+
+
+@dataclass(frozen=True, eq=False)
+class EffectiveSize(NamedLimit):
+    """``sum(a)**2 / sum(a**2) >= level``, where the sum is the fixed total."""
+
+    def limit(self, setting: Setting) -> Limit:
+        squares = functions.least_squares(None, np.zeros(len(setting.present)))
+        return Limit(squares, float(self._square(setting) / self.level))
+
+    def only_point(self, setting: Setting) -> Array | None:
+        equal = Setting(total=setting.total, present=setting.present, prior=None)
+        return equal.reference if self.level == setting.present.sum() else None
+
+    def measure(self, value: float, setting: Setting) -> float:
+        return self._square(setting) / value
+
+    def rise_with_level(self, setting: Setting) -> float:
+        return -self._square(setting) / self.level**2
+
+    def rise_with_total(self, weights: Array, setting: Setting) -> float:
+        return 2 * self._square(setting) ** 0.5 / self.level
+
+    @property
+    def sides(self) -> tuple[Any, Any]:
+        return self.level, np.inf
+
+    def _square(self, setting: Setting) -> float:
+        assert setting.total is not None  # the builder refuses the orthant
+        return setting.total**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,46 +276,35 @@ class Convex:
     """A CVXPY constraint or penalty on the problem's own variable."""
 
     name: str
-    expression: Any
-    text: str
+    expression: "cp.Expression | cp.Constraint"
     is_penalty: bool = False
-    unit: Any = 1.0  # the user's constraint is this times ``expression``
+    limit_is_lower: bool = False  # its limit is the lesser side, as in ``f(a) >= 1``
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from upcvx.problem.variable import renumber
+
+        vars(self).update(state)
+        renumber(self.expression)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.text[:120]})"
+        return f"{self.name} ({str(self.expression)[:SHOWN_LETTERS]})"
 
 
-Part: TypeAlias = Bound | Rows | Convex
+Part: TypeAlias = Bound | Rows | Cost | NamedLimit | Convex
+COUPLED = (Cost, NamedLimit, Convex)
 
 
-def _listed(values: Array) -> str:
-    return ", ".join(f"{value:.10g}" for value in values.flat[:6]) + (", ..." if values.size > 6 else "")
+def is_constraint(part: Part) -> bool:
+    return not (isinstance(part, Cost) or (isinstance(part, Convex) and part.is_penalty))
 
 
-def no_nan(values: Array, name: str) -> Array:
-    if np.isnan(values).any():
-        raise InputError(f"{name} contains NaN.")
-    return values
+def describe_limits(at_least: Array, at_most: Array) -> str:
+    if np.array_equal(at_least, at_most):
+        return f"exactly {shown(at_most)}"
+    sides = {"at least": at_least, "at most": at_most}
+    return ", ".join(f"{side} {shown(limits)}" for side, limits in sides.items() if np.isfinite(limits).any())
 
 
-def rows(name: str, matrix: Array, at_least: Any, at_most: Any, exactly: Any) -> Rows:
-    """Check the limits of ``matrix @ a`` and give them one entry per row."""
-    if not np.isfinite(matrix).all():
-        raise InputError(f"The coefficients of {name} must be finite.")
-    if (exactly is None) == (at_least is None and at_most is None):
-        raise InputError(f"{name} needs either exactly, or one or both of at_least and at_most.")
-    if exactly is not None:
-        at_least = at_most = exactly
-    limits = []
-    for given, default in ((at_least, -np.inf), (at_most, np.inf)):
-        label = f"The limit of {name}"
-        values = no_nan(floats(default if given is None else given, label).astype(float), label)
-        if values.ndim > 2 or (values.ndim and values.shape[-1] != len(matrix)):
-            raise InputError(f"{label} has shape {values.shape}, but there are {len(matrix)} rows.")
-        limits.append(values if values.ndim else np.full(len(matrix), values))
-    return Rows(name, matrix, *limits)
-
-
-def limits_of(part: Part) -> dict[str, Any]:
-    """The fields of ``part`` that may vary by row of losses."""
-    return {name: value for name, value in vars(part).items() if name in ("limits", "at_least", "at_most")}
+def shown(values: Array, digits: int = 10) -> str:
+    more = ", ..." if values.size > SHOWN_LABELS else ""
+    return ", ".join(f"{value:.{digits}g}" for value in values.flat[:SHOWN_LABELS]) + more

@@ -1,16 +1,62 @@
 """What solving a weight problem returns."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from upcvx.base.containers import is_index, is_pandas
+from upcvx.base.errors import InputError, require
 from upcvx.base.inputs import Array, Names
-from upcvx.base.labels import Axis
-from upcvx.base.results import Result, Table
-from upcvx.solvers.answer import Attempt
+from upcvx.base.labels import Axis, labels_of
+from upcvx.base.results import LazyRows, Result, Table, plain
+from upcvx.problem import prices
+from upcvx.problem.lowering import Lowered
+from upcvx.problem.parts import describe_limits, shown
+from upcvx.problem.prices import Target
+from upcvx.solvers import affine, routes
+from upcvx.solvers.answer import Answer, Attempt
 from upcvx.solvers.certificates.certificate import Certificate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SHOWN_NOTES = 20  # targets or errors under a table
+SHOWN_COLUMNS = 200  # items of a batch
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """Lowered problems with their answer, from which prices, derivatives and warm starts come."""
+
+    lowered: Lowered
+    losses: Array  # (items, problems)
+    answer: Answer
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Solved":
+        return self  # it is immutable, and holds CVXPY objects that must not be copied
+
+    def jacobian_product(self, direction: Array, transpose: bool) -> Array:
+        """Losses move the costs, and costs move the weights by a symmetric map."""
+        cost_change = self.lowered.problem.paradigm.cost_change
+        weights = self.answer.weights
+        present = self.lowered.form.objective.costs < np.inf
+        direction = np.where(present, direction, 0.0)
+        with np.errstate(all="ignore"):
+            if transpose:
+                change = cost_change(self.losses, weights, self._weight_change(direction), transpose=True)
+            else:
+                change = self._weight_change(cost_change(self.losses, weights, direction))
+        return np.where(present, change, 0.0)
+
+    def _weight_change(self, cost_change: Array) -> Array:
+        form = self.lowered.form
+        if cost_change.shape[1] == 1:
+            return routes.weight_change(form, self.answer, cost_change)
+        return affine.weight_change(form, self.answer.weights, self.answer.multipliers, cost_change)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +69,6 @@ class Solution(Result):
         solver: The route whose answer was accepted.
         certificate: The evidence for it.
         attempts: Every route tried, in order.
-        shadow_prices: For each named part, and for the "sum" of the weights, the change in
-            ``value`` per unit rise of its limit.
-        names: The items' names, if they have any.
     """
 
     weights: Array
@@ -33,39 +76,106 @@ class Solution(Result):
     solver: str
     certificate: Certificate
     attempts: tuple[Attempt, ...]
-    shadow_prices: dict[str, Any]
-    names: Names | None
+    solved: Solved = field(repr=False)
 
     def __getitem__(self, item: Hashable) -> float:
-        return float(self.weights[Axis("item", len(self.weights), self.names).position(item)])
+        return float(self.weights[self.items.position(item)])
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[float]:
         return iter(self.weights)
 
+    @property
+    def items(self) -> Axis:
+        return self.solved.lowered.problem.items
+
+    @property
+    def names(self) -> Names | None:
+        """The items' names, if they have any."""
+        return self.items.names
+
+    @property
+    def unique(self) -> bool | None:
+        """Whether no other weights are optimal; None if that is not known."""
+        return self.certificate.unique
+
+    @property
+    def effective_size(self) -> float:
+        """``sum(a)**2 / sum(a**2)``: the number of equal weights that are as concentrated as these."""
+        return float(_effective_sizes(self.weights))
+
+    @cached_property
+    def shadow_prices(self) -> dict[str, Any]:
+        """For each part, and the "sum" of the weights, the change in ``value`` per unit rise of its limit."""
+        with np.errstate(all="ignore"):
+            return prices.shadow_prices(self.solved.lowered, self.solved.answer)
+
+    @cached_property
+    def targets(self) -> tuple[Target, ...]:
+        """Each linear row and each named limit, beside what the weights reach."""
+        with np.errstate(all="ignore"):
+            return tuple(prices.targets(self.solved.lowered, self.weights, self.shadow_prices))
+
+    def to_series(self) -> "pd.Series":
+        """The weights, labelled by item."""
+        return require("pandas", "pandas").Series(self.weights, _index(self.items), name="weight", copy=True)
+
+    def jacobian_product(self, v: ArrayLike, transpose: bool = False) -> Any:
+        """``J @ v``, or ``J.T @ v``, where ``J[i, j]`` is the derivative of weight i in loss j.
+
+        Whatever rests on a bound, a kink or an active limit stays there. A Series or a dict is
+        aligned by label, and the result is then of the same kind, in the order of the items.
+
+        >>> solution = up.WeightProblem([1, 2, 3], up.Unified(lam=4)).bounds(upper=0.4).solve()
+        >>> solution.jacobian_product([0, 1, 0]) + 0
+        array([ 0.    , -0.0625,  0.0625])
+        """
+        direction = _direction(v, self.items)
+        if direction.ndim != 1:
+            raise InputError(f"v needs one number for each item, got shape {direction.shape}.")
+        change = self.solved.jacobian_product(direction[:, None], transpose)[:, 0]
+        if is_pandas(v):
+            return type(v)(change, v.index if self.items.labels is None else _index(self.items))  # type: ignore
+        if isinstance(v, dict):
+            return dict(zip(self.names or range(len(change)), change.tolist(), strict=True))
+        return change
+
+    def to_dict(self) -> dict[str, Any]:
+        released = ("weights", "value", "solver", "certificate", "attempts", "shadow_prices", "names")
+        return {name: plain(getattr(self, name)) for name in (*released, "effective_size", "targets")}
+
     def table(self) -> Table:
-        rows = [
-            (name, f"{weight:.6f}")
-            for name, weight in zip(self.names or range(len(self.weights)), self.weights, strict=True)
+        rows = LazyRows(len(self.weights), lambda item: (self.items.key(item), f"{self.weights[item]:.6f}"))
+        notes = [
+            f"value {self.value:.10g}; solver {self.solver}; certified: {self.certificate.summary()}",
+            f"effective size {self.effective_size:.6g}",
         ]
-        notes = [f"value {self.value:.10g}; solver {self.solver}; certified: {self.certificate.summary()}"]
-        notes += [
-            str(attempt) for attempt in self.attempts if self.solver != "analytic" or len(self.attempts) > 1
-        ]
+        if self.unique is False:
+            notes.append("The optimum is not unique: other weights have the same value.")
+        if self.solver != routes.ANALYTIC or len(self.attempts) > 1:
+            notes += map(str, self.attempts)
+        notes += _cut([_describe(target) for target in self.targets[:SHOWN_NOTES]], len(self.targets))
+        told = {"sum", *(target.part for target in self.targets)}
         for name, price in self.shadow_prices.items():
-            if name != "sum" and np.any(price):
-                notes.append(
-                    f"shadow price of {name}: "
-                    f"{np.array2string(np.asarray(price), precision=6, threshold=12, max_line_width=999)}"
-                )
+            if name not in told and np.any(price):
+                notes.append(f"shadow price of {name}: {shown(np.asarray(price), digits=6)}")
         return Table("Weights", ("item", "weight"), rows, notes)
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Some ``rows`` of a batch, as they were solved."""
+
+    rows: Array
+    solved: Solved
+    solver: str
 
 
 @dataclass(frozen=True, eq=False)
 class Solutions(Result):
     """Certified weights for many rows of losses. ``solutions[name]`` gives one column.
 
-    Each field has one entry per row. ``errors`` maps each row that failed to its message; such a
-    row holds NaN, and its certificate is not ok.
+    Each field has one entry per row. ``errors`` maps the position of each row that failed to its
+    message; such a row holds NaN, and its certificate is not ok.
     """
 
     weights: Array
@@ -73,23 +183,109 @@ class Solutions(Result):
     solver: tuple[str, ...]
     certificate: Certificate
     errors: dict[int, str]
-    names: Names | None
+    items: Axis
+    problems: Axis
+    pieces: tuple[Piece, ...] = field(repr=False)
 
     def __getitem__(self, item: Hashable) -> Array:
-        return self.weights[:, Axis("item", self.weights.shape[1], self.names).position(item)]
+        return self.weights[:, self.items.position(item)]
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Array]:
         return iter(self.weights)
 
+    @property
+    def names(self) -> Names | None:
+        """The items' names, if they have any."""
+        return self.items.names
+
+    @property
+    def effective_size(self) -> Array:
+        """``sum(a)**2 / sum(a**2)`` for each row."""
+        return _effective_sizes(self.weights)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The weights, with a row for each problem and a column for each item."""
+        frame = require("pandas", "pandas").DataFrame
+        return frame(self.weights, _index(self.problems), _index(self.items), copy=True)
+
+    def to_series(self) -> "pd.DataFrame":
+        """The same as `to_frame`: a batch's labelled weights are a frame."""
+        return self.to_frame()
+
+    def jacobian_product(self, v: ArrayLike, transpose: bool = False) -> Any:
+        """`Solution.jacobian_product` for each row, with one ``v`` for all or a row of it for each.
+
+        A row that failed holds NaN. For a pandas object the result is a frame.
+        """
+        direction = _direction(v, self.items)
+        if direction.ndim == 2:
+            order = self.problems.order(labels_of(v, 0), "v")
+            if len(direction) != self.problems.count:
+                raise InputError(
+                    f"v has {len(direction)} rows, but there are {self.problems.count} problems."
+                )
+            direction = direction if order is None else direction[order]
+        direction = np.broadcast_to(direction, self.weights.shape)
+        change = np.full(self.weights.shape, np.nan)
+        for piece in self.pieces:
+            change[piece.rows] = piece.solved.jacobian_product(direction[piece.rows].T, transpose).T
+        change[list(self.errors)] = np.nan
+        if not is_pandas(v):
+            return change
+        problems = self.problems.adopting(labels_of(v, -2), "v")
+        items = self.items.adopting(labels_of(v), "v")
+        return require("pandas", "pandas").DataFrame(change, _index(problems), _index(items))
+
+    def to_dict(self) -> dict[str, Any]:
+        released = ("weights", "value", "solver", "certificate", "errors", "names")
+        fields = {name: plain(getattr(self, name)) for name in (*released, "effective_size")}
+        return fields | {"labels": plain(self.problems.names)}
+
     def table(self) -> Table:
-        header = ["row", *(self.names or range(self.weights.shape[1])), "value", "solver", "certified error"]
-        fields = zip(self.weights.tolist(), self.value, self.solver, self.certificate.error, strict=True)
-        rows = [
-            [row, *(f"{weight:.6f}" for weight in weights), value, solver, f"{error:.1e}"]
-            for row, (weights, value, solver, error) in enumerate(fields)
-        ]
-        notes = [
-            f"worst {self.certificate.summary()}",
-            *(f"row {row}: {text}" for row, text in self.errors.items()),
-        ]
-        return Table("Weights", header, rows, notes)
+        width = min(self.items.count, SHOWN_COLUMNS)
+
+        def row(index: int) -> list[object]:
+            weights = [f"{weight:.6f}" for weight in self.weights[index, :width]]
+            error = f"{self.certificate.error[index]:.1e}"
+            return [self.problems.key(index), *weights, self.value[index], self.solver[index], error]
+
+        header = ["row", *map(self.items.key, range(width)), "value", "solver", "certified error"]
+        notes = [f"worst {self.certificate.summary()}"]
+        if width < self.items.count:
+            notes.append(f"The first {width} of {self.items.count:,} items are shown.")
+        if several := np.count_nonzero(np.equal(self.certificate.unique, False)):
+            notes.append(f"In {several:,} rows the optimum is not unique.")
+        failed = list(self.errors.items())[:SHOWN_NOTES]
+        notes += _cut([f"row {self.problems.key(index)}: {text}" for index, text in failed], len(self.errors))
+        return Table("Weights", header, LazyRows(self.problems.count, row), notes)
+
+
+def _effective_sizes(weights: Array) -> Array:
+    """Along the last axis. Weights that are all 0, as on the orthant they can be, have size 0."""
+    largest = weights.max(axis=-1, keepdims=True)
+    shares = weights / np.where(largest == 0, 1.0, largest)
+    return shares.sum(axis=-1) ** 2 / np.maximum(np.vecdot(shares, shares), 1.0)
+
+
+def _index(axis: Axis) -> "pd.Index | None":
+    if axis.labels is None or is_index(axis.labels):
+        return axis.labels
+    return require("pandas", "pandas").Index(axis.labels, tupleize_cols=False)
+
+
+def _direction(v: ArrayLike, items: Axis) -> Array:
+    direction = items.align(v, "v", copy=False)
+    if not np.isfinite(direction).all():
+        raise InputError("v must be finite.")
+    return direction
+
+
+def _describe(target: Target) -> str:
+    name = target.part if target.row is None else f"{target.part}[{target.row}]"
+    limits = describe_limits(np.array(target.at_least), np.array(target.at_most)) or "no limit"
+    price = f"; shadow price {target.shadow_price:.6g}" if target.shadow_price else ""
+    return f"{name}: {target.reached:.6g} ({limits}){price}"
+
+
+def _cut(notes: list[str], count: int) -> list[str]:
+    return notes if len(notes) == count else [*notes, f"... {count - len(notes):,} more"]

@@ -1,45 +1,42 @@
 """Problems from declarative specs, such as TOML and JSON files hold."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from upcvx import paradigms
+from upcvx.base.containers import axes_of, depth
 from upcvx.base.errors import InputError, unknown
+from upcvx.base.labels import is_integer
 from upcvx.base.results import FORMAT_VERSION
-from upcvx.paradigms import Paradigm
+from upcvx.paradigms import BUILT_IN, PARAMETERS, Paradigm
 
-if TYPE_CHECKING:
-    from upcvx.problem.builder import WeightProblem
 
-# Without a name, the first paradigm here that has all the given parameters is meant.
-PARADIGMS: tuple[Any, ...] = (
-    paradigms.Unified,
-    paradigms.ExponentialDecay,
-    paradigms.RootLoss,
-    paradigms.KSparse,
-    paradigms.Entropy,
-    paradigms.LogBarrier,
-    paradigms.NormRegularization,
-    paradigms.LogLoss,
-)
-PARAMETERS = ("lam", "q", "gamma", "p", "k", "temperature", "strength")
+@dataclass(frozen=True)
+class Step:
+    """A method of the builder, with the arguments that a spec must give it and those that it may."""
+
+    method: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+
+
 LIMITS = ("at_most", "at_least", "exactly", "name")
-KEYS = (
-    "losses",
-    "names",
-    "paradigm",
-    "domain",
-    "bounds",
-    "groups",
-    "linear",
-    "prior",
-    "format_version",
-    *PARAMETERS,
-)
+STEPS = {
+    "bounds": Step("bounds", (), ("lower", "upper")),
+    "groups": Step("group", ("items",), LIMITS),
+    "linear": Step("linear", ("A",), LIMITS),
+    "group_by": Step("group_by", ("categories",), LIMITS),
+    "least_squares": Step("least_squares", ("X", "y"), ("strength", "name")),
+    "quadratic": Step("quadratic", ("Q",), ("strength", "name")),
+    "turnover": Step("turnover", ("previous",), ("cost", "at_most", "name")),
+    "divergence": Step("divergence", ("at_most",), ("kind", "base", "name")),
+    "effective_size": Step("effective_size", ("at_least",), ("name",)),
+}
+KEYS = ("losses", "names", "paradigm", "domain", "total", "prior", *STEPS, "format_version", *PARAMETERS)
+MATRICES = ("X", "Q")  # their columns name the items of a spec that has neither losses nor names
 
 
-def _table(value: Any, where: str, keys: Sequence[str], required: str | None = None) -> dict[str, Any]:
+def _table(value: Any, where: str, keys: Sequence[str], required: Sequence[str] = ()) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"{where} must be a table with keys from {', '.join(keys)}; got {value!r}.")
     table = {}
@@ -50,8 +47,9 @@ def _table(value: Any, where: str, keys: Sequence[str], required: str | None = N
         if known[0] in table:
             raise InputError(f"{where} has the key {known[0]!r} twice.")
         table[known[0]] = entry
-    if required and required not in table:
-        raise InputError(f"{where} needs the key {required!r}.")
+    for key in required:
+        if key not in table:
+            raise InputError(f"{where} needs the key {key!r}.")
     return table
 
 
@@ -60,14 +58,15 @@ def paradigm_from(spec: Any) -> Paradigm:
     if isinstance(spec, Paradigm):
         return spec
     given = _table({"name": spec} if isinstance(spec, str) else spec, "paradigm", ("name", *PARAMETERS))
-    name, candidates = given.pop("name", None), list(PARADIGMS)
+    name = given.pop("name", None)
+    candidates = list(BUILT_IN)
     if name is not None:
         spelling = "".join(filter(str.isalpha, str(name))).casefold()
-        candidates = [kind for kind in PARADIGMS if kind.__name__.casefold() == spelling]
+        candidates = [kind for kind in BUILT_IN if kind.__name__.casefold() == spelling]
         if not candidates:
-            raise unknown("paradigm", name, [kind.__name__ for kind in PARADIGMS])
+            raise unknown("paradigm", name, [kind.__name__ for kind in BUILT_IN])
     for kind in candidates:
-        if (given or name) and set(given) <= {field.name for field in dataclasses.fields(kind)}:
+        if (given or name) and set(given) <= set(kind().parameters):
             return kind(**given)
     raise InputError(
         f"The parameters {', '.join(given) or '(none)'} describe no {name or 'paradigm'}. "
@@ -75,28 +74,50 @@ def paradigm_from(spec: Any) -> Paradigm:
     )
 
 
+def read_spec(mapping: Mapping[str, Any]) -> tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]:
+    """The arguments of `WeightProblem`, and the methods to call on it in turn, with theirs."""
+    spec = _table(mapping, "the spec", KEYS)
+    if spec.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"The spec has format_version {spec['format_version']!r}; this upcvx reads {FORMAT_VERSION}."
+        )
+    calls = [
+        (step.method, _table(entry, key, step.required + step.optional, step.required))
+        for key, step in STEPS.items()
+        for entry in _entries(spec, key)
+    ]
+    arguments = {key: spec[key] for key in ("losses", "names", "domain", "total") if key in spec}
+    if "losses" not in spec and "names" not in spec:
+        arguments["names"] = _columns([given for _, given in calls])
+    elif not (depth(spec.get("names", [])) == 1 or ("losses" not in spec and is_integer(spec["names"]))):
+        raise InputError(f"names must be a list, got {spec['names']!r}.")
+    if "prior" in spec:
+        calls.append(("prior", {"weights": spec["prior"]}))
+    return arguments | {"paradigm": _paradigm(spec)}, calls
+
+
 def _entries(spec: Mapping[str, Any], key: str) -> list[Any]:
     entries = spec.get(key, [])
     return list(entries) if isinstance(entries, list | tuple) else [entries]
 
 
-def build(kind: "type[WeightProblem]", mapping: Mapping[str, Any]) -> "WeightProblem":
-    spec = _table(mapping, "the spec", KEYS, required="losses")
-    if spec.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(
-            f"The spec has format_version {spec['format_version']!r}; this upcvx reads {FORMAT_VERSION}."
-        )
+def _paradigm(spec: Mapping[str, Any]) -> Paradigm | None:
     parameters = {key: spec[key] for key in PARAMETERS if key in spec}
-    named = spec.get("paradigm", {})
-    if parameters and named and not isinstance(named, str):
+    named = spec.get("paradigm")
+    if named is None and not parameters:
+        return None
+    if isinstance(named, str):
+        return paradigm_from({"name": named, **parameters})
+    if parameters and named:
         raise InputError(f"Give {', '.join(parameters)} inside paradigm or beside it, not both.")
-    paradigm = paradigm_from({"name": named, **parameters} if isinstance(named, str) else named or parameters)
-    if not isinstance(spec.get("names", []), list | tuple):
-        raise InputError(f"names must be a list, got {spec['names']!r}.")
-    problem = kind(spec["losses"], paradigm, spec.get("domain", "simplex"), names=spec.get("names"))
-    problem = problem.bounds(**_table(spec.get("bounds", {}), "bounds", ("lower", "upper")))
-    for entry in _entries(spec, "groups"):
-        problem = problem.group(**_table(entry, "groups", ("items", *LIMITS), required="items"))
-    for entry in _entries(spec, "linear"):
-        problem = problem.linear(**_table(entry, "linear", ("A", *LIMITS), required="A"))
-    return problem.prior(spec["prior"]) if "prior" in spec else problem
+    return paradigm_from(parameters or named)
+
+
+def _columns(calls: Sequence[Mapping[str, Any]]) -> Any:
+    """The names or the number of the columns of the first matrix."""
+    for matrix in (given[key] for given in calls for key in MATRICES if depth(given.get(key)) == 2):
+        labels = axes_of(matrix)[-1]
+        if labels is not None:
+            return labels
+        return matrix.shape[1] if hasattr(matrix, "shape") else len(matrix[0])
+    raise InputError("the spec needs the key 'losses', or else 'names' for items that have no losses.")

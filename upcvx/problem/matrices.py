@@ -1,0 +1,138 @@
+"""Matrices with a column per item: read, scaled and stacked, dense or sparse, whichever is smaller."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from upcvx.base.containers import depth, is_nested, is_sparse
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array, floats
+from upcvx.base.labels import Axis, labels_of
+
+Matrix: TypeAlias = Any  # a C-ordered array, or a SciPy CSR array
+
+MAX_ENTRIES = 100_000_000  # stored in one matrix, or in all the linear rows of a problem
+SMALL_ENTRIES = 20_000  # below this, SciPy's cost for each call outweighs what sparsity saves
+DENSE_SHARE = 1 / 3  # of entries that are not 0, from which dense products are the quicker
+
+
+def read(given: Any, items: Axis, name: str, missing: float | None = None) -> Matrix:
+    """A float64 copy with its columns in the order of ``items``. A vector is one row."""
+    if is_sparse(given):
+        return _read_sparse(given, items, name)
+    if depth(given) == 0:
+        raise InputError(f"{name} needs a column for each item, got {given!r}.")
+    check_size(given, name)
+    if is_nested(given) or labels_of(given) is not None:
+        given = items.align(given, name, missing, copy=False)
+    matrix = np.array(floats(given, name), dtype=float, order="C", ndmin=2)
+    _check_shape(matrix.shape, items, name)
+    return matrix
+
+
+def _read_sparse(given: Any, items: Axis, name: str) -> Matrix:
+    import scipy.sparse as sp
+
+    check_size(given, name)
+    if given.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, got {given.dtype}.")
+    table = given.reshape(1, -1) if given.ndim == 1 else given
+    _check_shape(table.shape, items, name)
+    matrix = sp.csr_array(table, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    return matrix.toarray() if is_small(matrix.shape) else matrix
+
+
+def compact(matrix: Any) -> Matrix:
+    """A sparse matrix of our own making, as an array unless it is large and mostly zeros."""
+    return matrix.toarray(order="C") if _suits_dense(matrix.shape, matrix.nnz) else matrix.tocsr()
+
+
+def _suits_dense(shape: tuple[int, ...], nonzeros: int) -> bool:
+    return is_small(shape) or nonzeros >= DENSE_SHARE * shape[0] * shape[1]
+
+
+def check_size(given: Any, name: str) -> None:
+    """Refuse a matrix before it is copied. SciPy counts only what a sparse one stores."""
+    if getattr(given, "size", 0) > MAX_ENTRIES:
+        raise InputError(f"{name} has {given.size:,} stored entries; the limit is {MAX_ENTRIES:,}.")
+
+
+def _check_shape(shape: tuple[int, ...], items: Axis, name: str) -> None:
+    if len(shape) != 2 or shape[1] != items.count:
+        raise InputError(f"{name} has shape {shape}, but needs a column for each of {items.count} items.")
+    if not shape[0]:
+        raise InputError(f"{name} has no rows.")
+
+
+def is_small(shape: tuple[int, ...]) -> bool:
+    return shape[0] * shape[1] <= SMALL_ENTRIES
+
+
+def stored(matrix: Matrix) -> Array:
+    """The numbers that ``matrix`` keeps in memory."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.data
+
+
+def memberships(rows: Array, members: Array, shape: tuple[int, int]) -> Matrix:
+    """The matrix with a 1 at each pair of a row and a member."""
+    if _suits_dense(shape, len(members)):
+        matrix = np.zeros(shape)
+        matrix[rows, members] = 1.0
+        return matrix
+    import scipy.sparse as sp
+
+    places = (rows.astype(np.int32), members.astype(np.int32))
+    return sp.csr_array((np.ones(len(members)), places), shape=shape)
+
+
+def extremes(matrix: Matrix) -> tuple[Array, Array]:
+    """The least and the greatest entry of each row."""
+    if isinstance(matrix, np.ndarray):
+        return matrix.min(axis=-1), matrix.max(axis=-1)
+    counts = np.diff(matrix.indptr)
+    starts = matrix.indptr[:-1][counts > 0]
+    has_zeros = counts < matrix.shape[1]
+    found = []
+    for extreme in (np.minimum, np.maximum):
+        entries = np.zeros(len(counts))
+        entries[counts > 0] = extreme.reduceat(matrix.data, starts)
+        found.append(np.where(has_zeros, extreme(entries, 0.0), entries))
+    return found[0], found[1]
+
+
+def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+    """``matrix``, after multiplying each of its rows in place."""
+    if isinstance(matrix, np.ndarray):
+        matrix *= factors[..., None]
+    else:
+        matrix.data *= np.repeat(factors, np.diff(matrix.indptr))
+    return matrix
+
+
+def dense(matrix: Matrix) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """The rows of all of them. A single matrix is not copied."""
+    if len(matrices) == 1:
+        return matrices[0]
+    shape = (sum(matrix.shape[0] for matrix in matrices), matrices[0].shape[1])
+    kept = sum(stored(matrix).size for matrix in matrices)
+    if _suits_dense(shape, kept):
+        return np.concatenate([dense(matrix) for matrix in matrices])
+    import scipy.sparse as sp
+
+    return sp.vstack([sp.csr_array(matrix) for matrix in matrices], format="csr")
+
+
+def differences(matrix: Matrix, row: int, level: float) -> tuple[Array, Array]:
+    """The columns in which a row differs from ``level``, and by how much."""
+    if level == 0 and not isinstance(matrix, np.ndarray):
+        span = slice(matrix.indptr[row], matrix.indptr[row + 1])
+        differs = matrix.data[span] != 0
+        return matrix.indices[span][differs], matrix.data[span][differs]
+    margins = dense(matrix[row : row + 1])[0] - level
+    return np.flatnonzero(margins), margins[margins != 0]

@@ -1,0 +1,140 @@
+"""Read and check the arguments of the named convex parts."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from upcvx.base.containers import Labels, are_same, depth, is_instance
+from upcvx.base.errors import InputError, NonConvexError
+from upcvx.base.inputs import Array, choice, floats
+from upcvx.base.labels import Axis, labels_of
+from upcvx.problem import matrices
+from upcvx.problem.matrices import Matrix
+from upcvx.problem.parts import (
+    DIVERGENCES,
+    Cost,
+    Distance,
+    Divergence,
+    EffectiveSize,
+    LeastSquares,
+    Quadratic,
+    Turnover,
+)
+from upcvx.problem.semidefinite import semidefinite
+from upcvx.problem.varying import Varying, each, entries, per_problem, split, split_panel
+
+BASE_MISMATCH = 0.01  # rounded shares miss their total by less; counts or percentages miss it by more
+
+
+def least_squares(name: str, X: Any, y: Any, strength: Any, items: Axis) -> Cost:
+    tables = each(partial(_observations, items=items), split(X, "X", 2))
+    term = each(_fit, tables, split(y, "y", 1))
+    return Cost(name=name, term=term, strength=_strength(_numbers(strength, "strength")))
+
+
+def _observations(X: Any, items: Axis) -> tuple[Matrix, Axis]:
+    matrix = _finite(matrices.read(X, items, "X"), "X")
+    labels = labels_of(X, 0) if depth(X) == 2 else None
+    return matrix, Axis("observation", matrix.shape[0], labels)
+
+
+def _fit(table: tuple[Matrix, Axis], y: Any) -> LeastSquares:
+    matrix, observations = table
+    return LeastSquares(matrix, _finite(observations.align(y, "y"), "y"))
+
+
+def quadratic(name: str, Q: Any, strength: Any, items: Axis) -> Cost:
+    term = each(partial(_form, items=items), split_panel(Q, "Q"))
+    return Cost(name=name, term=term, strength=_strength(_numbers(strength, "strength")))
+
+
+def _form(Q: Any, items: Axis) -> Quadratic:
+    row_labels, column_labels = _square_labels(Q)
+    matrix = _finite(matrices.read(Q if column_labels is None else floats(Q, "Q"), items, "Q"), "Q")
+    if matrix.shape[0] != items.count:
+        raise InputError(f"Q has shape {matrix.shape}, but needs a row and a column for each item.")
+    if (order := items.order(row_labels, "Q")) is not None:
+        matrix = matrix[order]
+    if (order := items.order(column_labels, "Q")) is not None:
+        matrix = matrix[:, order]
+    return Quadratic(semidefinite(matrix, items))
+
+
+def _square_labels(Q: Any) -> tuple[Labels | None, Labels | None]:
+    """The labels of the rows and the columns. An axis with none of its own is in the order of the other."""
+    rows = labels_of(Q, -2)
+    columns = labels_of(Q, -1)
+    if rows is None or columns is None:
+        return (columns, columns) if rows is None else (rows, rows)
+    if are_same(rows, columns) or set(rows) == set(columns):
+        return rows, columns
+    if is_instance(rows, "pandas", "RangeIndex"):
+        return columns, columns
+    return (rows, rows) if is_instance(columns, "pandas", "RangeIndex") else (rows, columns)
+
+
+def turnover_cost(name: str, previous: Array | Varying, cost: Any, items: Axis) -> Cost:
+    if depth(cost) == 2 and np.shape(cost)[1:] == (1,):
+        costs = per_problem(floats(cost, "cost")[:, 0].astype(float), cost, "cost", 0)
+    else:
+        costs = _numbers(cost, "cost") if depth(cost) == 0 else vector(cost, "cost", items)
+    term = each(Distance, previous)
+    return Cost(name=name, term=term, strength=_strength(costs, "cost"))
+
+
+def turnover_limit(name: str, previous: Array | Varying, at_most: Any) -> Turnover:
+    return Turnover(name=name, level=_level(at_most, "at_most"), previous=previous)
+
+
+def divergence(name: str, at_most: Any, kind: str, base: Any, items: Axis, total: float | None) -> Divergence:
+    kind = choice(kind, "kind", tuple(DIVERGENCES))
+    if base is not None:
+        base = vector(base, "base", items)
+        shares = entries(base)
+        sums = np.atleast_1d(shares.sum(axis=-1))
+        if shares.min() < 0 or sums.min() == 0:
+            raise InputError("base needs entries >= 0, of which at least one is positive.")
+        worst = sums[abs(sums - (total or 0)).argmax()]
+        if total is not None and abs(worst - total) > BASE_MISMATCH * total:
+            raise InputError(
+                f"base sums to {worst:.6g}, but the weights sum to {total:g}. Scale it to that total."
+            )
+    return Divergence(name=name, level=_level(at_most, "at_most"), kind=kind, base=base)
+
+
+def effective_size(name: str, at_least: Any) -> EffectiveSize:
+    level = _numbers(at_least, "at_least")
+    if entries(level).min() <= 0:
+        raise InputError(f"at_least is a number of items, so it must be positive; got {at_least!r}.")
+    return EffectiveSize(name=name, level=level)
+
+
+def vector(given: Any, name: str, items: Axis) -> Array | Varying:
+    """A finite number for each item, for one problem or for each."""
+    return per_problem(_finite(items.align(given, name), name), given, name, 1)
+
+
+def _numbers(given: Any, name: str) -> Any:
+    """A finite number, or one for each problem."""
+    numbers = per_problem(_finite(floats(given, name).astype(float), name), given, name, 0)
+    return numbers if isinstance(numbers, Varying) else float(numbers)
+
+
+def _strength(strength: Any, name: str = "strength") -> Any:
+    if entries(strength).min() < 0:
+        raise NonConvexError(f"{name}={entries(strength).min():g} makes the term concave. Use {name} >= 0.")
+    return strength
+
+
+def _level(given: Any, name: str) -> Any:
+    level = _numbers(given, name)
+    if entries(level).min() < 0:
+        raise InputError(f"{name} limits a distance, so it must be at least 0; got {entries(level).min():g}.")
+    return level
+
+
+def _finite(matrix: Matrix, name: str) -> Matrix:
+    if not np.isfinite(matrices.stored(matrix)).all():
+        raise InputError(f"{name} must be finite, but holds NaN, None or an infinity.")
+    return matrix

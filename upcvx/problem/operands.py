@@ -1,0 +1,144 @@
+"""Align the pandas operands of a CVXPY expression, by following labels up from its leaves."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+
+from upcvx.base import cvxpy_internals as atoms
+from upcvx.base.containers import Labels, are_same, as_tuple
+from upcvx.base.errors import InputError
+from upcvx.base.exact import with_arguments
+from upcvx.base.inputs import Array
+from upcvx.base.labels import Axis
+from upcvx.problem.variable import Notes, are_items
+
+ENTRYWISE = (
+    atoms.Elementwise,
+    atoms.AddExpression,
+    atoms.NegExpression,
+    atoms.multiply,
+    atoms.DivExpression,
+    atoms.Wrap,
+    atoms.broadcast_to,
+    cp.constraints.Inequality,
+    cp.constraints.Equality,
+)
+
+Place: TypeAlias = tuple[int, int]  # an argument, and one of its axes
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """An expression, and along each of its axes the labels, if they are known."""
+
+    node: Any
+    axes: tuple[Axis | None, ...]
+
+
+def aligned(node: Any, weights: cp.Variable, notes: Notes) -> Any:
+    """``node`` with each pandas operand in the order of what it meets."""
+    if not notes.labels:
+        return node
+    # Labels that are the first to arrive name the items, and then the weights have them everywhere.
+    items = notes.items
+    found = _visit(node, weights, notes).node
+    return found if notes.items is items else _visit(node, weights, notes).node
+
+
+def _visit(node: Any, weights: cp.Variable, notes: Notes) -> Labelled:
+    if node is weights:
+        return Labelled(node, (notes.items,))
+    if id(node) in notes.labels:
+        own = zip(node.shape, notes.labels[id(node)], strict=True)
+        return Labelled(node, tuple(Axis("label", count, labels) for count, labels in own))
+    arguments = [_visit(argument, weights, notes) for argument in node.args]
+    axes: tuple[Axis | None, ...] = (None,) * len(node.shape)
+    if isinstance(node, ENTRYWISE):
+        axes = tuple(
+            _meet(arguments, _places_along(arguments, node.shape, axis), notes)
+            for axis in range(-len(node.shape), 0)
+        )
+    elif isinstance(node, atoms.MulExpression) and all(argument.ndim <= 2 for argument in node.args):
+        _meet(arguments, [(0, -1), (1, 0)], notes)
+        outer = arguments[0].axes[:-1] + arguments[1].axes[1:]
+        axes = outer if len(outer) == len(axes) else axes
+    elif isinstance(node, atoms.QuadForm):
+        _meet(arguments, [(0, 0), (1, 0), (1, 1)], notes)
+    elif isinstance(node, atoms.transpose) and node.ndim == 2:
+        axes = arguments[0].axes[::-1]
+    elif isinstance(node, atoms.index | atoms.special_index) and node.ndim == node.args[0].ndim == 1:
+        axes = (_picked(arguments[0].axes[0], node.numeric([np.arange(node.args[0].size)])),)
+    elif len(arguments) > 1 or node.size > 1:
+        for argument in arguments:
+            for axis in argument.axes if argument.node.is_constant() else ():
+                _refuse_if_shuffled(axis, notes)
+    return Labelled(with_arguments(node, [argument.node for argument in arguments]), axes)
+
+
+def _places_along(arguments: list[Labelled], shape: tuple[int, ...], axis: int) -> list[Place]:
+    """The arguments that are not broadcast along ``axis``."""
+    shapes = [argument.node.shape for argument in arguments]
+    return [(at, axis) for at, own in enumerate(shapes) if len(own) >= -axis and own[axis] == shape[axis]]
+
+
+def _meet(arguments: list[Labelled], places: list[Place], notes: Notes) -> Axis | None:
+    """Put the axes at ``places`` in one order, which is returned. The weights lead, and data follow."""
+
+    def rank(place: Place) -> tuple[bool, bool]:
+        argument = arguments[place[0]]
+        return argument.node.is_constant(), getattr(argument.axes[place[1]], "kind", None) != "item"
+
+    places = sorted(places, key=rank)
+    known = [(at, axis) for at, axis in places if arguments[at].axes[axis] is not None]
+    if not known:
+        return None
+    lead = arguments[known[0][0]].axes[known[0][1]]
+    assert lead is not None
+    if known[0] != places[0] and arguments[known[0][0]].node.is_constant():
+        _refuse_if_shuffled(lead, notes)
+    for at, axis in known[1:]:
+        own = arguments[at].axes[axis]
+        assert own is not None
+        if own.kind == "item":  # weights stay as the user picked them, as in a[1:] - a[:-1]
+            continue
+        if lead is notes.items:
+            lead = notes.items = lead.adopting(own.labels, "A pandas operand")
+        order = lead.order(own.labels, "A pandas operand")
+        if order is not None:
+            arguments[at] = _reordered(arguments[at], axis, order, lead)
+    return lead
+
+
+def _reordered(argument: Labelled, axis: int, order: Array, lead: Axis) -> Labelled:
+    node = argument.node
+    axes = list(argument.axes)
+    axes[axis] = lead
+    if isinstance(node, atoms.Wrap):
+        inner = _reordered(Labelled(node.args[0], argument.axes), axis, order, lead)
+        return Labelled(node.copy([inner.node]), tuple(axes))
+    if node.is_constant() and not node.parameters():
+        return Labelled(cp.Constant(np.take(node.value, order, axis)), tuple(axes))
+    key = [slice(None)] * node.ndim
+    key[axis] = order  # type: ignore[call-overload]
+    return Labelled(cp.Expression.__getitem__(node, tuple(key)), tuple(axes))
+
+
+def _picked(axis: Axis | None, positions: Array) -> Axis | None:
+    if axis is None or axis.names is None:
+        return None
+    labels: Labels = tuple(axis.names[position] for position in np.ravel(positions).astype(int))
+    return Axis(axis.kind, len(labels), labels)
+
+
+def _refuse_if_shuffled(axis: Axis | None, notes: Notes) -> None:
+    """Item labels in another order are about to be read by position."""
+    items = notes.items
+    if axis is None or axis.labels is None or items.labels is None:
+        return
+    if are_items(axis.labels, items) and not are_same(as_tuple(axis.labels), items.labels):
+        raise InputError(
+            "A pandas operand has the items in another order, and meets an expression whose own order is "
+            "not known. Pass a.align(operand) to put it in the order of the items."
+        )

@@ -1,0 +1,118 @@
+"""From an answer's multipliers to shadow prices and targets, in the user's terms."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+from upcvx.base.results import Result
+from upcvx.problem import interim as affine
+from upcvx.problem.lowering import Lowered
+from upcvx.problem.parts import Bound, Convex, Cost, NamedLimit, Rows
+from upcvx.solvers.answer import Answer
+
+
+@dataclass(frozen=True)
+class Target(Result):
+    """One limit beside what the weights reach.
+
+    Attributes:
+        part: The name of its part.
+        row: The label or position of its row; None if the part is a single limit.
+        at_least: The lower limit, or -inf.
+        at_most: The upper limit, or inf.
+        reached: The value at the weights.
+        shadow_price: The change in the optimal value per unit rise of the limit.
+    """
+
+    part: str
+    row: Hashable
+    at_least: float
+    at_most: float
+    reached: float
+    shadow_price: float | None
+
+
+def shadow_prices(lowered: Lowered, answer: Answer) -> dict[str, Any]:
+    """The change in the optimal value per unit rise of each limit or strength, for a single problem."""
+    form = lowered.form
+    weights = answer.weights[:, 0]
+    gain = np.asarray(form.objective.gain).item()
+    reduced, total_price = affine.marginal_costs(form, answer.weights, answer.multipliers, answer.prices)
+    reduced = gain * np.where(form.objective.costs < np.inf, reduced, 0.0)[:, 0]
+    row_prices = _row_prices(lowered, -gain * answer.multipliers[:, 0], reduced)
+    limit_prices = dict(zip(lowered.limited, gain * np.array(answer.limit_prices), strict=True))
+    typed_prices = iter(answer.typed_prices)
+
+    prices: dict[str, Any] = {}
+    if form.domain.has_total:
+        prices["sum"] = gain * np.asarray(total_price).item()
+        for limit, price in limit_prices.items():
+            assert lowered.setting is not None
+            prices["sum"] += float(price * limit.rise_with_total(weights, lowered.setting))
+    for part in lowered.problem.parts:
+        if isinstance(part, Bound):
+            binds = (weights == part.limits) & (reduced < 0 if part.is_upper else reduced > 0)
+            prices[part.name] = np.where(binds, reduced, 0.0)
+            reduced = np.where(binds, 0.0, reduced)  # a repeated bound is priced once
+        elif isinstance(part, Rows):
+            own = next(row_prices)
+            prices[part.name] = own.item() if len(own) == 1 else own
+        elif isinstance(part, Cost):
+            scale = gain * np.asarray(form.objective.penalty_scale).item()
+            prices[part.name] = scale * part.term.times(1.0).value(weights)
+        elif isinstance(part, NamedLimit):
+            assert lowered.setting is not None
+            rise = part.rise_with_level(lowered.setting)
+            prices[part.name] = float(limit_prices[part] * rise) + 0.0 if part in limit_prices else None
+        elif not part.is_penalty:
+            prices[part.name] = _typed_price(part, next(typed_prices), gain)
+    return prices
+
+
+def _row_prices(lowered: Lowered, prices: Array, reduced: Array) -> Iterator[Array]:
+    """The prices of each part's rows, from those of the canonical ones."""
+    one_sided = lowered.one_sided
+    for ban in one_sided.bans:  # lifting one lets in the item that gains most
+        best = (reduced[ban.items] / abs(ban.margins)).min(initial=0.0)
+        prices[ban.row] += np.sign(ban.margins.sum()) * best
+    counts = [part.rows.count for part in lowered.problem.parts if isinstance(part, Rows)]
+    by_row = np.bincount(one_sided.sources, prices * one_sided.factors[:, 0], minlength=sum(counts))
+    return iter(np.split(by_row + 0.0, np.cumsum(counts)))
+
+
+def _typed_price(part: Convex, price: Any, gain: float) -> Any:
+    if price is None:
+        return None
+    sign = -1.0 if part.limit_is_lower else 1.0
+    return (sign * gain * np.asarray(price) + 0.0)[()]
+
+
+def targets(lowered: Lowered, weights: Array, prices: dict[str, Any]) -> Iterator[Target]:
+    """Each linear row and each named limit, in the order in which they were added."""
+    for part in lowered.problem.parts:
+        if isinstance(part, Rows):
+            labels = [None] if part.is_single else part.rows.names or range(part.rows.count)
+            table = np.column_stack([part.at_least, part.at_most, part.reached(weights), prices[part.name]])
+            for label, (at_least, at_most, reached, price) in zip(labels, table.tolist(), strict=True):
+                yield Target(
+                    part=part.name,
+                    row=label,
+                    at_least=at_least,
+                    at_most=at_most,
+                    reached=reached,
+                    shadow_price=price,
+                )
+        elif isinstance(part, NamedLimit):
+            assert lowered.setting is not None
+            value = part.limit(lowered.setting).function.value(weights)
+            yield Target(
+                part=part.name,
+                row=None,
+                at_least=float(part.sides[0]),
+                at_most=float(part.sides[1]),
+                reached=part.measure(value, lowered.setting),
+                shadow_price=prices[part.name],
+            )

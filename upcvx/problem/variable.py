@@ -1,0 +1,155 @@
+"""The CVXPY variable that users' functions receive, and the record of what they write with it.
+
+CVXPY turns a pandas operand into a bare array, and turns ``f(a) >= g(a)`` round, before anyone can
+look; and pandas does not let CVXPY handle ``frame @ a`` at all. Neither library has a hook for
+this. So while a user's function runs, and no longer, a few of their methods are wrapped. The
+wrappers take notes and change no result that CVXPY or pandas would otherwise give.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from upcvx.base.containers import Labels, as_tuple, axes_of, is_pandas
+from upcvx.base.cvxpy_internals import GeoMean
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import Array, floats
+from upcvx.base.labels import Axis
+
+ABOVE_PANDAS = 10_000  # pandas leaves an operator to an operand whose priority exceeds a frame's 4,000
+
+
+@dataclass(eq=False)
+class Notes:
+    """What one function did. Objects are noted by id, and kept alive so that no id is used twice."""
+
+    items: Axis
+    labels: dict[int, tuple[Labels | None, ...]] = field(default_factory=dict)  # of constants
+    at_least: set[int] = field(default_factory=set)  # constraints written with >=
+    kept: list[object] = field(default_factory=list)
+
+
+_notes: ContextVar[Notes | None] = ContextVar("notes", default=None)
+_wrapping = threading.RLock()
+
+
+class Weights(cp.Variable):
+    """The weights. Inside a user's function it takes labels as indices, and aligns data with itself."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count, name="a")
+
+    def __getitem__(self, key: Any) -> cp.Expression:
+        notes = _notes.get()
+        if notes is None or _is_positional(key):
+            return super().__getitem__(key)
+        positions = notes.items.select(key, "The index")
+        is_scalar = np.ndim(key) == 0 or (isinstance(key, tuple) and len(positions) == 1)
+        return super().__getitem__(int(positions[0]) if is_scalar else positions)
+
+    def __iter__(self) -> Iterator[cp.Expression]:
+        return (super(Weights, self).__getitem__(position) for position in range(self.size))
+
+    def align(self, values: Any) -> Array:
+        """``values`` as an array, with each axis that the items label put in their order."""
+        notes = _notes.get()
+        if notes is None:
+            raise InputError("a.align works inside the function given to subject_to or penalize.")
+        array = floats(values, "The argument of a.align").astype(float)
+        axes = axes_of(values)
+        if axes and axes[-1] is not None:
+            notes.items = notes.items.adopting(axes[-1], "The argument of a.align")
+        ours = [axis for axis, labels in enumerate(axes) if are_items(labels, notes.items)]
+        for axis in ours or range(len(axes))[-1:]:
+            order = notes.items.order(axes[axis], "The argument of a.align")
+            array = array if order is None else array.take(order, axis)
+        return array
+
+
+def are_items(labels: Labels | None, items: Axis) -> bool:
+    """Whether ``labels`` are those of the items, in any order."""
+    if labels is None or items.names is None or len(labels) != items.count:
+        return False
+    return set(as_tuple(labels)) == set(items.names)
+
+
+def _is_positional(key: Any) -> bool:
+    """Slices, and whatever adds an axis, count positions, as in NumPy."""
+    entries = key if isinstance(key, tuple) else (key,)
+    is_structure = [entry is None or entry is Ellipsis or isinstance(entry, slice) for entry in entries]
+    return not entries or any(is_structure) or (isinstance(key, np.ndarray) and key.ndim > 1)
+
+
+def renumber(node: Any) -> None:
+    """Give unpickled variables, Parameters and constraints ids that nothing in this process has."""
+    for leaf in (*node.variables(), *node.parameters()):
+        leaf.id = cp.Variable().id
+    if isinstance(node, cp.Constraint):
+        node.id = cp.Variable().id
+
+
+@contextmanager
+def taking_notes(items: Axis) -> Iterator[Notes]:
+    notes = Notes(items)
+    with _wrapping, ExitStack() as undo:
+        undo.callback(_notes.reset, _notes.set(notes))
+        _wrap(undo, cp.Expression, "__ge__", _noting_direction)
+        if pandas := sys.modules.get("pandas"):
+            _wrap(undo, cp.Constant, "__init__", _noting_labels)
+            _wrap(undo, GeoMean, "__init__", _refusing_labels)
+            _wrap(undo, pandas.DataFrame, "__matmul__", _deferring)
+            _wrap(undo, pandas.Series, "__matmul__", _deferring)
+            if "__pandas_priority__" not in vars(cp.Expression):
+                cp.Expression.__pandas_priority__ = ABOVE_PANDAS
+                undo.callback(delattr, cp.Expression, "__pandas_priority__")
+        yield notes
+
+
+def _wrap(undo: ExitStack, owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    method = vars(owner)[name]
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        notes = _notes.get()  # None in any other thread
+        return method(*args, **kwargs) if notes is None else wrapper(notes, method, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+    undo.callback(setattr, owner, name, method)
+
+
+def _noting_direction(notes: Notes, method: Callable[..., Any], left: Any, right: Any) -> cp.Constraint:
+    constraint = method(left, right)
+    notes.at_least.add(id(constraint))
+    notes.kept.append(constraint)
+    return constraint
+
+
+def _noting_labels(
+    notes: Notes, method: Callable[..., None], constant: cp.Constant, value: Any, *args: Any, **kwargs: Any
+) -> None:
+    if is_pandas(value):
+        notes.labels[id(constant)] = tuple(value.axes)
+        notes.kept.append(constant)
+        value = floats(value, "A pandas operand")
+    method(constant, value, *args, **kwargs)
+
+
+def _refusing_labels(
+    notes: Notes, method: Callable[..., None], mean: GeoMean, x: Any, p: Any = None, *args: Any, **kwargs: Any
+) -> None:
+    """These weights never become a constant, so they cannot be aligned afterwards."""
+    if is_pandas(p) and are_items(p.index, notes.items) and as_tuple(p.index) != notes.items.names:
+        raise InputError(
+            "The weights of geo_mean are in another order than the items. Pass a.align(weights)."
+        )
+    method(mean, x, p, *args, **kwargs)
+
+
+def _deferring(notes: Notes, method: Callable[..., Any], left: Any, right: Any) -> Any:
+    return NotImplemented if isinstance(right, cp.Expression) else method(left, right)
