@@ -71,7 +71,8 @@ def minimize(
 
     first = equal_coefficients((model.count,))
     if x0 is not None:  # it may be infeasible, so it only sets the coefficients of a first fit
-        first = learner.point(model.unknowns.read(x0)).coefficients
+        start = learner.point(model.unknowns.read(x0))
+        first = first if start.is_final else start.coefficients
     others = random_coefficients((model.count,), n_starts, seed)
     starts = [Start(coefficients=coefficients) for coefficients in (first, *others)]
 

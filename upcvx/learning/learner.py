@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, NotRequired, TypeAlias, TypedDict, Unpack
 
@@ -22,6 +22,11 @@ from upcvx.learning.weighing import WeightModel, weigh
 from upcvx.paradigms import Paradigm
 
 Callback: TypeAlias = Callable[[JointResult], object]
+
+NOTHING_TO_FIT = (
+    "Every weight is 0, so there is nothing to fit the model to. Start from a model with smaller losses, "
+    "or let the penalty admit larger ones."
+)
 
 
 class Settings(TypedDict):
@@ -115,16 +120,19 @@ class Learner:
             so_far = Rounds(point, [point.value], n_iter=count, movement=math.nan, converged=False)
             return callback and callback(JointResult.of(so_far))
 
-        return run_rounds(
+        rounds = run_rounds(
             start,
             self.refit,
             max_iter=settings["max_iter"],
             tol=settings["tol"],
             done=1 if x0 is None or first is not None else 0,
             descends=self.descends,
-            escape=self._escape_after(start, settings["tol"]),
+            escape=self._escape_after(start),
             callback=report if callback else None,
             progress=settings.get("progress", False),
+        )
+        return (
+            rounds if rounds.state.weights.any() else replace(rounds, converged=False, problem=NOTHING_TO_FIT)
         )
 
     def best_of(
@@ -137,7 +145,7 @@ class Learner:
             warnings.warn(best.problem, ConvergenceWarning, stacklevel=3)
         return JointResult.of(best)
 
-    def _escape_after(self, start: Point, tol: float) -> Callable[[Point], Point | None]:
+    def _escape_after(self, start: Point) -> Callable[[Point], Point | None]:
         last_rest: Point | None = None
 
         def escape(point: Point) -> Point | None:
@@ -146,7 +154,7 @@ class Learner:
             if point.is_final or (last_rest is not None and not self._is_lower(point, last_rest)):
                 return None
             last_rest = point
-            tries = self._tries(point, never_moved=point.change_from(start)[1] <= tol)
+            tries = self._tries(point, never_moved=point.change_from(start)[1] <= INEXACT)
             return next((other for other in tries if self._is_lower(other, point)), None)
 
         return escape
