@@ -31,25 +31,30 @@ def exponents(
     >>> exponents(q=-1).p
     0.5
     """
-    given = {
-        name: value
-        for name, value in {"gamma": gamma, "p": p, "q": q, "order": order}.items()
-        if value is not None
-    }
+    options = {"gamma": gamma, "p": p, "q": q, "order": order}
+    given = {name: value for name, value in options.items() if value is not None}
     if len(given) != 1:
         raise InputError(f"Give exactly one of gamma, p, q and order, got {list(given) or 'none'}.")
     ((name, value),) = given.items()
-    value = value if value == -math.inf else number(value, name)
-    if not {"gamma": value >= 1, "p": 0 < value <= 1}.get(name, value <= 1):
+    if value != -math.inf:
+        value = number(value, name)
+    in_range = {"gamma": value >= 1, "p": 0 < value <= 1, "q": value <= 1, "order": value <= 1}
+    if not in_range[name]:
         raise InputError(
             f"{name}={value} has no other forms. Use gamma >= 1, 0 < p <= 1, q <= 1 or order <= 1."
         )
     if name == "gamma":
-        return Exponents(1 / value, 1 / (1 - value) if value > 1 else -math.inf, value, None)
-    q, order = (value, _conjugate(value)) if name == "q" else (_conjugate(value), value)
-    return Exponents(q, order, 1 / q if q > 0 else None, order if order > 0 else None)
+        order = 1 / (1 - value) if value > 1 else -math.inf
+        return Exponents(q=1 / value, order=order, gamma=value, p=None)
+    q = value if name == "q" else _conjugate(value)
+    order = _conjugate(value) if name == "q" else value
+    return Exponents(q=q, order=order, gamma=1 / q if q > 0 else None, p=order if order > 0 else None)
 
 
 def _conjugate(x: float) -> float:
     """``x / (x - 1)``, which is its own inverse, with its limits."""
-    return -math.inf if x == 1 else 1.0 if x == -math.inf else x / (x - 1) + 0.0
+    if x == 1:
+        return -math.inf
+    if x == -math.inf:
+        return 1.0
+    return x / (x - 1) + 0.0  # adding 0 turns -0.0 into 0.0

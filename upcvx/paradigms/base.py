@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +22,7 @@ from upcvx.penalties.base import Penalty
 if TYPE_CHECKING:
     import cvxpy as cp
 
-MAX_JACOBIAN_ENTRIES = 400_000_000  # 3.2 GB in float64
+MAX_JACOBIAN_ENTRIES = 250_000_000  # 2 GB in float64
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,34 @@ class Paradigm(ABC):
     Hooks take checked float64 arrays with the items along the first axis.
     """
 
-    # Traits
-    needs_nonnegative: ClassVar[bool]  # a negative loss is an error
-    is_penalised: ClassVar[bool]  # it is sum(a * f) plus a fixed penalty on the weights
-    has_weight_variable: ClassVar[bool]  # its value is a minimum over the weights
-    has_fixed_objective: ClassVar[bool]  # no parameter is chosen anew for each set of losses
+    # Traits, which a subclass may set as class attributes
+
+    @property
+    @abstractmethod
+    def needs_nonnegative(self) -> bool:
+        """Whether a negative loss is an error."""
+
+    @property
+    @abstractmethod
+    def is_penalised(self) -> bool:
+        """Whether it minimises ``sum(a * f)`` plus a fixed penalty on the weights."""
+
+    @property
+    @abstractmethod
+    def has_weight_variable(self) -> bool:
+        """Whether its value is a minimum over the weights."""
+
+    @property
+    @abstractmethod
+    def has_fixed_objective(self) -> bool:
+        """Whether no parameter is chosen anew for each set of losses."""
 
     @property
     def parameters(self) -> dict[str, float]:
         """The numbers that define it, by the names that its constructor takes."""
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        fields: tuple[dataclasses.Field, ...] = (
+            dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        )
         return {field.name: getattr(self, field.name) for field in fields if field.init}
 
     @property
@@ -302,8 +320,9 @@ class Paradigm(ABC):
             problems, items = np.divmod(np.arange(*rows.indices(len(columns))), count)
             units = items[:, None] == np.arange(count)
             with np.errstate(all="ignore"):
-                arguments = map(items_first, (table[problems], weights[problems], units))
-                columns[rows] = self.derivative_of_columns(*arguments).T
+                columns[rows] = self.derivative_of_columns(
+                    items_first(table[problems]), items_first(weights[problems]), items_first(units)
+                ).T
 
 
 def require_paradigm(paradigm: object) -> Paradigm:

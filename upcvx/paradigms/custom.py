@@ -57,7 +57,7 @@ class Custom(Penalised):
         return {"formula": self.formula}
 
     @cached_property
-    def strength_and_penalty(self) -> tuple[float, Penalty]:  # type: ignore[override]
+    def strength_and_penalty(self) -> tuple[float, Penalty]:
         return scaled_penalty(self.formula)
 
     @cached_property

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from upcvx.base.batch import chunks, items_first
+from upcvx.base.batch import Batch, chunks, items_first
 from upcvx.base.convexity import classify
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, Names, check_losses, item_names, number, vector
@@ -17,7 +18,12 @@ from upcvx.paradigms.sparsity import entry_point
 from upcvx.paradigms.unified import Unified
 from upcvx.penalties.power.simplex import simplex_weights
 
-MAX_PATH_ITEMS = 10_000
+Outcome = TypeVar("Outcome")
+
+MAX_PATH_ITEMS = 10_000  # each breakpoint takes a pass over the items
+MAX_PATH_ENTRIES = 120_000_000  # 1 GB, and room for the default path of that many items
+PATH_POINTS = 100  # of the default path, besides its breakpoints
+LARGEST_LOG = 700  # of a curvature that stays in the range of floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +41,14 @@ class WeightPath(Result):
 
     def table(self) -> Table:
         header = ["lam", *(self.names or range(self.weights.shape[1]))]
-        rows = np.column_stack([self.lams, self.weights]).tolist()
+        rows = list(np.column_stack([self.lams, self.weights]))
         return Table(f"Weight path at q={self.q:g}", header, rows)
 
 
-def _checked(losses: Any, q: float) -> tuple[Array, float, float]:
+def _checked(losses: Batch, q: float) -> tuple[Array, float, float]:
     """The losses, q, and the sign of lam in the convex cell of q."""
-    values, q = vector(losses), number(q, "q")
+    values = vector(losses)
+    q = number(q, "q")
     check_losses(values)
     if q in (0, 1):
         raise InputError(
@@ -50,7 +57,7 @@ def _checked(losses: Any, q: float) -> tuple[Array, float, float]:
     return values, q, -1.0 if 0 < q < 1 else 1.0
 
 
-def lam_for_effective_size(losses: Any, size: float, q: float = 2.0) -> float:
+def lam_for_effective_size(losses: Batch, size: float, q: float = 2.0) -> float:
     """The lam at which the weights count as ``size`` items: ``1 / sum(a**2) == size``.
 
     ``size`` runs from the number of items that tie for the smallest loss (at lam = 0) up to, but
@@ -62,7 +69,8 @@ def lam_for_effective_size(losses: Any, size: float, q: float = 2.0) -> float:
     from scipy.optimize import brentq
 
     values, q, sign = _checked(losses, q)
-    values, size = values[values < np.inf], number(size, "size")
+    values = values[values < np.inf]
+    size = number(size, "size")
     fewest = int((values == values.min()).sum())
     if size == fewest:
         return 0.0
@@ -72,13 +80,13 @@ def lam_for_effective_size(losses: Any, size: float, q: float = 2.0) -> float:
     def surplus(log_lam: float) -> float:
         return float(1 / (Unified(sign * math.exp(log_lam), q).weights(values) ** 2).sum() - size)
 
-    limit = 700 - abs(math.log(abs(q * (q - 1))))
+    limit = LARGEST_LOG - abs(math.log(abs(q * (q - 1))))
     if surplus(-limit) > 0 or surplus(limit) < 0:
         raise InputError(f"The lam for size={size:g} at q={q:g} is beyond the range of floats.")
     return sign * math.exp(brentq(surplus, -limit, limit, xtol=1e-14, maxiter=500))
 
 
-def weight_path(losses: Any, q: float, lams: Any = None) -> WeightPath:
+def weight_path(losses: Batch, q: float, lams: ArrayLike | None = None) -> WeightPath:
     """The weights of `Unified` at each of ``lams``.
 
     The default runs from nearly all weight on the best item to nearly equal weights, and passes
@@ -90,34 +98,51 @@ def weight_path(losses: Any, q: float, lams: Any = None) -> WeightPath:
     values, q, sign = _checked(losses, q)
     if len(values) > MAX_PATH_ITEMS:
         raise InputError(f"A weight path takes up to {MAX_PATH_ITEMS:,} items, got {len(values):,}.")
-    ranked = np.sort(values)
-    entries = np.unique([entry_point(ranked, k + 1, q) for k in range(len(ranked) if q > 1 else 0)])
-    breakpoints = entries[(entries > 0) & (entries < np.inf)]
+    breakpoints = _breakpoints(values, q)
     lams = sign * _default_sizes(values, q, breakpoints) if lams is None else vector(lams, "lams")
-    curvatures = np.array([Unified(lam, q).power[0] for lam in lams])
+    if len(lams) * len(values) > MAX_PATH_ENTRIES:
+        raise InputError(
+            f"The path would hold {len(lams) * len(values):,} weights; the limit is {MAX_PATH_ENTRIES:,}."
+        )
+    curvatures = _curvatures(lams, q)
     weights = np.empty((len(lams), len(values)))
     with np.errstate(all="ignore"):
         for rows in chunks(*weights.shape):
             costs = items_first(np.broadcast_to(values, weights[rows].shape))
             weights[rows] = simplex_weights(costs, curvatures[rows], q).T
-    return WeightPath(q, lams, weights, breakpoints, item_names(losses))
+    return WeightPath(q=q, lams=lams, weights=weights, breakpoints=breakpoints, names=item_names(losses))
+
+
+def _breakpoints(losses: Array, q: float) -> Array:
+    if q < 1:
+        return np.empty(0)
+    ranked = np.sort(losses)
+    entries = np.unique([entry_point(ranked, k + 1, q) for k in range(len(ranked))])
+    return entries[(entries > 0) & (entries < np.inf)]
+
+
+def _curvatures(lams: Array, q: float) -> Array:
+    """``lam * q * (q - 1)``. If `Unified` refuses any of ``lams``, it refuses one of the extreme ones."""
+    nearest_zero = np.where(lams == 0, np.inf, abs(lams)).argmin()
+    for lam in (lams.min(), lams.max(), lams[nearest_zero]):
+        Unified(lam, q)
+    return lams * q * (q - 1)
 
 
 def _default_sizes(losses: Array, q: float, breakpoints: Array) -> Array:
-    fewest, most = (losses == losses.min()).sum(), (losses < np.inf).sum()
+    fewest = np.count_nonzero(losses == losses.min())
+    most = np.count_nonzero(losses < np.inf)
     if fewest == most:
-        return np.geomspace(0.1, 10, 100)
-    ends = [
-        abs(lam_for_effective_size(losses, size, q))
-        for size in (fewest + 0.02, most - 0.002 * (most - fewest))
-    ]
-    ends += [*breakpoints[:1] / 2, *breakpoints[-1:] * 2]
-    return np.union1d(np.geomspace(min(ends), max(ends), 100), breakpoints)
+        return np.geomspace(0.1, 10, PATH_POINTS)
+    nearly_hard = abs(lam_for_effective_size(losses, fewest + 0.02, q))
+    nearly_equal = abs(lam_for_effective_size(losses, most - 0.002 * (most - fewest), q))
+    ends = [nearly_hard, nearly_equal, *breakpoints[:1] / 2, *breakpoints[-1:] * 2]
+    return np.union1d(np.geomspace(min(ends), max(ends), PATH_POINTS), breakpoints)
 
 
 def sweep(
-    function: Callable[[Unified], Any], lams: Any, qs: Any, *, n_jobs: int | None = None
-) -> dict[tuple[float, float], Any]:
+    function: Callable[[Unified], Outcome], lams: ArrayLike, qs: ArrayLike, *, n_jobs: int | None = None
+) -> dict[tuple[float, float], Outcome]:
     """``function(Unified(lam, q))`` for each convex pair of the grid, on ``n_jobs`` joblib workers.
 
     >>> sweep(lambda paradigm: paradigm.explain().cell, lams=[-1, 1], qs=[0.5, 2])

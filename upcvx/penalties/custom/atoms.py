@@ -71,7 +71,9 @@ class Atom(Formula):
 
     def _defined(self, x: Array) -> Array:
         """Rounding can leave an argument just below 0 at an end of the interval."""
-        return np.maximum(x, 0.0) if self.needs_nonnegative else x
+        if self.needs_nonnegative and np.min(x, initial=0.0) < 0:
+            return np.maximum(x, 0.0)
+        return x
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Raised(Atom):
         return (self.argument,) if self.needs_nonnegative or self.is_odd else ()
 
     def function(self, x: Array) -> Array:
-        return x ** float(self.exponent)
+        return 1 / x if self.exponent == -1 else x ** float(self.exponent)
 
     def rounding(self, x: Array) -> float | Array:
         # The exponent of a derivative may not be a float.

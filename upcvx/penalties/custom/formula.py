@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
+from upcvx.penalties.roots.floats import LARGEST
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -245,9 +246,8 @@ class Branch(Formula):
 
 def widened(least: Array, most: Array, rounding: float | Array) -> Range:
     """Move each end outwards by a relative ``rounding``. An end that overflowed is at least very large."""
-    largest = np.finfo(float).max
-    least = np.minimum(least, largest)
-    most = np.maximum(most, -largest)
+    least = np.minimum(least, LARGEST)
+    most = np.maximum(most, -LARGEST)
     return least - (rounding * abs(least) + SMALLEST), most + (rounding * abs(most) + SMALLEST)
 
 

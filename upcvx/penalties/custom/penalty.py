@@ -38,7 +38,7 @@ class FormulaPenalty(Penalty):
         return self._slope.derivative()
 
     @cached_property
-    def interval(self) -> tuple[float, float]:  # type: ignore[override]
+    def interval(self) -> tuple[float, float]:
         parts = [part for node in self.formula.walk() for part in node.nonnegative_parts]
         with np.errstate(all="ignore"):
             ranges = [_where_nonnegative(part) for part in parts]
@@ -47,7 +47,7 @@ class FormulaPenalty(Penalty):
         return low, high
 
     @cached_property
-    def is_regular(self) -> bool:  # type: ignore[override]
+    def is_regular(self) -> bool:
         terms = [term * factor for term, factor in Sum.of(self.formula).terms]
         return not _has_kink(self.formula) and any(map(self._is_strictly_convex, terms))
 

@@ -1,6 +1,7 @@
 """Whether a penalty is convex: proved by DCP, refuted by a chord, or neither."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,9 @@ UNIT_INTERVAL = (0.0, 1.0)
 STEPS = 4096  # of each grid on which chords are tried
 ZOOM = 256  # each further grid covers this much less of the interval, next to one of its ends
 ROUNDING = 16 * EPS  # of a value that is computed without cancellation
-NOISE_STEP = 1e-7  # of a chord: over so short a step, the bend of a function is all rounding noise
+NOISE_STEP = math.pi / 20_000  # of the interval; no round number, at which arithmetic would be exact
+NOISE_MARGIN = 4  # a fourth difference of rounding errors is already several times one of them
+SOME = slice(1, -1, 3)  # an elementwise function gives these levels the same values without the rest
 CANDIDATES = 8  # chords of each grid that are compared with that noise
 
 
@@ -112,13 +115,13 @@ def _numpy_values(penalty: Callable[[Any], Any], levels: Array) -> Array:
         try:
             try:
                 values = np.asarray(penalty(levels.copy()), dtype=float)
-                some = np.asarray(penalty(levels[1::3].copy()), dtype=float)
+                some = np.asarray(penalty(levels[SOME].copy()), dtype=float)
             except (TypeError, ValueError):  # it takes one number at a time
                 values = np.array([one_value(level) for level in levels.tolist()], dtype=float)
-                some = values[1::3]
+                some = values[SOME]
         except Exception as error:
             raise InputError(f"The penalty takes neither a CVXPY variable nor numbers: {error}") from error
-    if values.shape != levels.shape or not np.allclose(values[1::3], some, rtol=1e-6, equal_nan=True):
+    if values.shape != levels.shape or not np.allclose(values[SOME], some, rtol=1e-6, equal_nan=True):
         raise InputError("The penalty is not elementwise: it must give one value for each weight alone.")
     return values
 
@@ -140,7 +143,7 @@ def _violated_chord(function: Callable[[Array], Array], low: float, high: float)
     with np.errstate(all="ignore"):
         for span in spans:
             for chord in _worst_chords(function, np.linspace(*span, STEPS + 1)):
-                if chord.excess > 8 * _noise(function, chord):
+                if chord.excess > NOISE_MARGIN * _noise(function, chord, low, high):
                     return chord
     return None
 
@@ -163,9 +166,13 @@ def _worst_chords(function: Callable[[Array], Array], grid: Array) -> list[Witne
     return sorted(chords, key=lambda chord: -chord.excess)[:CANDIDATES]
 
 
-def _noise(function: Callable[[Array], Array], chord: Witness[float]) -> float:
-    """How much the computed values jitter beside the chord's points, as when large terms cancel."""
-    steps = NOISE_STEP * (chord.right - chord.left) * np.arange(1, 65)
-    runs = np.array([chord.left + steps, chord.midpoint + steps, chord.right - steps])
-    bends = np.diff(function(runs.ravel()).reshape(runs.shape), n=2)
-    return float(np.nanmax(abs(bends), initial=0.0))
+def _noise(function: Callable[[Array], Array], chord: Witness[float], low: float, high: float) -> float:
+    """How much the computed values jitter beside the chord's points, as when large terms cancel.
+
+    Fourth differences leave nothing of a smooth function, and the quantile ignores a kink or a jump.
+    """
+    points = np.array([[chord.left], [chord.midpoint], [chord.right]])
+    inwards = np.where(points < (low + high) / 2, 1, -1)
+    runs = points + inwards * NOISE_STEP * (high - low) * np.arange(1, 65)
+    jitter = abs(np.diff(function(runs.ravel()).reshape(runs.shape), n=4))
+    return float(np.quantile(np.where(np.isfinite(jitter), jitter, 0.0), 0.75, axis=1).max())

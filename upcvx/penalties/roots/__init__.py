@@ -7,12 +7,15 @@ None leaves the sum of the weights free. The methods are derived in docs/numeric
 import numpy as np
 from numpy.typing import ArrayLike
 
+from upcvx.base.batch import chunks
 from upcvx.base.inputs import Array
 from upcvx.penalties.elementwise import Elementwise
 from upcvx.penalties.roots import bisection, enclosure, newton
 from upcvx.penalties.roots.separable import Separable
 
 __all__ = ["error_bound", "minimise"]
+
+CHUNK_ENTRIES = 22_000  # a third of the usual: Newton's method keeps three times as many arrays alive
 
 
 def minimise(
@@ -30,11 +33,9 @@ def minimise(
     """
     with np.errstate(all="ignore"):
         problem = Separable.of(penalty, costs, strength, log_prior, lower, upper, total)
-        if not penalty.is_regular:
-            return bisection.solve(problem).reshape(costs.shape)
-        weights, unsolved = newton.solve(problem)
-        if len(unsolved):
-            weights[:, unsolved] = bisection.solve(problem.take(unsolved))
+        weights = np.empty_like(problem.costs)
+        for problems in chunks(weights.shape[1], len(weights), CHUNK_ENTRIES):
+            weights[:, problems] = _solve(problem.take(problems))
     return weights.reshape(costs.shape)
 
 
@@ -48,7 +49,19 @@ def error_bound(
     total: float | None,
     weights: Array,
 ) -> Array:
-    """For each problem, a proved bound on the distance of any of ``weights`` from its optimal value."""
+    """For each problem, a proved bound on the distance of any of ``weights`` from its optimal value.
+
+    It is tight for a regular penalty, and +inf where nothing is proved.
+    """
     with np.errstate(all="ignore"):
         problem = Separable.of(penalty, costs, strength, log_prior, lower, upper, total)
         return enclosure.error_bound(problem, weights.reshape(problem.costs.shape)).reshape(costs.shape[1:])
+
+
+def _solve(problem: Separable) -> Array:
+    if not problem.penalty.is_regular:
+        return bisection.solve(problem)
+    weights, unsettled = newton.solve(problem)
+    if len(unsettled):
+        weights[:, unsettled] = bisection.solve(problem.take(unsettled))
+    return weights

@@ -3,7 +3,7 @@
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
-from upcvx.penalties.roots.floats import LARGEST, halfway, last_where
+from upcvx.penalties.roots.floats import LARGEST, SMALLEST_NORMAL, halfway, last_where
 from upcvx.penalties.roots.separable import Separable, of_item
 
 RESOLVED = 64 * EPS  # of the total: a bracket this narrow leaves nothing to find
@@ -38,9 +38,9 @@ def solve(problem: Separable) -> Array:
 
 def _without_total(problem: Separable, lower: Array, upper: Array) -> Array:
     """Each term's smallest minimiser."""
-    targets = -problem.gaps(0.0)
+    targets = problem.targets(0.0)
     falling = last_where(lambda weights: problem.slopes(weights) < targets, lower, np.minimum(upper, LARGEST))
-    weights = np.where(falling > lower, np.nextafter(falling, np.inf), lower)
+    weights = np.where(falling > np.maximum(lower, SMALLEST_NORMAL), np.nextafter(falling, np.inf), lower)
     return np.where(problem.keeps_falling(), np.inf, np.minimum(weights, upper))
 
 
@@ -50,15 +50,15 @@ def _narrow(problem: Separable, origin: Array, low: Array, high: Array, total: f
     The weights at a trial multiplier are bisected too, between ``below`` and ``above``, but only
     until their sum is known to lie on one side of the total.
     """
-    gaps = problem.gaps(origin)
-    least = np.full(gaps.shape[1], -LARGEST)
+    targets = problem.targets(origin)
+    least = np.full(targets.shape[1], -LARGEST)
     most = -least
     below = low
     above = high
     while ((trial := halfway(least, most)) > least).any():
         middle = halfway(below, above)
         exhausted = (middle == below).all(axis=0)
-        rises = problem.slopes(middle) < trial - gaps
+        rises = problem.slopes(middle) < targets + trial
         above = np.where(rises, above, middle)
         below = np.where(rises, middle, below)
 

@@ -5,9 +5,12 @@ does. So no weight is further from the solution than the miss of the total plus 
 distances from those optima.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
+from upcvx.penalties.roots.floats import SMALLEST_NORMAL
 from upcvx.penalties.roots.separable import Separable, of_item
 
 LEVEL_ROUNDING = 6 * EPS  # of a weight on its way to a level and back: an exp, a sum and a division
@@ -19,41 +22,47 @@ MAX_TESTS = 24  # GROWTH**MAX_TESTS takes a distance from one rounding error to 
 def error_bound(problem: Separable, weights: Array) -> Array:
     inside = problem.clip(weights)
     if problem.total is None:
-        targets = -problem.gaps(0.0)
+        targets = problem.targets(0.0)
         bound = _distances(problem, inside, targets, EPS * abs(targets)).max(axis=0)
     else:
-        room = np.minimum(inside - problem.lower, problem.upper - inside)
-        responses = np.where(room > 0, np.nan_to_num(problem.responses(inside)), -1.0)
-        bound = _summed_distances(problem, inside, responses)
-        if (bound > TIGHT * problem.total).any():  # the most responsive weight may belong at a bound
-            bound = np.fmin(bound, _summed_distances(problem, inside, np.where(room > 0, room, -1.0)))
+        bound = np.full(weights.shape[1], np.inf)
+        for pivot, level in _pivots(problem, inside, TIGHT * problem.total):
+            bound = np.fmin(bound, _distances_at_pivot(problem, inside, pivot, level).sum(axis=0))
+            if (bound <= TIGHT * problem.total).all():
+                break
+        # At a multiplier of -inf, every weight's own optimum is its lower bound.
+        bound = np.fmin(bound, (inside - problem.lower + LEVEL_ROUNDING * inside).sum(axis=0))
         bound += _miss(inside, problem.total)
     bound += abs(weights - inside).max(axis=0)
     return np.where(np.isnan(bound), np.inf, bound * (1 + (len(weights) + 4) * EPS))
 
 
-def _summed_distances(problem: Separable, weights: Array, merits: Array) -> Array:
-    """The multiplier is the exact marginal cost of the pivot, the free item of most merit."""
+def _pivots(problem: Separable, weights: Array, near: float) -> Iterator[tuple[Array, Array]]:
+    """An item and a level whose marginal cost may serve as the multiplier. Any choice gives a true bound."""
     levels = problem.levels(weights)
-    pivot = merits.argmax(axis=0)
-    pivot_level = of_item(levels, pivot)
-    all_held = merits.max(axis=0) < 0
-    can_fall = weights > problem.lower
-    if all_held.any():  # then the pivot is the item that would be the first to give weight up
-        just_below = levels * (1 - LEVEL_ROUNDING)
-        marginals = problem.gaps(problem.costs.min(axis=0)) + problem.penalty.slope(just_below)
-        pivot = np.where(all_held, np.where(can_fall, marginals, -np.inf).argmax(axis=0), pivot)
-        pivot_level = np.where(all_held, of_item(just_below, pivot), pivot_level)
+    room = np.minimum(weights - problem.lower, problem.upper - weights)
+    most_responsive = np.where(room > 0, np.nan_to_num(problem.responses(weights)), -1.0).argmax(axis=0)
+    yield most_responsive, of_item(levels, most_responsive)
 
+    most_free = room.argmax(axis=0)
+    yield most_free, of_item(levels, most_free)
+
+    just_below = levels * (1 - LEVEL_ROUNDING)
+    marginals = problem.penalty.slope(just_below) - problem.targets(problem.costs.min(axis=0))
+    first_to_fall = np.where(weights > problem.lower + near, marginals, -np.inf).argmax(axis=0)
+    yield first_to_fall, of_item(just_below, first_to_fall)
+
+
+def _distances_at_pivot(problem: Separable, weights: Array, pivot: Array, level: Array) -> Array:
+    """The multiplier is the exact marginal cost of ``pivot`` at ``level``, so that is its own optimum."""
     pivot_cost = of_item(problem.costs, pivot)
-    gaps = problem.gaps(pivot_cost)
-    targets = problem.penalty.slope(pivot_level) - gaps
-    errors = problem.penalty.slope_error(pivot_level) + 2 * EPS * (abs(gaps) + abs(targets))
-    distances = _distances(problem, weights, targets, errors)
-    like_pivot = (problem.costs == pivot_cost) & (levels == of_item(levels, pivot))
-    distances = np.where(like_pivot, 3 * LEVEL_ROUNDING * weights, distances)
-    # If no weight can fall, all are optimal at a multiplier of -inf.
-    return np.where(can_fall.any(axis=0), distances, LEVEL_ROUNDING * weights).sum(axis=0)
+    offsets = problem.targets(pivot_cost)
+    targets = problem.penalty.slope(level) + offsets
+    errors = problem.penalty.slope_error(level) + 2 * EPS * (abs(offsets) + abs(targets))
+    like_pivot = problem.costs == pivot_cost
+    own_optima = problem.clip(problem.weights(np.broadcast_to(level, weights.shape)))
+    exact = abs(weights - own_optima) + LEVEL_ROUNDING * np.maximum(weights, own_optima)
+    return np.where(like_pivot, exact, _distances(problem, weights, targets, errors))
 
 
 def _distances(problem: Separable, weights: Array, targets: Array, errors: Array) -> Array:
@@ -69,7 +78,7 @@ def _distances(problem: Separable, weights: Array, targets: Array, errors: Array
         return side * (targets - slopes) + allowance
 
     responses = problem.responses(weights)
-    smallest = EPS * (weights + weights.mean(axis=0)) + np.finfo(float).tiny
+    smallest = EPS * (weights + weights.mean(axis=0)) + SMALLEST_NORMAL
     distances = np.zeros_like(weights)
     for side, room in ((1, problem.upper - weights), (-1, weights - problem.lower)):
         shortfalls = shortfall(weights, side)

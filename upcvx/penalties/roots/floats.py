@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from upcvx.base.inputs import Array
 
 LARGEST = float(np.finfo(float).max)
+SMALLEST_NORMAL = float(np.finfo(float).tiny)
 BITS = 64
 
 
@@ -27,8 +28,7 @@ def halfway(low: ArrayLike, high: ArrayLike) -> Array:
 
 
 def last_where(holds: Callable[[Array], Array], low: ArrayLike, high: ArrayLike) -> Array:
-    """The last float from ``low`` to ``high`` at which a condition that fails only once past some point
-    ``holds``; ``low`` if there is none."""
+    """The last float at which a condition ``holds``, or else ``low``. Once it fails, it keeps failing."""
     low = np.where(holds(np.asarray(high)), high, low)
     for _ in range(BITS):
         middle = halfway(low, high)

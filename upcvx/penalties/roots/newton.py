@@ -1,4 +1,4 @@
-"""The quick route for a regular penalty: a start from its table, then Newton's method on all weights."""
+"""The quick route for a regular penalty: Newton's method on all the weights and the multiplier at once."""
 
 import math
 
@@ -6,13 +6,12 @@ import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.penalties.roots.separable import Separable
-from upcvx.penalties.roots.table import REACH, InverseSlope, inverse_slope
+from upcvx.penalties.roots.start import start, stored
 
-ROUGH = 1e-3  # relative miss of the total from which two Newton steps reach full precision
-MAX_ROUGH_STEPS = 40
-MAX_ROUNDS = 12  # of two Newton steps; what has not settled by then is left to bisection
+MAX_ROUNDS = 12  # of two steps; what has not settled by then is left to bisection
 MAX_RESPONSE = 1e100  # stands in for the infinite response at a curvature of 0
 KEPT = 0.01  # of the distance to an infinitely steep end, which a step must not cover
+HARMLESS_RISE = 1e-13  # of the multiplier: too small to unsettle a weight
 # A weight has settled once its root lies within this much of itself, plus this much of the largest.
 SETTLED_OWN = 1e-12
 SETTLED_LARGEST = 1e-14
@@ -20,123 +19,85 @@ SETTLED_LARGEST = 1e-14
 
 def solve(problem: Separable) -> tuple[Array, Array]:
     """The weights, and the problems in which they did not settle."""
-    weights, origin = _start(problem)
-    gaps = problem.gaps(origin)
-    multipliers = np.zeros(gaps.shape[1])
-    steep_ends = np.isinf(problem.penalty.slope(np.array(problem.penalty.interval)))
+    weights, multipliers = start(problem)
     result = weights
-    todo = np.arange(gaps.shape[1])
+    todo = np.arange(weights.shape[1])
     for _ in range(MAX_ROUNDS):
-        for _ in range(2):
-            weights, multipliers = _step(problem, gaps, weights, multipliers, steep_ends)
-        result = _stored(result, todo, weights)
-        unsettled = np.flatnonzero(~_has_settled(problem, gaps, weights, multipliers))
+        weights, multipliers, settled = _round(problem, weights, multipliers)
+        result = stored(result, todo, weights)
+        unsettled = np.flatnonzero(~settled)
         todo = todo[unsettled]
         if not len(todo):
             break
         problem = problem.take(unsettled)
-        gaps = gaps.take(unsettled, axis=1)
         weights = weights.take(unsettled, axis=1)
         multipliers = multipliers[unsettled]
     return result, todo
 
 
-def _stored(result: Array, problems: Array, weights: Array) -> Array:
-    if weights.shape == result.shape:
-        return weights
-    result[:, problems] = weights
-    return result
-
-
-def _start(problem: Separable) -> tuple[Array, Array | float]:
-    """Weights from the table, and their multiplier. Costs measured from it lose no digits that matter."""
-    if problem.total is None:
-        table = inverse_slope(problem.penalty, 1.0)
-        levels, _ = table((problem.gaps(0.0) + table.centre) / -table.unit)
-        return problem.clip(problem.weights(levels)), 0.0
-    prior_sum = problem.weights(np.ones((len(problem.costs), 1))).sum(axis=0).mean()
-    table = inverse_slope(problem.penalty, problem.total / prior_sum)
-    best = problem.costs.min(axis=0)
-    weights, distances = _meet_total(problem, problem.gaps(best) / table.unit, table, problem.total)
-    return weights, best + problem.strength * (table.centre + table.unit * distances)
-
-
-def _meet_total(problem: Separable, gaps: Array, table: InverseSlope, total: float) -> tuple[Array, Array]:
-    """Newton's method on the logarithm of the tabulated weights' sum, inside a shrinking bracket."""
-    found = np.zeros(gaps.shape[1])
-    trial = found.copy()
-    least = np.full_like(found, -math.exp(REACH))
-    most = gaps.max(axis=0) + math.exp(REACH)
-    result = gaps
-    todo = np.arange(len(found))
-    for _ in range(MAX_ROUGH_STEPS):
-        unbounded, responses = map(problem.weights, table(trial - gaps))
-        weights = problem.clip(unbounded)
-        result = _stored(result, todo, weights)
-        found[todo] = trial
-        sums = weights.sum(axis=0)
-        misses = np.log(total / sums)
-        unmet = abs(misses) > ROUGH
-        if not unmet.any():
-            break
-        least = np.where(misses > 0, trial, least)
-        most = np.where(misses > 0, most, trial)
-        responses *= weights == unbounded
-        stepped = trial + misses * sums / responses.sum(axis=0)
-        stepped = np.where((least < stepped) & (stepped < most), stepped, _middle(least, most))
-        trial = np.where(unmet, stepped, trial)
-        if 2 * np.count_nonzero(unmet) < len(unmet):
-            kept = np.flatnonzero(unmet)
-            problem = problem.take(kept)
-            gaps = gaps.take(kept, axis=1)
-            todo, trial, least, most = (values[kept] for values in (todo, trial, least, most))
-    return result, found
-
-
-def _middle(least: Array, most: Array) -> Array:
-    """Halfway in size between ends of very different sizes, and plainly halfway between close ones."""
-    return np.sinh((np.arcsinh(least) + np.arcsinh(most)) / 2)
+def _round(problem: Separable, weights: Array, multipliers: Array) -> tuple[Array, Array, Array]:
+    """Two steps, which share their curvatures, and whether each problem has then settled."""
+    targets = problem.targets(multipliers)
+    responses = problem.responses(weights).clip(0.0, MAX_RESPONSE)
+    rises = np.zeros_like(multipliers)
+    for _ in range(2):
+        weights, rise = _step(problem, weights, targets, responses)
+        targets += rise
+        rises += rise
+    settled = _has_settled(problem, weights, targets)
+    if problem.total is not None:  # a large rise cancels digits of the targets, which a new round restores
+        inside = (weights > problem.lower) & (weights < problem.upper)
+        response = np.einsum("ij,ij->j", responses, inside)
+        settled &= EPS * abs(rises) * response <= SETTLED_LARGEST * problem.total
+    return weights, multipliers + problem.strength * rises, settled
 
 
 def _step(
-    problem: Separable, gaps: Array, weights: Array, multipliers: Array, steep_ends: Array
-) -> tuple[Array, Array]:
-    """One Newton step in the weights and the multiplier together, which needs no inverse of the slope."""
-    residuals = multipliers - gaps
-    residuals -= problem.slopes(weights)
-    can_move = ((weights > problem.lower) | (residuals > 0)) & ((weights < problem.upper) | (residuals < 0))
-    can_move &= np.isfinite(residuals)
-    if not can_move.all():
-        residuals = np.where(can_move, residuals, 0.0)
-    responses = np.fmin(problem.responses(weights), MAX_RESPONSE)
-    responses *= can_move
-    stepped = residuals * responses
+    problem: Separable, weights: Array, targets: Array, responses: Array
+) -> tuple[Array, Array | float]:
+    """New weights, and the rise of the multiplier that restores their total."""
+    residuals = targets - problem.slopes(weights)
+    is_above = weights > problem.lower
+    is_below = weights < problem.upper
+    if not (is_above.all() and is_below.all() and np.isfinite(residuals.sum())):
+        can_move = (is_above | (residuals > 0)) & (is_below | (residuals < 0)) & np.isfinite(residuals)
+        residuals[~can_move] = 0.0
+        responses = responses * can_move
+    stepped = np.multiply(residuals, responses, out=residuals)
     stepped += weights
+    rise: Array | float = 0.0
     if problem.total is not None:
+        misses = problem.total - stepped.sum(axis=0)
         response = responses.sum(axis=0)
-        rise = np.where(response > 0, (problem.total - stepped.sum(axis=0)) / response, 0.0)
-        multipliers = multipliers + rise
-        responses *= rise
-        stepped += responses
-    for end, is_steep, limit in zip(
-        problem.penalty.interval, steep_ends, (np.maximum, np.minimum), strict=True
-    ):
-        if is_steep and end < math.inf:
-            limit(stepped, KEPT * weights + problem.weights(np.array((1 - KEPT) * end)), out=stepped)
-    return problem.clip(stepped), multipliers
+        # Weights that hardly respond must not chase a miss that is only rounding.
+        is_real = (abs(misses) > problem.sum_rounding) | (abs(misses) < HARMLESS_RISE * response)
+        rise = np.where(is_real & (response > 0), misses / response, 0.0)
+        stepped += responses * rise
+    return problem.clip(_short_of_steep_ends(problem, weights, stepped)), rise
 
 
-def _has_settled(problem: Separable, gaps: Array, weights: Array, multipliers: Array) -> Array:
+def _short_of_steep_ends(problem: Separable, weights: Array, stepped: Array) -> Array:
+    """At an end with an infinite slope, no later step could move a weight again."""
+    levels = problem.levels(stepped)
+    low, high = problem.penalty.interval
+    if levels.min() > low and levels.max() < high:
+        return stepped
+    for end, is_past in ((low, levels <= low), (high, levels >= high)):
+        if end < math.inf and np.isinf(problem.penalty.slope(np.array(end))):
+            stepped = np.where(is_past, KEPT * weights + problem.weights(np.array((1 - KEPT) * end)), stepped)
+    return stepped
+
+
+def _has_settled(problem: Separable, weights: Array, targets: Array) -> Array:
     """Whether each slope crosses its target next to its weight. A small step would not show that."""
     margins = SETTLED_OWN * weights
     margins += SETTLED_LARGEST * weights.max(axis=0)
-    targets = multipliers - gaps
-    rounding = 4 * EPS * abs(targets)
+    rounding = abs(targets)
+    rounding *= 4 * EPS
     below = weights - margins
-    above = weights + margins
-    settled = (below <= problem.lower) | (problem.slopes(below) <= targets + rounding)
-    settled &= (above >= problem.upper) | (problem.slopes(above) >= targets - rounding)
+    above = np.add(weights, margins, out=margins)
+    settled = (below <= problem.lower) | (problem.slopes(below) - targets <= rounding)
+    settled &= (above >= problem.upper) | (targets - problem.slopes(above) <= rounding)
     if problem.total is None:
-        return (settled & ~problem.keeps_falling() & np.isfinite(weights)).all(axis=0)
-    sum_rounding = (8 + math.sqrt(len(weights))) * EPS * problem.total
-    return settled.all(axis=0) & (abs(weights.sum(axis=0) - problem.total) <= sum_rounding)
+        return np.logical_and.reduce(settled & ~problem.keeps_falling() & np.isfinite(weights))
+    return settled.all(axis=0) & (abs(weights.sum(axis=0) - problem.total) <= 2 * problem.sum_rounding)

@@ -1,18 +1,19 @@
 """A batch of separable problems, in the arrays that the root finders read."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import EPS, Array
 from upcvx.penalties.elementwise import Elementwise
 
 
 @dataclass(frozen=True, eq=False)
 class Separable:
-    """Every array has two axes, (items, problems), either of which may have length 1 but for ``costs``.
+    """``costs`` has the shape (items, problems), and the other arrays broadcast against it.
 
     ``lower`` and ``upper`` lie within the penalty's interval. An absent item has both at 0.
     """
@@ -53,12 +54,17 @@ class Separable:
         return cls(
             penalty=penalty,
             costs=finite_costs,
-            strength=columns(strength),
+            strength=np.asarray(strength, dtype=float).reshape(-1),
             prior=prior,
             lower=lower,
             upper=upper,
             total=total,
         )
+
+    @property
+    def sum_rounding(self) -> float:
+        """How far rounding alone takes a sum of the weights from the total."""
+        return (4 + math.sqrt(len(self.costs))) * EPS * (self.total or 0.0)
 
     def levels(self, weights: Array) -> Array:
         return weights if self.prior is None else weights / self.prior
@@ -73,23 +79,32 @@ class Separable:
         """How fast each weight would rise with the multiplier if it had no bounds."""
         return self.weights(1 / self.penalty.curvature(self.levels(weights)))
 
-    def gaps(self, origin: Array | float) -> Array:
-        """The costs above ``origin``, in units of the strength."""
-        return (self.costs - origin) / self.strength
+    def targets(self, multipliers: Array | float) -> Array:
+        """The slope at which each item's marginal cost equals its problem's multiplier."""
+        targets = multipliers - self.costs
+        targets /= self.strength
+        return targets
 
     def keeps_falling(self) -> Array:
         """Without a total: the items whose term has no minimiser."""
         limit = self.penalty.slope(np.array(self.penalty.interval[1]))
-        targets = -self.gaps(0.0)
+        targets = self.targets(0.0)
         # A strictly rising slope never reaches its limit.
         return (self.upper == np.inf) & (targets >= limit if self.penalty.is_regular else targets > limit)
 
     def clip(self, weights: Array) -> Array:
-        return np.minimum(np.maximum(weights, self.lower), self.upper)
+        return weights.clip(self.lower, self.upper)
 
-    def take(self, problems: Array) -> Self:
+    def take(self, problems: Array | slice) -> Self:
+        """Some of the problems, in their order."""
+        if isinstance(problems, slice):
+            problems = np.arange(*problems.indices(self.costs.shape[1]))
+        if len(problems) == self.costs.shape[1]:
+            return self
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        varying = {name: value.take(problems, axis=1) for name, value in arrays.items() if value.shape[1] > 1}
+        varying: dict[str, Any] = {
+            name: value.take(problems, axis=-1) for name, value in arrays.items() if value.shape[-1] > 1
+        }
         return replace(self, **varying)
 
 

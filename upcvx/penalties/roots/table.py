@@ -29,15 +29,16 @@ class InverseSlope:
         stretch = abs(distances)
         stretch += 1
         places = np.log(stretch)
-        np.minimum(places, REACH, out=places)
         np.copysign(places, distances, out=places)
+        places.clip(-REACH, REACH, out=places)
         places += REACH
         places *= KNOTS_PER_UNIT
-        knots = places.astype(np.intp)
+        knots = np.floor(places)
         places -= knots
-        rises = self.rises.take(knots, mode="clip")
+        indices = knots.astype(np.intp)
+        rises = self.rises.take(indices, mode="clip")
         places *= rises
-        places += self.levels.take(knots, mode="clip")
+        places += self.levels.take(indices, mode="clip", out=knots)
         rises /= stretch
         rises *= KNOTS_PER_UNIT
         return places, rises
