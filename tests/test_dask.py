@@ -81,3 +81,8 @@ def test_c_means_survives_the_loss_of_a_worker(client, monkeypatch):
     assert isinstance(model.labels_, da.Array)
     assert (model.labels_.compute() == expected.labels_).all()
     assert_allclose(model.predict_proba(lazy).compute(), expected.predict_proba(X), atol=1e-9)
+
+
+def test_chunks_of_unknown_size_along_the_items():
+    losses = da.from_array(np.array([1.0, -1, 2, 4]), chunks=2)
+    assert_allclose(up.Unified().weights(losses[losses > 0]).compute(), [0.75, 0.25, 0])

@@ -215,3 +215,11 @@ def test_bad_losses_name_the_cause(losses, cause):
 def test_bad_parameters_name_the_cause(make, cause):
     with pytest.raises(up.InputError, match=cause):
         make()
+
+
+def test_labelled_entries_of_a_dict_keep_their_labels():
+    losses = {"a": pd.Series({"r": 1.0, "s": 2.0}), "b": pd.Series({"s": 1.0, "r": 2.0})}
+    assert up.Unified().weights(losses)["b"].to_dict() == {"r": 0.25, "s": 0.75}
+    assert up.Unified().value(losses).to_dict() == {"r": 15 / 8, "s": 15 / 8}
+    nested = {name: column.to_dict() for name, column in losses.items()}
+    assert up.Unified().weights(nested)["b"] == {"r": 0.25, "s": 0.75}

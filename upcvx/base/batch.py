@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from upcvx.base.containers import is_index, is_instance
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, check_shape, floats, is_instance, is_lazy
+from upcvx.base.inputs import Array, check_shape, floats, is_lazy
 from upcvx.base.labels import Axis, labels_of
 
 # A list, an array, a mapping, a pandas object, a Dask array or a tensor. What is returned is of the
@@ -82,12 +83,14 @@ def alongside(losses: Batch, axis: int, values: Batch, name: str) -> Array:
 
 
 def _in_chunks(kernel: Callable[..., Any], arrays: list[Array], axis: int, reduces: bool) -> Array:
-    shape = np.moveaxis(arrays[0], axis, -1).shape
-    tables = [np.moveaxis(array, axis, -1).reshape(-1, shape[-1]) for array in arrays]
+    shape = arrays[0].swapaxes(axis, -1).shape
+    tables = [array.swapaxes(axis, -1).reshape(-1, shape[-1]) for array in arrays]
     result = np.empty(len(tables[0]) if reduces else tables[0].shape, dtype=arrays[0].dtype)
     for rows in chunks(*tables[0].shape):
         result[rows] = kernel(*(items_first(table[rows]) for table in tables)).T
-    return result.reshape(shape[:-1]) if reduces else np.moveaxis(result.reshape(shape), -1, axis)
+    if reduces:
+        return result.reshape(*shape[:-1], 1).swapaxes(axis, -1).squeeze(axis)
+    return result.reshape(shape).swapaxes(axis, -1)
 
 
 def _lazily(function: Callable[[Array], Any], values: Batch, axis: int, reduces: bool) -> Any:
@@ -104,9 +107,8 @@ def _lazily(function: Callable[[Array], Any], values: Batch, axis: int, reduces:
 def _labelled_like(values: Batch, result: Any, axis: int, reduces: bool) -> Any:
     if isinstance(values, np.ndarray | list) or result.ndim == 0:
         return result
-    if isinstance(values, Mapping) and not reduces:
-        entries = result.tolist() if result.ndim == 1 else np.moveaxis(result, -1, 0)
-        return dict(zip(values, entries, strict=True))
+    if isinstance(values, Mapping):
+        return _keyed_like(values, result, axis, reduces)
     if is_instance(values, "pandas", "Series"):
         return type(values)(result, values.index, name=values.name)
     if is_instance(values, "pandas", "DataFrame"):
@@ -114,3 +116,21 @@ def _labelled_like(values: Batch, result: Any, axis: int, reduces: bool) -> Any:
             return sys.modules["pandas"].Series(result, values.axes[1 - axis % 2])
         return type(values)(result, values.index, values.columns)
     return result
+
+
+def _keyed_like(values: Mapping[Any, Batch], result: Array, axis: int, reduces: bool) -> Batch:
+    """A mapping's keys run along the last axis. Entries that had labels get them back."""
+    labels = labels_of(values, 0) if result.ndim + reduces == 2 else None
+
+    def entry(array: Array) -> Batch:
+        if labels is None:
+            return array
+        if is_index(labels):
+            return sys.modules["pandas"].Series(array, labels)
+        return dict(zip(labels, array.tolist(), strict=True))
+
+    if reduces:
+        return entry(result) if axis in (-1, result.ndim) else result
+    if result.ndim == 1:
+        return dict(zip(values, result.tolist(), strict=True))
+    return dict(zip(values, map(entry, np.moveaxis(result, -1, 0)), strict=True))

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from upcvx.base.batch import Batch, alongside, apply, chunks, items_first
+from upcvx.base.containers import is_instance
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, check_losses, check_shape, floats, is_instance, vector
+from upcvx.base.inputs import Array, check_losses, check_shape, floats, vector
 from upcvx.base.results import Result, Table
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.base import Penalty

@@ -13,6 +13,7 @@ from upcvx.paradigms.changes import rebalanced
 from upcvx.penalties import roots
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power.simplex import simplex_weights
+from upcvx.penalties.roots.floats import LARGEST
 
 KINK_WIDTH = 1e-12  # a weight this near a kink, relative to its size, sits on it
 KINK_JUMP = 1e4  # times what the curvature and rounding explain, a rise of the slope is a jump
@@ -61,21 +62,7 @@ class Penalised(Paradigm):
         strength, q = self.power
         if strength == 0:
             return hard_derivative(self, weights)
-        if q == 2:
-            inside = weights > 0
-            mean = np.einsum("i...,i...->...", direction, inside) / np.count_nonzero(inside, axis=0)
-            change = mean - direction
-            change *= inside
-            change /= strength
-            return change
-        if 0 <= q < 2:  # the responses a**(2 - q) are in range
-            change = rebalanced(weights ** (2 - q), direction)
-            change /= -strength
-            return change
-        logs = np.where(weights > 0, (2 - q) * np.log(weights), -np.inf)
-        top = logs.max(axis=0)
-        change = rebalanced(np.exp(logs - top), -direction)
-        return np.where(change == 0, 0.0, change * np.exp(top - math.log(strength)))
+        return _power_derivative(strength, q, weights, direction)
 
     def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
         return self.derivative_of_columns(losses, weights, direction)
@@ -119,3 +106,27 @@ def hard_derivative(paradigm: Paradigm, weights: Array) -> Array:
     if (weights.max(axis=0) < 1).any():
         raise InputError(f"The weights of {paradigm} jump where the smallest losses tie.")
     return np.zeros_like(weights)
+
+
+def _power_derivative(strength: float, q: float, weights: Array, direction: Array) -> Array:
+    """A positive weight responds to its loss at the rate ``a**(2 - q) / m``."""
+    if q == 2:
+        inside = (weights > 0).astype(float)
+        change = np.einsum("i...,i...->...", direction, inside) / inside.sum(axis=0) - direction
+        change *= inside
+        change /= strength
+        return change
+    if q in (1, 1.5):
+        change = rebalanced(weights if q == 1 else np.sqrt(weights), direction)
+        change /= -strength
+        return change
+    inside = weights > 0
+    logs = np.log(weights + ~inside)  # the logarithm of 0 is slow
+    logs *= 2 - q
+    top = logs.max(axis=0) if q > 2 else (2 - q) * np.log(weights.max(axis=0))
+    logs -= top
+    responses = np.exp(logs.clip(-np.inf, 0.0, out=logs), out=logs)  # relative to the largest
+    responses *= inside
+    change = rebalanced(responses, direction)
+    change *= -np.minimum(np.exp(top - math.log(strength)), LARGEST)
+    return change

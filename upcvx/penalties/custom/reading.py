@@ -7,7 +7,6 @@ from functools import reduce
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.wraps import nonneg_wrap
 
 from upcvx.base import cvxpy_internals as internals
 from upcvx.base.errors import InputError
@@ -35,7 +34,6 @@ SAME_FOR_ALL = (
     "WeightProblem.prior, and for any other data per item WeightProblem.penalize."
 )
 TRIAL_ITEMS = 7  # any count above 1 shows whether a function mixes its entries
-HuberAtom = type(cp.huber(0.0))  # a class of its own in some releases of CVXPY, and huber itself in others
 
 
 class NotCvxpyError(InputError):
@@ -104,7 +102,7 @@ def values(node: cp.Expression, levels: Array) -> Array:
 def proved_expression(formula: Formula, levels: cp.Expression) -> cp.Expression:
     """The formula at ``levels``, telling DCP that they are nonnegative if its proof needs that."""
     expression = formula.expression(levels)
-    return expression if expression.is_convex() else formula.expression(nonneg_wrap(levels))
+    return expression if expression.is_convex() else formula.expression(internals.nonneg_wrap(levels))
 
 
 def _formula(node: cp.Expression) -> Formula:
@@ -118,7 +116,7 @@ def _formula(node: cp.Expression) -> Formula:
         return _arithmetic(node, parts)
     if isinstance(node, internals.Power):
         return raised(parts[0], Fraction(_number(node.p)))  # as typed; CVXPY solves with a rounded one
-    if isinstance(node, HuberAtom):
+    if isinstance(node, internals.HuberAtom):
         return Huber(parts[0], _number(node.M))
     if type(node) not in ATOMS:
         raise UnprovedError(node)
