@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from upcvx.base.inputs import Array
+from upcvx.canonical.hessian import row_sizes
 from upcvx.solvers.coupled.conditions import Conditions
 from upcvx.solvers.coupled.program import Point, Program
 
@@ -50,31 +51,39 @@ def guess_active(program: Program, point: Point) -> Point:
     """An interior point, with whatever has a multiplier above its slack put exactly on its boundary."""
     x = np.minimum(np.maximum(point.x, program.lower), program.upper)
     conditions = Conditions.at(program, Point(x, point.multipliers))
-    active = program.all_equal | (point.multipliers * program.typical > -conditions.excess)
-    slopes = conditions.slopes * program.typical
-    radius = SNAP_RADIUS * program.typical
-    snapped = x.copy()
+    active = program.all_equal | (_importance(conditions) * program.typical > -conditions.excess)
     n = program.items
-    on_kink = np.zeros(len(x), dtype=bool)
-    for centre, price in conditions.kink_prices(active):
-        others = slopes[:n] - np.sign(x[:n] - centre) * price * program.typical
-        margins = price * program.typical - abs(others)
-        inside = (program.lower[:n] <= centre) & (centre <= program.upper[:n])
-        near = inside & (abs(x[:n] - centre) < np.minimum(margins, radius))
-        snapped[:n] = np.where(near, centre, snapped[:n])
-        on_kink[:n] |= near
-    for bound, margins in ((program.lower, slopes), (program.upper, -slopes)):
-        near = ~on_kink & (abs(x - bound) < np.minimum(margins, radius))
-        if near.any():
-            snapped = np.where(near & _is_finite_at(conditions, np.where(near, bound, x)), bound, snapped)
+    weights, slopes = x[:n], conditions.slopes[:n]
+    lower, upper = program.lower[:n], program.upper[:n]
+    snapped = x.copy()
+    # Kinks come last, since a weight at a kink near its bound has a slope towards that bound.
+    targets = [(lower, 0.0, 1.0), (upper, 0.0, -1.0)]
+    targets += [(centre, price, 0.0) for centre, price in conditions.kink_prices(active)]
+    for target, price, side in targets:
+        near = (abs(weights - target) < SNAP_RADIUS * program.typical) & (lower <= target) & (target <= upper)
+        if not near.any():
+            continue
+        there = slopes + _own_slope_change(conditions, np.where(near, target, weights))
+        margins = side * there if side else price - abs(there - np.sign(weights - target) * price)
+        snapped[:n] = np.where(near & (abs(weights - target) < margins * program.typical), target, snapped[:n])
     return Point(snapped, np.where(active, point.multipliers, 0.0))
 
 
-def _is_finite_at(conditions: Conditions, x: Array) -> Array:
-    """Whether each variable's own curvature exists at ``x``."""
-    finite = np.ones(len(x), dtype=bool)
-    n = conditions.program.items
-    if conditions.program.floor is not None:
-        for term, _ in conditions.separable_terms():
-            finite[:n] &= np.isfinite(term.diagonal(x[:n]))
-    return finite
+def _importance(conditions: Conditions) -> Array:
+    """Each multiplier, raised towards its share in the slopes that it touches.
+
+    A faint part has faint multipliers, however firmly they hold its own auxiliary variables.
+    """
+    multipliers = conditions.point.multipliers
+    if conditions.program.width == conditions.program.items:
+        return multipliers
+    shares = row_sizes(conditions.jacobian * (1 / conditions.slope_sizes))
+    return multipliers * np.sqrt(np.maximum(shares, 1.0))
+
+
+def _own_slope_change(conditions: Conditions, weights: Array) -> Array | float:
+    """What moving to ``weights`` adds to each one's slope through its own terms, if any is steep."""
+    if conditions.program.floor is None:
+        return 0.0
+    now = conditions.point.x[: len(weights)]
+    return sum(price * (term.gradient(weights) - term.gradient(now)) for term, price in conditions.separable_terms())

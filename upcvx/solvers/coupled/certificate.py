@@ -111,7 +111,8 @@ class Gap:
         program, point = conditions.program, conditions.point
         n = program.items
         upwards, downwards, held = conditions.one_sided_slopes(point.multipliers > 0)
-        rises = np.minimum(upwards, downwards) - conditions.worst_roundoff * conditions.slope_sizes
+        noise = conditions.worst_roundoff * conditions.slope_sizes
+        rises = np.minimum(upwards, downwards) - noise
         pulls = np.maximum(-rises, 0.0)
         slack = abs(conditions.excess) + conditions.worst_roundoff * conditions.excess_sizes
         priced_slack = 2 * float(abs(point.multipliers) @ slack)
@@ -122,7 +123,7 @@ class Gap:
         reaches = np.zeros(n)
         total = first_order
         if first_order > LOOSE_GAP * unit:
-            reaches = _reaches(conditions, pulls[:n])
+            reaches = _reaches(conditions, (noise - upwards)[:n], (noise - downwards)[:n])
             unturned = _most_gained(conditions, np.where(reaches > 0, 0.0, pulls[:n]))
             total = priced_slack + unbounded + unturned + float(pulls[:n] @ reaches)
         return cls(total, first_order, unit, np.maximum(rises, 0.0), reaches)
@@ -134,7 +135,7 @@ def _most_gained(conditions: Conditions, pulls: Array) -> float:
     return float(gained) * conditions.size
 
 
-def _reaches(conditions: Conditions, pulls: Array) -> Array:
+def _reaches(conditions: Conditions, up_pulls: Array, down_pulls: Array) -> Array:
     """For each weight, a distance within which its own terms' slope outgrows its pull; 0 if none."""
     program, terms = conditions.program, conditions.separable_terms()
     weights = conditions.point.x[: program.items]
@@ -146,11 +147,11 @@ def _reaches(conditions: Conditions, pulls: Array) -> Array:
     here = own_slopes(weights)
     reaches = np.zeros(len(weights))
     for reach in REACHES * conditions.size if terms else ():
-        pending = (pulls > 0) & (reaches == 0)
+        pending = (np.maximum(up_pulls, down_pulls) > 0) & (reaches == 0)
         if not pending.any():
             break
-        above = (weights + reach >= upper) | (own_slopes(weights + reach) - here > 2 * pulls)
-        below = (weights - reach <= lower) | (here - own_slopes(weights - reach) > 2 * pulls)
+        above = (weights + reach >= upper) | (own_slopes(weights + reach) - here > 2 * up_pulls)
+        below = (weights - reach <= lower) | (here - own_slopes(weights - reach) > 2 * down_pulls)
         reaches[pending & above & below] = reach
     return reaches
 

@@ -108,7 +108,10 @@ class _Method:
         excess = conditions.excess.copy()
         excess[self.inequalities.rows] += self.inequalities.split(state.slacks)[2]
         unit = conditions.slope_unit(self.movable)
-        stationarity = (abs(slopes) / (conditions.slope_sizes + unit))[self.movable].max(initial=0.0)
+        x = conditions.point.x
+        # A variable close to its bound cannot gain much, and a steep penalty keeps its slope unsettled.
+        room = np.minimum(np.minimum(x - program.lower, program.upper - x) / program.typical, 1.0)
+        stationarity = (room * abs(slopes) / (conditions.slope_sizes + unit)).max(initial=0.0)
         feasibility = (abs(excess) / (conditions.excess_sizes + program.typical)).max(initial=0.0)
         complementarity = (state.slacks @ state.duals) / max(len(state.duals), 1)
         return max(stationarity, feasibility), complementarity / (program.typical * min(unit, 1.0))
