@@ -3,8 +3,9 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Context, Decimal
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from upcvx.io.cells import Row, for_float, glimpse, is_number, rows_of
 
 BLOCK_CHARACTERS = 250_000
 FLOAT_DIGITS = 15  # a float holds this many, so more tell nothing further about rounding
+LENIENT = Context(traps=[])  # an absurd exponent gives NaN
 TITLE_ADVICE = "To pass over titles that hold numbers, use --skip-lines."
 
 
@@ -39,7 +41,7 @@ class Columns:
 @dataclass(frozen=True, eq=False)
 class Block:
     values: Array
-    keys: list[list[str]]  # a list for each column that labels the rows
+    keys: list[tuple[str, ...]]  # the cells of each column that labels the rows
     comments: list[Row]
 
 
@@ -55,13 +57,17 @@ class Body:
     decimal: str  # "point" or "comma"
     columns: Columns
 
-    def blocks(self) -> Iterator[Block]:
-        for text, first_line in self._pieces():
-            try:
-                block = self._read_regular(text)
-            except ValueError:
-                block = self._read_by_cell(text, first_line)
-            yield block
+    def read(self) -> Block:
+        blocks = [self._read_piece(text, first_line) for text, first_line in self._pieces()]
+        values = np.concatenate([block.values for block in blocks])
+        if not values.size:
+            raise InputError("it holds no numbers outside its comments.")
+        keys_by_column = zip(*(block.keys for block in blocks), strict=True)
+        return Block(
+            values=values,
+            keys=[tuple(chain.from_iterable(pieces)) for pieces in keys_by_column],
+            comments=[row for block in blocks for row in block.comments],
+        )
 
     def precision(self) -> tuple[int, int]:
         """The most decimal places, and the most significant digits, that any number shows."""
@@ -70,7 +76,7 @@ class Body:
         for text, first_line in self._pieces():
             rows, _ = self._split(text, first_line)
             for cell in set(self._number_cells(rows)):
-                number = Decimal(for_float(self._with_points(cell)))
+                number = Decimal(for_float(self._with_points(cell)), context=LENIENT)
                 if number.is_finite():
                     written = number.as_tuple()
                     places = max(places, -int(written.exponent))
@@ -102,25 +108,31 @@ class Body:
         """``text`` with decimal points. Beside decimal commas a point marks thousands, so it is spoilt."""
         return text.replace(".", "!").replace(",", ".") if self.decimal == "comma" else text
 
+    def _read_piece(self, text: str, first_line: int) -> Block:
+        try:
+            return self._read_regular(text)
+        except ValueError:
+            return self._read_by_cell(text, first_line)
+
     def _read_regular(self, text: str) -> Block:
-        """NumPy's parser is ten times as fast as `_read_by_cell`, but raises ValueError on anything odd."""
+        """NumPy's parser is much faster than `_read_by_cell`, but raises ValueError on anything odd."""
         columns = self.columns
         if self.separator == "," and self.decimal == "comma":
-            raise ValueError
+            raise ValueError("the decimal marks are also separators")
         text = text.replace(self.separator + "\n", "\n")
         table = self._parse(self._with_points(text), converters=dict.fromkeys(columns.others, len))
         if table.shape[1] != columns.width or table[:, columns.blank].any():
-            raise ValueError
+            raise ValueError("the columns are not the table's")
         keys = self._parse(text, usecols=columns.keys, dtype=object).T.tolist() if columns.keys else []
         return Block(
             values=table[:, columns.numbers] if columns.others else table,
-            keys=[list(map(str.strip, cells)) for cells in keys],
+            keys=[tuple(map(str.strip, cells)) for cells in keys],
             comments=[],
         )
 
     def _parse(self, text: str, **options: object) -> Array:
         if not text.strip():
-            raise ValueError
+            raise ValueError("there are no rows")
         return np.loadtxt(  # type: ignore[call-overload]
             io.StringIO(text),
             delimiter=None if self.separator == " " else self.separator,
@@ -140,7 +152,7 @@ class Body:
             raise next(self._faults(rows)) from None
         return Block(
             values=values.reshape(len(rows), len(self.columns.numbers)),
-            keys=[[row.cells[j] for row in rows] for j in self.columns.keys],
+            keys=[tuple(row.cells[j] for row in rows) for j in self.columns.keys],
             comments=comments,
         )
 

@@ -20,12 +20,13 @@ COMMENT = re.compile(r"#+(\s|$)")
 INDEX_NAME = re.compile(r"#|index|id|row|item|name|unnamed: 0(\.\d+)?|\.\.\.1", re.IGNORECASE)
 MISSING = re.compile(r"n/?a|null|none|-|\?|#[A-Z/0]+[!?]?", re.IGNORECASE)  # the last as in #DIV/0!
 SPOILT_NUMBER = re.compile(
-    r"""  \W* \d [\d.,\s']* ( [^\d_]* | [de][+-]?\d+\D* | /\d+ | \s*(±|\+/?-|\().* )  # 4ms, 4D-1, 2/5, 4 ± 1
-        | [\w.]* [(\[]+ [+-]? \d*\.\d* .*  # tensor(0.4)
+    r"""  \W* \d+ [.,] \d .*                           # 0.4ms, 4.0D-01, 0.4 ± 0.1
+        | \W* \d [\d\s']* ( [^\d_]* | /\d+ | \s*±.* )  # 4ms, $4, 2/5, 4 ± 1
+        | ( tensor | array | np\.\w+ ) \( .*           # as Python prints one
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-DATE = re.compile(r"\d+\.\d+\.\d+")  # the one form of date that would pass for a spoilt number
+DATE = re.compile(r"\d+([-/.:])\d+\1\d+.*")
 
 
 class Row(NamedTuple):
@@ -95,6 +96,11 @@ def counts(cells: Sequence[str]) -> bool:
         return False
     prefix, start = first.groups()
     return all(cell == f"{prefix}{count}" for count, cell in enumerate(cells, int(start)))
+
+
+def is_row_count(cells: Sequence[str]) -> bool:
+    """Whether ``cells`` are a default index, as pandas' 0, 1, 2 and R's 1, 2, 3 are."""
+    return is_whole(cells[0]) and counts(cells)
 
 
 def separator_of(text: str, decimal: str | None = None) -> str:

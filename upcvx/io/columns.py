@@ -6,7 +6,7 @@ from itertools import compress
 
 from upcvx.base.errors import InputError
 from upcvx.io.body import Columns
-from upcvx.io.cells import INDEX_NAME, are_ids, counts, glimpse, is_number, is_whole, is_word
+from upcvx.io.cells import DATE, INDEX_NAME, are_ids, glimpse, is_number, is_row_count, is_whole, is_word
 from upcvx.io.layout import AmbiguousLayoutError, Layout, Likeness, Sample, likeness_to_labels
 
 R_INDEX_NAME = "X"  # read.csv gives it to an unnamed index
@@ -14,7 +14,9 @@ COUNTER_NAME = re.compile(
     r"(.*[ _.])?(id|idx|no)\.?|run|round|epoch|step|iter(ation)?|fold|seed|trial|sample|year|day|date",
     re.IGNORECASE,
 )
-ONE_FRACTION = re.compile(r"\D*\d+[.,]\d+\D*")
+PLAIN_WORDS = re.compile(
+    r"(?!.*\d[.,]\d)\W*[^\W\d].*", re.DOTALL
+)  # a letter before any digit, and no fraction
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -54,11 +56,12 @@ def sort_columns(sample: Sample, names: list[str] | None, layout: Layout) -> Col
 
     labels = [j for j in text if all(sample.column(j))]
     keys = list(dict.fromkeys(labels[:1] + indices[:1]))
-    if wanted and not counts(sample.column(first)):
+    if wanted and not is_row_count(sample.column(first)):
         keys = [first]
-    shown = keys[:1] if wanted or len(sample.rows) > 1 else []
+    is_expected = wanted or len(numbers) == 1 or (len(sample.rows) > 1 and keys and keys[0] < numbers[0])
+    shown = keys[:1] if is_expected else []
     for j in _without(sorted({*text, *indices}), shown):
-        if not all(map(is_whole, sample.column(j))) or not counts(sample.column(j)):
+        if not is_row_count(sample.column(j)):
             sample.notes.append(f"did not take {_described(sample, titles, j)} as numbers")
     return Columns(width=width, numbers=numbers, keys=keys, blank=blank)
 
@@ -78,7 +81,7 @@ def _is_text(cells: list[str], *, after_numbers: bool) -> bool:
         return False
     words = [cell for cell in cells if is_word(cell)]
     if after_numbers:  # "about 0.4" is then a spoilt number, though "gpt-3.5" is a fine label before them
-        words = [word for word in words if not ONE_FRACTION.fullmatch(word)]
+        words = [word for word in words if DATE.fullmatch(word) or PLAIN_WORDS.fullmatch(word)]
     return bool(words)
 
 
@@ -92,7 +95,7 @@ def _is_index(sample: Sample, names: list[str] | None, first: int, *, has_text: 
     name = None if names is None else names[first]
     if name == "" and _can_be_index(cells):
         return True
-    is_count = len(cells) > 1 and is_whole(cells[0]) and counts(cells)
+    is_count = len(cells) > 1 and is_row_count(cells)
     if is_count and (name == R_INDEX_NAME or (has_text and len(cells) > 2)):
         return True
     others = sample.numbers_from(row=0, column=first + 1)

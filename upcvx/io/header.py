@@ -90,8 +90,10 @@ def _has_unnamed_index(row: Row, sample: Sample, layout: Layout) -> bool:
         return len(row.cells) > 1 or sample.starts_with_quote()
     if not are_ids(first):
         return False
-    if counts(first) or sample.starts_with_quote():
+    if (first != ["1"] and counts(first)) or sample.starts_with_quote():  # a lone 1 may well be a loss
         return True
+    if sample.rows[0].line > row.line + 1:  # a blank line sets a title apart
+        return False
     raise AmbiguousLayoutError(
         f"{row} is one name short, so the first column could be an index. Pass --index if it is, or "
         "--no-header if that line is a title."

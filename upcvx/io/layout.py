@@ -131,7 +131,7 @@ class Likeness(Enum):
 
 def likeness_to_labels(cells: Sequence[str], others: Sequence[str]) -> Likeness:
     """Judge the line or column ``cells`` beside the table's ``others`` numbers."""
-    if not others or not are_ids(cells):
+    if not cells or not others or not are_ids(cells):
         return Likeness.NONE
     numbers = [float(cell) for cell in cells]
     is_long = len(cells) > 2

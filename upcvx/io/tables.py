@@ -2,7 +2,6 @@
 
 import io
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Unpack
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, distinct
 from upcvx.io.body import Body
-from upcvx.io.cells import counts, offset_of
+from upcvx.io.cells import is_row_count, offset_of
 from upcvx.io.columns import check_commas, decimal_mark, sort_columns
 from upcvx.io.files import PathLike, read_bytes, reading, to_text
 from upcvx.io.header import take_header
@@ -88,9 +87,22 @@ def as_problems(table: NumberTable) -> NumberTable:
     """``table`` with a row for each problem."""
     if table.values.shape[1] == 1:
         table = replace(table.transposed(), labels=None)
+    elif table.names and _ends_with_summary(table.names, table.values):
+        raise InputError(f"its last column, {table.names[-1]!r}, sums up the others. Remove or rename it.")
     if table.names:
         distinct(table.names)
     return table
+
+
+def _ends_with_summary(names: Labels, values: Array) -> bool:
+    if len(names) < 3 or names[-1].casefold() not in SUMMARY_LABELS:
+        return False
+    with np.errstate(all="ignore"):
+        total = values[:, :-1].sum(axis=1)
+    mean = total / (len(names) - 1)
+    return any(
+        np.allclose(values[:, -1], summary, rtol=COARSEST_ROUNDING, atol=0) for summary in (total, mean)
+    )
 
 
 def parse_table(content: bytes, layout: Layout) -> NumberTable:
@@ -126,18 +138,19 @@ def _parse_text(text: str, layout: Layout) -> NumberTable:
         decimal=decimal or decimal_mark(sample, columns),
         columns=columns,
     )
-    blocks = list(body.blocks())
-    keys = [tuple(chain.from_iterable(block.keys[k] for block in blocks)) for k in range(len(columns.keys))]
-    labels = keys.pop(0) if keys and not (keys[0][0].isdecimal() and counts(keys[0])) else None
+    content = body.read()
+    keys = content.keys
+    has_labels = bool(keys) and not is_row_count(keys[0])
+    labels = keys.pop(0) if has_labels else None
     if labels and len(labels) > 1 and labels[-1].casefold() in SUMMARY_LABELS and not layout.get("index"):
         raise InputError(
             f"its last row, {labels[-1]!r}, looks like a summary. Remove it, or pass --index to keep it."
         )
-    skipped = [*sample.above, *(row for block in blocks for row in block.comments)]
+    skipped = sample.above + content.comments
     if skipped:
         sample.notes.insert(0, skipped_note(skipped))
     return NumberTable(
-        values=np.concatenate([block.values for block in blocks]),
+        values=content.values,
         names=None if names is None else tuple(names[j] or f"column {j + 1}" for j in columns.numbers),
         labels=labels,
         notes=tuple(sample.notes),
