@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -52,6 +53,7 @@ def test_the_main_job(run):
         ("1 2 4 --k 2", [0.6, 0.4, 0]),
         ("1 3 --log-loss", [0.75, 0.25]),
         ("0 8 --strength 3 --upper 0.7", [0.7, 0.3]),
+        ("1 2 4 --lam 1 --total 2 --time-limit 60 --progress", [1.25, 0.75, 0]),
     ],
 )
 def test_solve_numbers(run, options, weights):
@@ -108,6 +110,41 @@ def test_layout_options(run):
     assert (found["names"], found["weights"]) == (["7", "8"], [0.75, 0.25])
 
 
+def test_a_total_reaches_the_verdict(run):
+    Path("w.csv").write_text("1.25,0.75,0")
+    run("verify 1 2 4 --lam 1 --total 2 --weights w.csv")
+    run("verify 1 2 4 --lam 1 --weights w.csv", 1)
+
+
+@pytest.mark.parametrize("losses", ["1 2 4", MSRC])
+def test_a_time_limit(run, losses):
+    assert "time_limit" in run(f"solve {losses} --lam 1 --q 3 --upper 0.4 --solver scs --time-limit 1e-9", 3)
+
+
+@needs_data
+def test_synthetic_california(run):
+    sales = pd.read_csv(DATA / "california_prop99.csv", sep=";")
+    sales.pivot(index="Year", columns="State", values="PacksPerCapita").loc[:1988].to_csv("sales.csv")
+    Path("p.toml").write_text(
+        """
+        [least_squares]
+        X = { file = "sales.csv", index = true, without = ["California"] }
+        y = { file = "sales.csv", index = true, columns = ["California"] }
+        """
+    )
+    found = run("solve p.toml --json")
+    exact = {  # by non-negative least squares
+        "Utah": 0.393908023,
+        "Montana": 0.231839951,
+        "Nevada": 0.204922583,
+        "Connecticut": 0.109089625,
+        "New Hampshire": 0.045429046,
+        "Colorado": 0.014810772,
+    }
+    assert len(found["names"]) == 38
+    assert_allclose(found["weights"], [exact.get(name, 0) for name in found["names"]], rtol=0, atol=1e-8)
+
+
 def test_a_solver_in_another_language(run):
     run("families f.csv --gamma 3")
     losses = up.io.load_losses("f.csv").values
@@ -128,6 +165,12 @@ def test_weights_are_matched_by_name_and_judged_by_their_digits(run):
     ):
         Path("w.csv").write_text(text)
         run("verify f.csv --gamma 2 --weights w.csv", status)
+
+
+def test_weights_of_zero_do_not_pass(run):
+    np.savetxt("f.csv", np.linspace(0.1, 1, 300)[None], delimiter=",")
+    Path("w.csv").write_text(",".join("0" * 300))
+    run("verify f.csv --temperature 2 --weights w.csv", 1)
 
 
 @pytest.mark.parametrize("command", ["cluster d.npz", "reproduce d.npz"])

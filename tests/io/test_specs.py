@@ -25,6 +25,36 @@ def test_specs(saved):
             load_spec(saved(text, name))
 
 
+def test_a_spec_s_tables_are_aligned_by_their_labels(saved):
+    # X @ [0.25, 0.75] equals y, but only when the rows are paired by day.
+    saved("day,b,a\nmon,4,0\ntue,0,8\nwed,1,1\n", "X.csv")
+    saved("day,y\nWed,1\nMon,3\nTue,2\n", "y.csv")
+    spec = saved('names = ["a", "b"]\nleast_squares = {X = "X.csv", y = "y.csv"}', "p.toml")
+    assert_allclose(load_spec(spec).solve().weights, [0.25, 0.75])
+
+
+def test_a_matrix_q_is_aligned_along_both_axes(saved):
+    # The least variance of independent items has weights in proportion to 1 / variance.
+    saved(",c,a,b\nb,0,0,2\nc,4,0,0\na,0,1,0\n", "Q.csv")
+    for names, weights in (('names = ["a", "b", "c"]', [4, 2, 1]), ("", [1, 4, 2])):
+        spec = saved(names + '\nquadratic = {Q = "Q.csv"}', "p.toml")
+        assert_allclose(load_spec(spec).solve().weights, np.array(weights) / 7)
+
+
+def test_losses_rows_limits_and_categories_from_files(saved):
+    saved("item,loss\na,0\nb,0\nc,0\nd,0\n", "losses.csv")
+    saved("row,B,a\nonly b,1,0\nonly a,0,1\n", "A.csv")
+    saved("row,target\nonly a,0.1\nonly b,0.2\n", "targets.csv")
+    saved("item,sector\nd,oil\nc,tech\nb,tech\na,oil\n", "sectors.csv")
+    text = """
+        losses = "losses.csv"
+        lam = 1
+        linear = {A = "A.csv", exactly = "targets.csv"}
+        group_by = {categories = "sectors.csv", at_most = {tech = 0.45}}
+    """
+    assert_allclose(load_spec(saved(text, "p.toml")).solve().weights, [0.1, 0.2, 0.25, 0.45])
+
+
 @pytest.mark.parametrize(
     ("value", "cause"),
     [

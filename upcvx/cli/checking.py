@@ -45,6 +45,7 @@ def check(lam: float, q: float, as_json: bool) -> Status:
 @click.command(context_settings=NEGATIVE_NUMBERS)
 @click.argument("losses", nargs=-1, required=True)
 @paradigm_options
+@click.option("--total", type=float, help="The sum of the weights (default 1).")
 @click.option("--orthant", is_flag=True, help="Leave the sum of the weights free.")
 @click.option("--weights", help="A file of your own weights to judge, in place of the conic solvers.")
 @click.option("--coefficients", is_flag=True, help="That file holds coefficients, which count up to scale.")
@@ -55,6 +56,7 @@ def check(lam: float, q: float, as_json: bool) -> Status:
 def verify(
     losses: tuple[str, ...],
     paradigm: Paradigm | None,
+    total: float | None,
     orthant: bool,
     weights: str | None,
     coefficients: bool,
@@ -73,7 +75,7 @@ def verify(
         raise InputError("--weights is judged in place of the solvers, so it takes no --solver.")
     if weights == STANDARD_INPUT and STANDARD_INPUT in losses:
         raise InputError("Standard input can hold the losses or the weights, but not both.")
-    job = load_job(losses, paradigm, layout, domain="orthant" if orthant else None)
+    job = load_job(losses, paradigm, layout, total=total, domain="orthant" if orthant else None)
     report: Report | CrosscheckReport
     if weights is None:
         report = _verify_solvers(job, solvers)
@@ -87,7 +89,7 @@ def _verify_weights(job: Job, path: str, *, coefficients: bool, by_position: boo
     weights = upcvx.io.load_weights(path, job.losses, by_position=by_position)
     say_notes(weights.notes, path)
     problem = job.problem
-    is_plain = not problem.parts and problem.prior_weights is None
+    is_plain = not problem.parts and problem.prior_weights is None and problem.total in (None, 1)
     return upcvx.crosscheck_outputs(
         job.losses.values,
         weights.values,
@@ -106,7 +108,7 @@ def _verify_solvers(job: Job, solvers: tuple[str, ...]) -> Report:
         return upcvx.verify(job.problem, solvers or None)
     if len(rows) > MAX_VERIFIED_ROWS:
         raise InputError(f"The solvers are checked on at most {MAX_VERIFIED_ROWS} rows; got {len(rows):,}.")
-    reports = [upcvx.verify(replace(job.problem, losses=row), solvers or None) for row in rows]
+    reports = [upcvx.verify(job.problem.with_losses(row), solvers or None) for row in rows]
     worst: dict[tuple[str, str], Check] = {}
     for row, report in enumerate(reports):
         for found in report.checks:

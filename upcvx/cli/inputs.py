@@ -47,9 +47,12 @@ def load_job(words: tuple[str, ...], paradigm: Paradigm | None, layout: Layout, 
     settings = {key: value for key, value in settings.items() if value is not None}
     files: list[PathLike] = list(words)
     if not specs:
+        from upcvx.io.tables import model_losses
+
         losses = _losses(others, layout)
-        first = losses.values[0] if len(losses.values) == 1 else np.ones(losses.values.shape[1])
-        problem = upcvx.WeightProblem(first, required(paradigm), names=losses.names, **settings)
+        problem = upcvx.WeightProblem(
+            model_losses(losses), required(paradigm), names=losses.names, **settings
+        )
         return Job(problem=problem, losses=losses, files=files)
     if layout and not others:
         raise InputError('A spec gives the layout of its own tables, as in { file = "x.csv", index = true }.')

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.base.results import plain
+from upcvx.base.results import LazyRows, plain
 from upcvx.cli.inputs import NEGATIVE_NUMBERS, load_job
 from upcvx.cli.options import force_option, json_option, layout_options, paradigm_options
 from upcvx.cli.output import MAX_PRINTED_ROWS, show_json, show_text
@@ -27,8 +27,11 @@ if TYPE_CHECKING:
 @paradigm_options
 @click.option("--lower", type=float, help="A lower bound on each weight.")
 @click.option("--upper", type=float, help="An upper bound on each weight.")
+@click.option("--total", type=float, help="The sum of the weights (default 1).")
 @click.option("--solver", default="analytic", help="The solver to try first (default analytic).")
 @click.option("--tol", type=float, default=1e-8, help="The largest error of a weight (default 1e-8).")
+@click.option("--time-limit", type=float, help="Give up after solving for this many seconds.")
+@click.option("--progress", is_flag=True, help="Show the steps of a long solve on standard error.")
 @layout_options
 @click.option("--output", "-o", help="Also save the weights to this CSV file.")
 @force_option
@@ -38,8 +41,11 @@ def solve(
     paradigm: Paradigm | None,
     lower: float | None,
     upper: float | None,
+    total: float | None,
     solver: str,
     tol: float,
+    time_limit: float | None,
+    progress: bool,
     layout: Layout,
     output: str | None,
     force: bool,
@@ -50,15 +56,16 @@ def solve(
     LOSSES are numbers, a CSV or .npy file, or - for standard input. A TOML or JSON spec may stand
     beside them or in their place.
     """
-    job = load_job(losses, paradigm, layout)
+    job = load_job(losses, paradigm, layout, total=total)
     if output:
         check_target(output, job.files, overwrite=force)
     problem = job.problem.bounds(lower=lower, upper=upper)
     result: Solution | Solutions
     if job.is_batch:
-        result = problem.solve_many(job.losses.values, solver=solver, tol=tol)
+        rows = job.losses.values
+        result = problem.solve_many(rows, solver=solver, tol=tol, time_limit=time_limit, progress=progress)
     else:
-        result = problem.solve(solver, tol=tol)
+        result = problem.solve(solver, tol=tol, time_limit=time_limit, progress=progress)
     if output:
         names = problem.names or [f"item {position}" for position in range(problem.items.count)]
         write_csv(output, names, _rows(result.weights), job.losses.labels)
@@ -74,9 +81,7 @@ def _rows(weights: Array) -> Iterator[list[float]]:
 
 def _text(result: Solution | Solutions, job: Job) -> str:
     table = result.table()
-    if job.problem.paradigm is not None:
-        table = replace(table, title=f"Weights under {job.problem.paradigm}")
-    if job.is_batch and job.losses.labels:
-        rows = [[label, *row[1:]] for label, row in zip(job.losses.labels, table.rows, strict=True)]
-        table = replace(table, rows=rows)
-    return table.text(MAX_PRINTED_ROWS)
+    rows = table.rows
+    if job.is_batch and (labels := job.losses.labels):
+        rows = LazyRows(len(rows), lambda row: [labels[row], *table.rows[row][1:]])
+    return replace(table, title=f"Weights under {job.problem.paradigm}", rows=rows).text(MAX_PRINTED_ROWS)

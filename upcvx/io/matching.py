@@ -23,7 +23,12 @@ def column_labels(table: NumberTable) -> list[Labels]:
     return row_labels(table.transposed())
 
 
-def respelt(labels: Sequence[str], known: Iterable[Hashable]) -> tuple[Hashable, ...]:
+def as_text(names: Iterable[Hashable] | None) -> Labels | None:
+    """The names of a problem's items, as a table would hold them."""
+    return None if names is None else tuple(map(str, names))
+
+
+def respelt(labels: Sequence[str], known: Sequence[Hashable]) -> tuple[Hashable, ...]:
     """``labels``, each spelt as in ``known`` if it differs only by case or by how we would save it."""
     exact = set(known)
     if exact.issuperset(labels):
@@ -74,14 +79,6 @@ def load_weights(path: PathLike, losses: NumberTable, *, by_position: bool = Fal
         return weights
     values = in_order(in_order(weights.values, rows).T, columns).T
     return replace(losses, values=values, notes=weights.notes, source=weights.source)
-
-
-def in_item_order(table: NumberTable, items: Sequence[Hashable] | None, name: str) -> NumberTable:
-    """``table`` with its columns in the order of ``items``, if both have labels."""
-    if items is None:
-        return table
-    order = order_by_labels("item", [tuple(map(str, items))], column_labels(table), name)
-    return replace(table, values=in_order(table.values.T, order).T, names=None, column_index=None)
 
 
 def in_one_order(tables: dict[str, NumberTable]) -> dict[str, Array]:

@@ -8,13 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import distinct
 from upcvx.io.files import PathLike, read_bytes, reading, to_text
-from upcvx.io.matching import in_item_order
-from upcvx.io.spec_tables import SpecTables, key_in
+from upcvx.io.matching import as_text
+from upcvx.io.spec_tables import SpecTables
 from upcvx.io.tables import NumberTable
 from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
@@ -58,21 +56,12 @@ def read_spec(
         settings["paradigm"] = paradigm
     content = {key: value for key, value in content.items() if key.casefold() not in replaced} | settings
     tables = SpecTables(Path(path).parent, content)
-    own_losses = tables.take_losses()
-    if losses is None:
-        losses = own_losses
-    if losses is not None:
-        losses = in_item_order(losses, tables.items, "The table of losses")
-        tables.adopt(losses.names)
-        # One of several rows may be at fault, and solve_many names it.
-        first = losses.values[0] if len(losses.values) == 1 else np.ones(losses.values.shape[1])
-        content[key_in(content, "losses") or "losses"] = first
-    problem = WeightProblem.from_spec(tables.filled_in())
-    if losses is None:
-        losses = NumberTable(problem.losses[None])
+    rows = tables.fill_losses(losses)
+    tables.fill_parts()
+    problem = WeightProblem.from_spec(content)
     return Spec(
         problem=problem,
-        losses=replace(losses, names=None if tables.items is None else tuple(map(str, tables.items))),
+        losses=replace(rows or NumberTable(problem.losses[None]), names=as_text(problem.names)),
         files=tables.files,
         notes=tables.notes,
     )

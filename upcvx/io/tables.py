@@ -94,6 +94,11 @@ def as_problems(table: NumberTable) -> NumberTable:
     return table
 
 
+def model_losses(table: NumberTable) -> Array:
+    """The losses to build a problem on. A batch gets ones, so that a bad row is later named."""
+    return table.values[0] if len(table.values) == 1 else np.ones(table.values.shape[1])
+
+
 def _ends_with_summary(names: Labels, values: Array) -> bool:
     if len(names) < 3 or names[-1].casefold() not in SUMMARY_LABELS:
         return False
