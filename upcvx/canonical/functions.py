@@ -74,7 +74,7 @@ class Expansion:
 
 
 @dataclass(frozen=True, eq=False)
-class Separable:
+class Itemwise:
     """``scales @ penalty(gains * a + offsets)``."""
 
     penalty: Penalty
@@ -184,7 +184,7 @@ class Kink:
         return replace(self, scales=self.scales * factor)
 
 
-Term = Separable | Mixed | Quadratic
+Term = Itemwise | Mixed | Quadratic
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,7 +223,7 @@ class Function:
 def smooth(penalty: Penalty, scales: Numbers, matrix: Matrix | None, offsets: Numbers) -> Function:
     """``scales @ penalty(matrix @ a + offsets)``, where a matrix of None is the identity."""
     if matrix is None:
-        return Function((Separable(penalty, scales, offsets=offsets),))
+        return Function((Itemwise(penalty, scales, offsets=offsets),))
     return Function((Mixed(penalty, scales, matrix, offsets),))
 
 
@@ -245,10 +245,10 @@ def distance(centre: Array, cost: Numbers = 1.0) -> Function:
 def relative_entropy(base: Array) -> Function:
     """``sum(a * log(a / base))``. An item whose base is 0 must be held at 0 by its bounds."""
     base = np.where(base > 0, base, 1.0)
-    return Function((Separable(Power(1.0), scales=base, gains=1 / base),))
+    return Function((Itemwise(Power(1.0), scales=base, gains=1 / base),))
 
 
 def chi_square(base: Array) -> Function:
     """``sum((a - base)**2 / base)``. An item whose base is 0 must be held at 0 by its bounds."""
     scales = 2 / np.where(base > 0, base, 1.0)
-    return Function((Separable(Square(), scales=scales, offsets=-base),))
+    return Function((Itemwise(Square(), scales=scales, offsets=-base),))

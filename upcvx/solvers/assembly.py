@@ -9,7 +9,7 @@ from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import power_of_log
 from upcvx.canonical.coupled import Block, Coupled, Placement, Typed
 from upcvx.canonical.form import Form
-from upcvx.canonical.functions import Centred, Function, Quadratic, Separable, Square
+from upcvx.canonical.functions import Centred, Function, Quadratic, Itemwise, Square
 from upcvx.canonical.hessian import Hessian, row_sizes, stacked
 from upcvx.penalties.power import Power
 from upcvx.solvers.coupled.program import TINY, Program
@@ -194,9 +194,9 @@ def _own_objective(form: Form, typical: float) -> Function:
         scales = strength * np.exp(log_prior)
         gains = np.exp(-log_prior)
     if movable.all():
-        return Function((Separable(penalty, scales, gains),), linear=costs)
+        return Function((Itemwise(penalty, scales, gains),), linear=costs)
     inside = min(penalty.interval[1] / 2, 1.0)
-    term = Separable(penalty, scales * movable, gains * movable, np.where(movable, 0.0, inside))
+    term = Itemwise(penalty, scales * movable, gains * movable, np.where(movable, 0.0, inside))
     return Function((term,), linear=np.where(movable, costs, 0.0))
 
 
@@ -205,7 +205,7 @@ def _bounds(form: Form, functions: list[Function]) -> tuple[Array, Array, Array 
     lower, upper = form.domain.lower[:, 0], form.domain.upper[:, 0]
     upper = np.where((upper > lower) & (upper >= (form.domain.total or np.inf)), np.inf, upper)
     floor = ceiling = None
-    for term in (term for function in functions for term in function.terms if isinstance(term, Separable)):
+    for term in (term for function in functions for term in function.terms if isinstance(term, Itemwise)):
         for end, side in zip(term.penalty.interval, (1.0, -1.0), strict=True):
             if abs(end) == np.inf:
                 continue

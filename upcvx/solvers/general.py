@@ -9,12 +9,12 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
-from upcvx.canonical.functions import Function, Mixed
+from upcvx.canonical.functions import Function, Itemwise, Mixed
 from upcvx.solvers.answer import Answer, Optimum
 from upcvx.solvers.assembly import Assembly, assemble
 from upcvx.solvers.certificates.certificate import Certificate
 from upcvx.solvers.conic import direct
-from upcvx.solvers.coupled import activity, certificate, interior, newton
+from upcvx.solvers.coupled import activity, balls, certificate, interior, newton
 from upcvx.solvers.coupled.conditions import Conditions
 from upcvx.solvers.coupled.newton import Iterate
 from upcvx.solvers.coupled.program import TINY, Point, Program, Raw
@@ -40,7 +40,7 @@ def polish(program: Program, raw: Raw, watch: Watch) -> Iterate | None:
 
 def search(program: Program, start: Answer | Array | None, watch: Watch) -> Iterator[Iterate]:
     """Optima found with no conic solver: by Newton's method alone, or else after an interior-point run."""
-    point = _starting_point(program, start)
+    point = _starting_point(program, start, watch)
     if point is not None and (iterate := newton.polish(program, point, SEARCH_STEPS, watch)):
         yield iterate
     for point in interior.points(program, watch) if program.cones is None else ():
@@ -49,7 +49,7 @@ def search(program: Program, start: Answer | Array | None, watch: Watch) -> Iter
             return
 
 
-def _starting_point(program: Program, start: Answer | Array | None) -> Point | None:
+def _starting_point(program: Program, start: Answer | Array | None, watch: Watch) -> Point | None:
     multipliers = np.zeros(len(program.all_equal))
     last = start.optimum if isinstance(start, Answer) else None
     if last is not None and (last.point.x.shape, last.point.multipliers.shape) == (
@@ -60,6 +60,8 @@ def _starting_point(program: Program, start: Answer | Array | None) -> Point | N
             return None
         x, multipliers = last.point.x, last.point.multipliers
         multipliers = np.where(program.all_equal, multipliers, np.maximum(multipliers, 0.0))
+    elif any(isinstance(term, Itemwise) for _, curve in program.curves for term in curve.terms):
+        return balls.start(program, watch)  # from a ball's centre, where it has no slope, Newton is lost
     elif program.width > program.items or program.cones is not None or not program.objective.terms:
         return None  # Newton's method has no guess at auxiliary variables, and no step without curvature
     elif start is None:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
-from upcvx.canonical.functions import Mixed, Quadratic, Separable, Term, tilt_of
+from upcvx.canonical.functions import Mixed, Quadratic, Itemwise, Term, tilt_of
 from upcvx.canonical.hessian import Matrix, dense, gram, nonzeros
 from upcvx.penalties.power import Power
 from upcvx.solvers.coupled.cones import Cone
@@ -158,9 +158,9 @@ class Data:
             else:
                 self._add_squares(term)
 
-    def _add_squares(self, term: Separable | Mixed) -> None:
+    def _add_squares(self, term: Itemwise | Mixed) -> None:
         n = self.program.items
-        if isinstance(term, Separable):
+        if isinstance(term, Itemwise):
             self.curvature.append(Entries.diagonal(np.arange(n), term.diagonal(np.ones(n)) * self.typical))
             self.costs.append(Entries.row(np.arange(n), term.gradient(np.zeros(n))))
         elif 2 * nonzeros(term.matrix) >= n * n:  # its Gram matrix is no larger than it is
@@ -173,7 +173,7 @@ class Data:
             self._add([clarabel.ZeroConeT(len(copies))], offsets, entries, Entries.diagonal(copies, -1.0))
             self.curvature.append(Entries(copies, copies, np.full(len(copies), 2.0)))
 
-    def _levels(self, term: Separable | Mixed) -> tuple[Entries, Array, Array]:
+    def _levels(self, term: Itemwise | Mixed) -> tuple[Entries, Array, Array]:
         """A term's levels as entries and offsets in y, and their scales; without those that count for 0."""
         n = self.program.items
         if isinstance(term, Mixed):
@@ -265,7 +265,7 @@ class Data:
         )
 
 
-def _exponent(term: Separable | Mixed) -> float:
+def _exponent(term: Itemwise | Mixed) -> float:
     assert isinstance(term.penalty, Power)
     return term.penalty.q
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
-from upcvx.canonical.functions import Function, Mixed, Quadratic, Separable, Square, tilt_of
+from upcvx.canonical.functions import Function, Mixed, Quadratic, Itemwise, Square, tilt_of
 from upcvx.penalties.power import Power
 from upcvx.solvers.conic import running
 from upcvx.solvers.coupled.cones import Cone
@@ -90,7 +90,7 @@ class _Writer:
     def quadratic(self, term: Quadratic, variables: cp.Expression) -> cp.Expression:
         return cp.quad_form(variables, term.matrix * (term.scale * self.typical), assume_PSD=True)
 
-    def _smooth(self, term: Separable | Mixed) -> cp.Expression:
+    def _smooth(self, term: Itemwise | Mixed) -> cp.Expression:
         if isinstance(term, Mixed):
             levels = (term.matrix * self.typical) @ self.weights + term.offsets
         elif isinstance(term.penalty, Square):

@@ -13,7 +13,7 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 from upcvx.base import cvxpy_internals as atoms
 from upcvx.base.inputs import Array
 from upcvx.canonical.coupled import Block
-from upcvx.canonical.functions import Function, Kink, Mixed, Quadratic, Separable, Square
+from upcvx.canonical.functions import Function, Kink, Mixed, Quadratic, Itemwise, Square
 from upcvx.canonical.hessian import Matrix, dense
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
@@ -170,7 +170,7 @@ def _smooth(penalty: Penalty, scales: Array, levels: Affine) -> Function:
     if not isinstance(levels, Picked) or not _is_separable(levels):
         return Function((Mixed(penalty, scales, levels.matrix, levels.offsets),))
     used = scales > 0
-    term = Separable(
+    term = Itemwise(
         penalty,
         scales=_by_item(levels, scales, used, elsewhere=0.0),
         gains=_by_item(levels, levels.gains, used, elsewhere=0.0),

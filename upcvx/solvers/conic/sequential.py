@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from upcvx.base.jobs import Watch
-from upcvx.canonical.functions import Separable, Square
+from upcvx.canonical.functions import Itemwise, Square
 from upcvx.solvers.conic import direct
 from upcvx.solvers.coupled.program import Program, Raw
 
@@ -25,7 +25,7 @@ def solve(program: Program, watch: Watch) -> Raw:
         around = np.maximum(weights, SMALLEST_WEIGHT * program.typical)
         costs = program.costs.copy()
         costs[:n] += own.gradient(around)
-        model = Separable(Square(), scales=own.diagonal(around), offsets=-around)
+        model = Itemwise(Square(), scales=own.diagonal(around), offsets=-around)
         objective = replace(program.objective, terms=(model, *others))
         raw = direct.solve(replace(program, costs=costs, objective=objective), watch)
         if raw.point is None:

@@ -86,4 +86,4 @@ def _own_slope_change(conditions: Conditions, weights: Array) -> Array | float:
     if conditions.program.floor is None:
         return 0.0
     now = conditions.point.x[: len(weights)]
-    return sum(price * (term.gradient(weights) - term.gradient(now)) for term, price in conditions.separable_terms())
+    return sum(price * (term.gradient(weights) - term.gradient(now)) for term, price in conditions.itemwise_terms())

@@ -137,7 +137,7 @@ def _most_gained(conditions: Conditions, pulls: Array) -> float:
 
 def _reaches(conditions: Conditions, up_pulls: Array, down_pulls: Array) -> Array:
     """For each weight, a distance within which its own terms' slope outgrows its pull; 0 if none."""
-    program, terms = conditions.program, conditions.separable_terms()
+    program, terms = conditions.program, conditions.itemwise_terms()
     weights = conditions.point.x[: program.items]
     lower, upper = program.lower[: program.items], program.upper[: program.items]
 

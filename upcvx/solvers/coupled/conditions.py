@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
-from upcvx.canonical.functions import Function, Separable, Term
+from upcvx.canonical.functions import Function, Itemwise, Term
 from upcvx.canonical.hessian import Hessian, Matrix, columns, row_sizes, stacked
 from upcvx.solvers.coupled.program import Point, Program
 from upcvx.solvers.coupled.system import System
@@ -143,8 +143,8 @@ class Conditions:
         functions = [(self.program.objective, 1.0), *curves]
         return [(term, price) for function, price in functions for term in function.terms if price > 0]
 
-    def separable_terms(self) -> list[tuple[Separable, float]]:
-        return [(term, price) for term, price in self.priced_terms() if isinstance(term, Separable)]
+    def itemwise_terms(self) -> list[tuple[Itemwise, float]]:
+        return [(term, price) for term, price in self.priced_terms() if isinstance(term, Itemwise)]
 
     def breaches(self) -> Array:
         """How far each row and cone is broken, as the move of a weight that would mend it."""

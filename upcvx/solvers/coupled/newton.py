@@ -55,7 +55,8 @@ def polish(program: Program, point: Point, max_steps: int, watch: Watch) -> Iter
     """The point at which the conditions hold to rounding, if ``max_steps`` reach one."""
     conditions = Conditions.at(program, point)
     active = program.all_equal | (point.multipliers > 0)
-    settled = False
+    # A start that is optimal already needs no step. Any other has stale multipliers, and is not settled.
+    settled = _residual(conditions, ActiveSet(~conditions.one_sided_slopes(active)[2], active)) <= 1
     last_residual = np.inf
     for count in range(max_steps + 1):
         if not conditions.is_defined:
@@ -163,7 +164,7 @@ def _curved(iterate: Iterate, step: Array) -> Array:
     coupled = np.zeros(len(x))
     coupled[iterate.chosen.free] = iterate.system.coupled_diagonal
     probed = weights + PROBE * np.where(far, gaps, 0.0)
-    further = sum(price * term.diagonal(probed) for term, price in iterate.conditions.separable_terms())
+    further = sum(price * term.diagonal(probed) for term, price in iterate.conditions.itemwise_terms())
     here = iterate.conditions.hessian.diagonal[:n]
     r = 1 + np.log((further + coupled[:n]) / (here + coupled[:n])) / np.log1p(PROBE)
     r = np.where(abs(r) < EPS, EPS, r)

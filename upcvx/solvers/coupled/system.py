@@ -10,6 +10,7 @@ undetermined variables. It slows Newton's method a little, and moves none of its
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs
@@ -17,10 +18,14 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 from upcvx.base.inputs import Array
 from upcvx.canonical.hessian import Hessian, Matrix, dense, gram, nonzeros, row_sizes, stacked
 
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+
 RIDGE = 1e-11  # on a diagonal scaled to 1: far above rounding, and far below any curvature that counts
 ALWAYS_DENSE = 150  # unknowns, for which one dense factorisation beats any use of structure
 MAX_THIN_ROWS = 2_000  # their Schur complement is dense
 DENSE_FROM_FILL = 0.1  # a matrix fuller than this factorises quicker as a dense one
+FULL_ROW = 10  # times the root of a matrix's order: the entries from which a row counts as full
 
 Solver = Callable[[Array], Array]
 
@@ -127,7 +132,6 @@ def _through_the_rows(hessian: Hessian, jacobian: Matrix, softness: Array, scale
 
 def _sparse(hessian: Hessian, jacobian: Matrix, softness: Array, scales: Array) -> Solver:
     import scipy.sparse as sp
-    from scipy.sparse.linalg import splu
 
     rows, softness = _with_factors(hessian, jacobian, softness)
     rows = sp.csr_array(rows)
@@ -141,5 +145,27 @@ def _sparse(hessian: Hessian, jacobian: Matrix, softness: Array, scales: Array) 
     balanced = sp.csc_array(matrix * column * column.T)
     if not np.isfinite(balanced.data).all():
         return lambda right: right * np.nan
-    factors = splu(balanced)
-    return partial(_padded, lambda right: column * factors.solve(column * right), len(column))
+    solve = _bordered(balanced)
+    return partial(_padded, lambda right: column * solve(column * right), len(column))
+
+
+def _bordered(matrix: "csc_array") -> Solver:
+    """Sparse LU of a symmetric matrix. Its few full rows, which would fill the factors, are set aside."""
+    from scipy.sparse.linalg import splu
+
+    counts = np.diff(matrix.indptr)
+    is_full = counts > FULL_ROW * np.sqrt(len(counts))
+    core, border = np.flatnonzero(~is_full), np.flatnonzero(is_full)
+    factors = splu(matrix[:, core][core].tocsc())
+    edge = matrix[:, border].toarray()
+    solved_edge = factors.solve(edge[core])
+    solve_border = _factorised(edge[border] - edge[core].T @ solved_edge, np.ones(len(border)))
+
+    def solve(right: Array) -> Array:
+        solution = np.empty_like(right)
+        inner = factors.solve(right[core])
+        solution[border] = solve_border(right[border] - edge[core].T @ inner)
+        solution[core] = inner - solved_edge @ solution[border]
+        return solution
+
+    return solve
