@@ -1,5 +1,6 @@
 import cvxpy as cp
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -44,3 +45,30 @@ def test_the_simplex_marks_the_optimum(ax, problem):
 def test_errors_have_a_bar_per_row(ax):
     report = up.crosscheck(lambda f: None, up.Unified())
     assert len(up.plot.errors(report, ax=ax).patches) == len(report.families)
+
+
+def test_a_refuted_penalty_lies_above_its_chord(ax):
+    curve, chord = up.plot.penalty(lambda a: a**2 - a**3, ax=ax).lines
+    assert_allclose(curve.get_ydata(), curve.get_xdata() ** 2 - curve.get_xdata() ** 3)
+    assert chord.get_xydata().tolist() == [[0, 0], [1, 0]]
+    assert "not convex" in ax.get_title()
+
+
+def test_a_custom_paradigm_is_drawn_as_its_penalty(ax):
+    curve, _ = up.plot.convexity(up.Custom(lambda a: 3 * cp.exp(a) + a**2), ax=ax).lines
+    assert_allclose(curve.get_ydata(), 3 * np.exp(curve.get_xdata()) + curve.get_xdata() ** 2)
+    assert "is convex" in ax.get_title()
+
+
+def test_the_simplex_takes_any_total_and_penalty(ax):
+    # With a total of 2, the Fermi-Dirac weights 1/(1 + exp(f)) of these losses are 3/4, 3/4 and 1/2.
+    losses = [-np.log(3), -np.log(3), 0]
+    problem = up.WeightProblem(losses, up.Custom(lambda a: -cp.entr(a) - cp.entr(1 - a)), total=2)
+    assert_allclose(up.plot.simplex(problem, ax=ax).lines[0].get_xydata(), [[0.5, 0.75**0.5 / 4]])
+
+
+def test_names_in_another_order_do_not_swap_the_bars(ax):
+    up.plot.weights({"a": 0.9, "b": 0.1}, names=np.array(["b", "a"]), ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["a", "b"]
+    with pytest.raises(up.InputError, match="1 names"):
+        up.plot.weights([0.9, 0.1], names=["a"], ax=ax)

@@ -13,7 +13,7 @@ from strategies import SMOOTH, built_backwards, exact_pair
 from upcvx.penalties import roots
 from upcvx.penalties.power import Power
 from upcvx.penalties.roots import bisection, newton
-from upcvx.penalties.roots.separable import Separable
+from upcvx.penalties.roots.prepared import Prepared
 
 PARADIGMS = {name: up.Custom(function) for name, (function, _, _) in SMOOTH.items()}
 
@@ -25,7 +25,7 @@ def arguments(name, costs, log_prior=None, lower=0.0, upper=np.inf, total=1.0, f
 
 def by_bisection(*problem):
     with np.errstate(all="ignore"):
-        return bisection.solve(Separable.of(*problem)).reshape(problem[1].shape)
+        return bisection.solve(Prepared.of(*problem)).reshape(problem[1].shape)
 
 
 def test_reference_cases_are_solved_and_proved():
@@ -78,7 +78,7 @@ def test_newton_alone_settles_fermi_dirac_weights(spread):
     costs = spread * np.random.default_rng(0).normal(size=(10, 4000))
     problem = arguments("fermi_dirac", costs)
     with np.errstate(all="ignore"):
-        weights, unsettled = newton.solve(Separable.of(*problem))
+        weights, unsettled = newton.solve(Prepared.of(*problem))
     low = costs.min(axis=0) - 40
     high = costs.max(axis=0) + 40
     for _ in range(70):

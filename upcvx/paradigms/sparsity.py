@@ -14,7 +14,8 @@ from upcvx.paradigms.base import Explanation, Paradigm
 from upcvx.paradigms.changes import cost_change_with_lam, rebalanced
 from upcvx.paradigms.unified import unified_at
 from upcvx.penalties.power import Power
-from upcvx.penalties.power.simplex import pick, softmax
+from upcvx.penalties.power.simplex import softmax
+from upcvx.penalties.separable import pick
 
 
 def entry_point(ranked: Array, k: int, q: float) -> float:

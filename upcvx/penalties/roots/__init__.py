@@ -11,7 +11,7 @@ from upcvx.base.batch import chunks
 from upcvx.base.inputs import Array
 from upcvx.penalties.elementwise import Elementwise
 from upcvx.penalties.roots import bisection, enclosure, newton
-from upcvx.penalties.roots.separable import Separable
+from upcvx.penalties.roots.prepared import Prepared
 
 __all__ = ["error_bound", "minimise"]
 
@@ -32,7 +32,7 @@ def minimise(
     Where the bounds cannot meet the total, every weight is at the bound that comes nearest.
     """
     with np.errstate(all="ignore"):
-        problem = Separable.of(penalty, costs, strength, log_prior, lower, upper, total)
+        problem = Prepared.of(penalty, costs, strength, log_prior, lower, upper, total)
         weights = np.empty_like(problem.costs)
         for problems in chunks(weights.shape[1], len(weights), CHUNK_ENTRIES):
             weights[:, problems] = _solve(problem.take(problems))
@@ -54,11 +54,11 @@ def error_bound(
     It is tight for a regular penalty, and +inf where nothing is proved.
     """
     with np.errstate(all="ignore"):
-        problem = Separable.of(penalty, costs, strength, log_prior, lower, upper, total)
+        problem = Prepared.of(penalty, costs, strength, log_prior, lower, upper, total)
         return enclosure.error_bound(problem, weights.reshape(problem.costs.shape)).reshape(costs.shape[1:])
 
 
-def _solve(problem: Separable) -> Array:
+def _solve(problem: Prepared) -> Array:
     if not problem.penalty.is_regular:
         return bisection.solve(problem)
     weights, unsettled = newton.solve(problem)

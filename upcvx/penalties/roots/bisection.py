@@ -4,13 +4,14 @@ import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.penalties.roots.floats import LARGEST, SMALLEST_NORMAL, halfway, last_where
-from upcvx.penalties.roots.separable import Separable, of_item
+from upcvx.penalties.roots.prepared import Prepared
+from upcvx.penalties.separable import pick
 
 RESOLVED = 64 * EPS  # of the total: a bracket this narrow leaves nothing to find
 MAX_ORIGINS = 4  # each finds at least 15 more digits of the multiplier
 
 
-def solve(problem: Separable) -> Array:
+def solve(problem: Prepared) -> Array:
     """The optimal weights. Where they are not unique, equal items get equal weights."""
     lower = np.broadcast_to(problem.lower, problem.costs.shape)
     upper = np.broadcast_to(problem.upper, problem.costs.shape)
@@ -25,7 +26,7 @@ def solve(problem: Separable) -> Array:
         low[:, todo], high[:, todo] = _narrow(part, origin, low[:, todo], high[:, todo], problem.total)
         # Costs measured from the least certain item keep the digits that tell it from its neighbours.
         widths = high[:, todo] - low[:, todo]
-        origin = of_item(part.costs, widths.argmax(axis=0))
+        origin = pick(part.costs, widths.argmax(axis=0))
         uncertain = ((widths > RESOLVED * problem.total) & (part.costs != origin)).any(axis=0)
         todo = todo[uncertain]
         origin = origin[uncertain]
@@ -36,7 +37,7 @@ def solve(problem: Separable) -> Array:
     return problem.clip(low + np.nan_to_num(share) * widths)
 
 
-def _without_total(problem: Separable, lower: Array, upper: Array) -> Array:
+def _without_total(problem: Prepared, lower: Array, upper: Array) -> Array:
     """Each term's smallest minimiser."""
     targets = problem.targets(0.0)
     falling = last_where(lambda weights: problem.slopes(weights) < targets, lower, np.minimum(upper, LARGEST))
@@ -44,7 +45,7 @@ def _without_total(problem: Separable, lower: Array, upper: Array) -> Array:
     return np.where(problem.keeps_falling(), np.inf, np.minimum(weights, upper))
 
 
-def _narrow(problem: Separable, origin: Array, low: Array, high: Array, total: float) -> tuple[Array, Array]:
+def _narrow(problem: Prepared, origin: Array, low: Array, high: Array, total: float) -> tuple[Array, Array]:
     """Bisect the multiplier down to two neighbouring floats, and return the weights at each.
 
     The weights at a trial multiplier are bisected too, between ``below`` and ``above``, but only

@@ -11,7 +11,8 @@ import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.penalties.roots.floats import SMALLEST_NORMAL
-from upcvx.penalties.roots.separable import Separable, of_item
+from upcvx.penalties.roots.prepared import Prepared
+from upcvx.penalties.separable import pick
 
 LEVEL_ROUNDING = 6 * EPS  # of a weight on its way to a level and back: an exp, a sum and a division
 TIGHT = 1e-12  # of the total: a bound that no other choice of multiplier need improve
@@ -19,7 +20,7 @@ GROWTH = 8  # of a distance that fails its test
 MAX_TESTS = 24  # GROWTH**MAX_TESTS takes a distance from one rounding error to beyond the total
 
 
-def error_bound(problem: Separable, weights: Array) -> Array:
+def error_bound(problem: Prepared, weights: Array) -> Array:
     inside = problem.clip(weights)
     if problem.total is None:
         targets = problem.targets(0.0)
@@ -37,25 +38,25 @@ def error_bound(problem: Separable, weights: Array) -> Array:
     return np.where(np.isnan(bound), np.inf, bound * (1 + (len(weights) + 4) * EPS))
 
 
-def _pivots(problem: Separable, weights: Array, near: float) -> Iterator[tuple[Array, Array]]:
+def _pivots(problem: Prepared, weights: Array, near: float) -> Iterator[tuple[Array, Array]]:
     """An item and a level whose marginal cost may serve as the multiplier. Any choice gives a true bound."""
     levels = problem.levels(weights)
     room = np.minimum(weights - problem.lower, problem.upper - weights)
     most_responsive = np.where(room > 0, np.nan_to_num(problem.responses(weights)), -1.0).argmax(axis=0)
-    yield most_responsive, of_item(levels, most_responsive)
+    yield most_responsive, pick(levels, most_responsive)
 
     most_free = room.argmax(axis=0)
-    yield most_free, of_item(levels, most_free)
+    yield most_free, pick(levels, most_free)
 
     just_below = levels * (1 - LEVEL_ROUNDING)
     marginals = problem.penalty.slope(just_below) - problem.targets(problem.costs.min(axis=0))
     first_to_fall = np.where(weights > problem.lower + near, marginals, -np.inf).argmax(axis=0)
-    yield first_to_fall, of_item(just_below, first_to_fall)
+    yield first_to_fall, pick(just_below, first_to_fall)
 
 
-def _distances_at_pivot(problem: Separable, weights: Array, pivot: Array, level: Array) -> Array:
+def _distances_at_pivot(problem: Prepared, weights: Array, pivot: Array, level: Array) -> Array:
     """The multiplier is the exact marginal cost of ``pivot`` at ``level``, so that is its own optimum."""
-    pivot_cost = of_item(problem.costs, pivot)
+    pivot_cost = pick(problem.costs, pivot)
     offsets = problem.targets(pivot_cost)
     targets = problem.penalty.slope(level) + offsets
     errors = problem.penalty.slope_error(level) + 2 * EPS * (abs(offsets) + abs(targets))
@@ -65,7 +66,7 @@ def _distances_at_pivot(problem: Separable, weights: Array, pivot: Array, level:
     return np.where(like_pivot, exact, _distances(problem, weights, targets, errors))
 
 
-def _distances(problem: Separable, weights: Array, targets: Array, errors: Array) -> Array:
+def _distances(problem: Prepared, weights: Array, targets: Array, errors: Array) -> Array:
     """Bounds on each weight's distance from where its slope meets a target known to within ``errors``."""
 
     def shortfall(points: Array, side: int) -> Array:

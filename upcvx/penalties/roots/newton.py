@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
-from upcvx.penalties.roots.separable import Separable
+from upcvx.penalties.roots.prepared import Prepared
 from upcvx.penalties.roots.start import start, stored
 
 MAX_ROUNDS = 12  # of two steps; what has not settled by then is left to bisection
@@ -17,7 +17,7 @@ SETTLED_OWN = 1e-12
 SETTLED_LARGEST = 1e-14
 
 
-def solve(problem: Separable) -> tuple[Array, Array]:
+def solve(problem: Prepared) -> tuple[Array, Array]:
     """The weights, and the problems in which they did not settle."""
     weights, multipliers = start(problem)
     result = weights
@@ -35,7 +35,7 @@ def solve(problem: Separable) -> tuple[Array, Array]:
     return result, todo
 
 
-def _round(problem: Separable, weights: Array, multipliers: Array) -> tuple[Array, Array, Array]:
+def _round(problem: Prepared, weights: Array, multipliers: Array) -> tuple[Array, Array, Array]:
     """Two steps, which share their curvatures, and whether each problem has then settled."""
     targets = problem.targets(multipliers)
     responses = problem.responses(weights).clip(0.0, MAX_RESPONSE)
@@ -52,9 +52,7 @@ def _round(problem: Separable, weights: Array, multipliers: Array) -> tuple[Arra
     return weights, multipliers + problem.strength * rises, settled
 
 
-def _step(
-    problem: Separable, weights: Array, targets: Array, responses: Array
-) -> tuple[Array, Array | float]:
+def _step(problem: Prepared, weights: Array, targets: Array, responses: Array) -> tuple[Array, Array | float]:
     """New weights, and the rise of the multiplier that restores their total."""
     residuals = targets - problem.slopes(weights)
     is_above = weights > problem.lower
@@ -76,7 +74,7 @@ def _step(
     return problem.clip(_short_of_steep_ends(problem, weights, stepped)), rise
 
 
-def _short_of_steep_ends(problem: Separable, weights: Array, stepped: Array) -> Array:
+def _short_of_steep_ends(problem: Prepared, weights: Array, stepped: Array) -> Array:
     """At an end with an infinite slope, no later step could move a weight again."""
     levels = problem.levels(stepped)
     low, high = problem.penalty.interval
@@ -88,7 +86,7 @@ def _short_of_steep_ends(problem: Separable, weights: Array, stepped: Array) -> 
     return stepped
 
 
-def _has_settled(problem: Separable, weights: Array, targets: Array) -> Array:
+def _has_settled(problem: Prepared, weights: Array, targets: Array) -> Array:
     """Whether each slope crosses its target next to its weight. A small step would not show that."""
     margins = SETTLED_OWN * weights
     margins += SETTLED_LARGEST * weights.max(axis=0)

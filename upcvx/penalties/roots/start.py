@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.penalties.roots.separable import Separable
+from upcvx.penalties.roots.prepared import Prepared
 from upcvx.penalties.roots.table import REACH, InverseSlope, inverse_slope
 
 ROUGH = 3e-3  # a relative step in the multiplier so small that its linear effect is as good as the table
@@ -43,7 +43,7 @@ class Bracket:
         return type(self)(**{name: values[problems] for name, values in vars(self).items()})
 
 
-def start(problem: Separable) -> tuple[Array, Array]:
+def start(problem: Prepared) -> tuple[Array, Array]:
     """Rough weights and their multiplier, in the units of the costs."""
     if problem.total is None:
         table = inverse_slope(problem.penalty, 1.0)
@@ -58,7 +58,7 @@ def start(problem: Separable) -> tuple[Array, Array]:
     return weights, best + problem.strength * (table.centre + table.unit * distances)
 
 
-def _meet_total(problem: Separable, gaps: Array, table: InverseSlope, total: float) -> tuple[Array, Array]:
+def _meet_total(problem: Prepared, gaps: Array, table: InverseSlope, total: float) -> tuple[Array, Array]:
     """Newton's method on the logarithm of the weights' sum, which is exact for the entropy."""
     zeros = np.zeros(gaps.shape[1])
     reach = math.exp(REACH)

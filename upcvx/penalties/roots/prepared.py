@@ -12,7 +12,7 @@ from upcvx.penalties.elementwise import Elementwise
 
 
 @dataclass(frozen=True, eq=False)
-class Separable:
+class Prepared:
     """``costs`` has the shape (items, problems), and the other arrays broadcast against it.
 
     ``lower`` and ``upper`` lie within the penalty's interval. An absent item has both at 0.
@@ -106,8 +106,3 @@ class Separable:
             name: value.take(problems, axis=-1) for name, value in arrays.items() if value.shape[-1] > 1
         }
         return replace(self, **varying)
-
-
-def of_item(values: Array, items: Array) -> Array:
-    """One item's entry from each problem."""
-    return values[items, np.arange(len(items))]
