@@ -5,7 +5,12 @@ import click
 from tabulate import tabulate
 
 TABLES = {
-    "speed": "speed.rows",
+    "weights": "weights.rows",
+    "custom": "custom.rows",
+    "solving": "solving.rows",
+    "coupled": "coupled.rows",
+    "balls": "balls.rows",
+    "fitting": "fitting.rows",
     "scale": "scale.rows",
     "accuracy": "accuracy.solving",
     "raw-solvers": "accuracy.raw_solvers",

@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 import upcvx as up
-from benchmarks.speed import typed_into_cvxpy
+from benchmarks.solving import typed_into_cvxpy
 
 
 def cases(kind):
