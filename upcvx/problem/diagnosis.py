@@ -8,13 +8,12 @@ from upcvx.base.containers import SHOWN_LABELS, listed
 from upcvx.base.errors import InfeasibleError, UnboundedError
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
-from upcvx.problem import interim as affine
 from upcvx.problem import matrices
 from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import Lowered, lower
 from upcvx.problem.parts import Cost, Part, Rows, describe_limits
 from upcvx.problem.shortfall import Shortfall, shortfall
-from upcvx.solvers import routes
+from upcvx.solvers import affine, routes
 
 # A conflict is narrowed down by trials, each about as costly as a solve, so a large problem gets few.
 TRIAL_ENTRIES = 2_000_000  # summed over all trials

@@ -12,12 +12,12 @@ from upcvx.base.errors import InputError, UpcvxError
 from upcvx.base.inputs import Array, choice
 from upcvx.base.jobs import spread, with_progress
 from upcvx.base.labels import Axis, labels_of
-from upcvx.problem import interim as affine
 from upcvx.problem import solving, varying
 from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import lower_columns
 from upcvx.problem.parts import Rows
 from upcvx.problem.solution import Piece, Solutions, Solved
+from upcvx.solvers import affine
 from upcvx.solvers.answer import Request
 from upcvx.solvers.certificates.certificate import Certificate
 from upcvx.solvers.routes import ANALYTIC

@@ -8,9 +8,9 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.base.results import Result
-from upcvx.problem import interim as affine
 from upcvx.problem.lowering import Lowered
 from upcvx.problem.parts import Bound, Convex, Cost, NamedLimit, Rows
+from upcvx.solvers import affine
 from upcvx.solvers.answer import Answer
 
 

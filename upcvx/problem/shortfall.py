@@ -10,12 +10,11 @@ from upcvx.canonical.coupled import Coupled, Typed
 from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.power import Power
-from upcvx.problem import interim as affine
 from upcvx.problem import matrices
 from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import Lowered, lower
 from upcvx.problem.parts import Convex, NamedLimit, Part, Rows
-from upcvx.solvers import routes
+from upcvx.solvers import affine, routes
 from upcvx.solvers.answer import Answer, Request
 
 EXACT_UP_TO = 200_000  # entries of the rows; a larger linear program takes longer than the failed solve
