@@ -52,7 +52,27 @@ def test_losses_rows_limits_and_categories_from_files(saved):
         linear = {A = "A.csv", exactly = "targets.csv"}
         group_by = {categories = "sectors.csv", at_most = {tech = 0.45}}
     """
-    assert_allclose(load_spec(saved(text, "p.toml")).solve().weights, [0.1, 0.2, 0.25, 0.45])
+    solution = load_spec(saved(text, "p.toml")).solve()
+    assert_allclose(solution.weights, [0.1, 0.2, 0.25, 0.45])
+    assert [target.row for target in solution.targets[:2]] == ["only b", "only a"]
+
+
+def test_one_table_of_people_gives_the_rows_and_the_categories(saved):
+    saved("person,age,region\nann,20,1\nbob,40,1\ncy,50,2\n", "people.csv")
+    text = """
+        temperature = 1
+        linear = {A = {file = "people.csv", columns = ["age"], transpose = true}, exactly = {age = 43}}
+        group_by = {categories = {file = "people.csv", column = "region"}, exactly = {2 = 0.5}}
+    """
+    assert_allclose(load_spec(saved(text, "p.toml")).solve().weights, [0.1, 0.4, 0.5])
+
+
+def test_a_header_is_not_taken_for_an_item_and_its_category(saved):
+    saved("ticker,sector\na,oil\nb,oil\n", "sectors.csv")
+    text = 'lam = 1\ngroup_by = {{categories = {{file = "sectors.csv"{}}}, at_most = 1}}'
+    with pytest.raises(up.InputError, match="could be a header"):
+        load_spec(saved(text.format(""), "p.toml"))
+    assert load_spec(saved(text.format(", header = true"), "p.toml")).names == ("a", "b")
 
 
 @pytest.mark.parametrize(

@@ -67,10 +67,10 @@ def _refuse_options(words: tuple[str, ...]) -> None:
     """Click lets unknown options through, for the sake of negative numbers."""
     for word in words:
         if word.startswith("-") and word != STANDARD_INPUT and not _is_float(word):
-            parameters = click.get_current_context().command.params
-            raise unknown(
-                "option", word, [name for one in parameters for name in one.opts + one.secondary_opts]
-            )
+            options = [
+                one for one in click.get_current_context().command.params if isinstance(one, click.Option)
+            ]
+            raise unknown("option", word, [name for one in options for name in one.opts + one.secondary_opts])
 
 
 def _is_float(word: str) -> bool:

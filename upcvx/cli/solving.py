@@ -80,8 +80,12 @@ def _rows(weights: Array) -> Iterator[list[float]]:
 
 
 def _text(result: Solution | Solutions, job: Job) -> str:
+    from upcvx.problem.data import NO_PENALTY
+
     table = result.table()
     rows = table.rows
     if job.is_batch and (labels := job.losses.labels):
         rows = LazyRows(len(rows), lambda row: [labels[row], *table.rows[row][1:]])
-    return replace(table, title=f"Weights under {job.problem.paradigm}", rows=rows).text(MAX_PRINTED_ROWS)
+    paradigm = job.problem.paradigm
+    title = table.title if paradigm is NO_PENALTY else f"Weights under {paradigm}"
+    return replace(table, title=title, rows=rows).text(MAX_PRINTED_ROWS)

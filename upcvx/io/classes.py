@@ -52,38 +52,53 @@ def is_class_file(path: Path) -> bool:
     return all(number is None or number.is_integer() for number in last)
 
 
-def load_classes(path: Path, count: int | None, column: str | None = None) -> NumberTable:
+def load_classes(
+    path: Path, count: int | None, *, column: str | None = None, header: bool | None = None
+) -> NumberTable:
     """The classes of ``count`` samples in a text file, labelled by any other column that tells them apart.
 
     They are in the ``column`` of that name, or one with a usual name, or else the last that repeats itself.
     """
     with reading(path):
         rows = _read_rows(path)
-        head = _head(rows, count)
+        head = [] if header is False else _head(rows, count)
+        if not head and (header or column):
+            head = rows[:1]
         columns = _columns(rows[len(head) :])
         notes = [skipped_note(head[:-1])] if len(head) > 1 else []
-        if len(columns) > 1 and all(to_number(cell) in (0, 1) for cells in columns for cell in set(cells)):
-            one_hot = np.array([_values(cells) for cells in columns]).T
-            if (one_hot.sum(axis=1) == 1).all():
-                return NumberTable(one_hot.argmax(axis=1), notes=tuple(notes))
-        names = head[-1].cells if head else []
-        by_name = dict(zip(reversed(names), reversed(columns), strict=False))  # R gives an index no name
-        if column is not None:
-            classes = by_name[choice(column, "column", list(by_name))]
-        else:
-            named = [cells for name, cells in by_name.items() if CLASS_NAME.fullmatch(name)]
-            candidates = named or list(filter(has_repeats, columns)) or columns[-1:]
-            classes = candidates[-1]
-            if len(candidates) > 1:
-                notes.append(f"took the last of {len(candidates)} possible columns ({glimpse(classes)})")
-        keys = [cells for cells in columns if cells is not classes and not has_repeats(cells)]
-        keys.sort(key=counts)
+        names = tuple(head[-1].cells) if head else ()
+        if (decoded := _from_one_hot(columns)) is not None:
+            return NumberTable(decoded, names=names or None, notes=tuple(notes))
+        candidates = _candidates(columns, names, column)
+        classes = candidates[-1]
+        if len(candidates) > 1:
+            notes.append(f"took the last of {len(candidates)} possible columns ({glimpse(classes)})")
+        keys = sorted(
+            (cells for cells in columns if cells is not classes and not has_repeats(cells)), key=counts
+        )
         return NumberTable(
             values=_values(classes),
+            names=names or None,
             labels=keys[0] if keys else None,
             row_index=keys[-1] if len(keys) > 1 else None,
             notes=tuple(notes),
         )
+
+
+def _from_one_hot(columns: list[Labels]) -> Array | None:
+    if len(columns) < 2 or not all(to_number(cell) in (0, 1) for cells in columns for cell in cells):
+        return None
+    marks = np.array([_values(cells) for cells in columns])
+    return marks.argmax(axis=0) if (marks.sum(axis=0) == 1).all() else None
+
+
+def _candidates(columns: list[Labels], names: Labels, wanted: str | None) -> list[Labels]:
+    """The columns that could hold the classes."""
+    by_name = dict(zip(reversed(names), reversed(columns), strict=False))  # R gives an index no name
+    if wanted is not None:
+        return [by_name[choice(wanted, "column", list(by_name))]]
+    named = [cells for name, cells in by_name.items() if CLASS_NAME.fullmatch(name)]
+    return named or list(filter(has_repeats, columns)) or columns[-1:]
 
 
 def _read_rows(path: Path) -> list[Row]:

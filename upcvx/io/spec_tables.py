@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, Names, distinct, floats
+from upcvx.base.inputs import Array, Names, choice, distinct, floats
 from upcvx.base.labels import Axis
-from upcvx.io.cells import counts
+from upcvx.io.cells import counts, has_repeats
 from upcvx.io.classes import load_classes
 from upcvx.io.files import PathLike
 from upcvx.io.layout import AmbiguousLayoutError
@@ -83,13 +83,17 @@ class SpecTables:
         key = _key(entry, name)
         if options := _reference(entry.get(key)):
             file = options.pop("file")
-            column = options.pop("column", None)
-            if options:
-                raise InputError(f"A file of categories takes only the key column, got {', '.join(options)}.")
+            for option in options:
+                choice(option, "key for a file of categories:", ("column", "header"))
             count = None if self.items is None else len(self.items)
-            table = load_classes(self._path(file), count, column)
+            table = load_classes(self._path(file), count, **options)
+            if count is None and table.names is None and "header" not in options:
+                raise InputError(f"The first line of {file} could be a header. Say so with the key header.")
             self.notes += [f"{file}: {note}" for note in table.notes]
-            entry[key] = self._by_item(table.labels, table.values)
+            categories = table.values
+            if categories.dtype.kind != "U":  # the keys of a spec's limits are always text
+                categories = np.char.mod("%.15g", categories)
+            entry[key] = self._by_item(table.labels, categories)
 
     def _fill_rows(self, entry: Entry, name: str, row_names: tuple[str, ...]) -> None:
         """Fill in the matrix ``name``, and the vectors ``row_names``, which run along its rows."""
@@ -100,6 +104,8 @@ class SpecTables:
                 matrix = as_problems(matrix)
             entry[key] = self._by_item(matrix.names, matrix.values)
             rows = row_labels(matrix)
+            if name == "A" and matrix.labels and not has_repeats(matrix.labels):
+                entry[key] = self._with_row_labels(entry[key], matrix.labels)
         for row_name in row_names:
             key = _key(entry, row_name)
             given = entry.get(key)
@@ -142,6 +148,17 @@ class SpecTables:
             return values
         return dict(zip(distinct(spelt), values.T, strict=True))
 
+    def _with_row_labels(self, matrix: Array | dict[Hashable, Array], labels: Labels) -> object:
+        """``matrix`` as columns by item, the first of which names the rows for the solution's report."""
+        if isinstance(matrix, dict):
+            columns = matrix
+        elif self.items is not None and len(self.items) == matrix.shape[1]:
+            columns = dict(zip(self.items, matrix.T, strict=True))
+        else:
+            return matrix
+        first = next(iter(columns))
+        return columns | {first: dict(zip(labels, columns[first], strict=True))}
+
     def _load(self, value: object) -> NumberTable | None:
         """The table that ``value`` names, if it names one."""
         options = _reference(value)
@@ -150,13 +167,18 @@ class SpecTables:
         file = options.pop("file")
         chosen = options.pop("columns", None)
         unwanted = options.pop("without", None)
+        transpose = options.pop("transpose", False)
         try:
             table = load_table(self._path(file), **options)
         except AmbiguousLayoutError as error:
             example = f'{{ file = "{file}", index = true }}'
             raise InputError(f"{error} In a spec, such options are keys, as in {example}.") from None
         self.notes += [f"{file}: {note}" for note in table.notes]
-        return table if chosen is None and unwanted is None else _with_columns(table, chosen, unwanted)
+        if chosen is not None or unwanted is not None:
+            table = _with_columns(table, chosen, unwanted)
+        if not isinstance(transpose, bool):
+            raise InputError(f"transpose must be true or false, got {transpose!r}.")
+        return table.transposed() if transpose else table
 
     def _path(self, file: str) -> Path:
         path = self.folder / file
