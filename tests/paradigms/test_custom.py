@@ -207,3 +207,8 @@ def test_verdicts(function, interval, convex):
 def test_what_cannot_be_classified_is_refused(function, interval, cause):
     with pytest.raises(up.InputError, match=cause):
         up.classify_penalty(function, interval)
+
+
+def test_numbers_beyond_the_floats_are_refused():
+    with pytest.raises(up.InputError, match="range of floats"):
+        up.Custom(lambda a: cp.square(1e200 * a)).weights([0, 1])

@@ -69,6 +69,11 @@ def test_kinks_and_flat_stretches_are_not_regular(function):
     assert_allclose(whole(function).value(LEVELS), function(cp.Constant(LEVELS)).value, atol=1e-15)
 
 
+def test_a_kink_at_a_weight_of_zero_is_none():
+    assert up.Custom(lambda a: cp.abs(a) + cp.pos(a) ** 1.5) == up.Custom(lambda a: a + a**1.5)
+    assert up.classify_penalty(lambda a: -cp.abs(a), (-1, 1)).convex is False
+
+
 def test_the_value_is_infinite_outside_the_interval():
     penalty = whole(lambda a: -cp.sqrt(a - 0.125) - cp.entr(3 - 4 * a))
     assert penalty.interval == (0.125, 0.75)

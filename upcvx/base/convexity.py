@@ -137,7 +137,7 @@ def _kinds_within(node: "cp.Expression") -> set[str]:
 
 
 def _shown(item: object) -> str:
-    return " ".join(str(item).split())[:SHOWN_CHARACTERS]
+    return " ".join(str(item).replace("PowerApprox", "Power").split())[:SHOWN_CHARACTERS]
 
 
 def _convex_cell(q: float) -> str:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from upcvx.base.errors import InputError
 from upcvx.base.inputs import EPS, Array
 from upcvx.penalties.roots.floats import LARGEST
 
@@ -122,6 +123,10 @@ class Sum(Formula):
     def parts(self) -> tuple[Formula, ...]:
         return tuple(term for term, _ in self.terms)
 
+    def __post_init__(self) -> None:
+        if any(abs(number) > LARGEST for number in (self.constant, *dict(self.terms).values())):
+            raise InputError("The penalty or a derivative of it holds a number beyond the range of floats.")
+
     @cached_property
     def _rounded_terms(self) -> list[tuple[Formula, float]]:
         return [(term, float(factor)) for term, factor in self.terms]
@@ -157,7 +162,10 @@ class Sum(Formula):
         return total
 
     def expression(self, levels: "cp.Expression") -> "cp.Expression":
-        multiples = [factor * term.expression(levels) for term, factor in self._rounded_terms]
+        multiples = [
+            term.expression(levels) if factor == 1 else factor * term.expression(levels)
+            for term, factor in self._rounded_terms
+        ]
         total = sum(multiples[1:], multiples[0]) if multiples else 0 * levels
         return total + float(self.constant) if self.constant else total
 

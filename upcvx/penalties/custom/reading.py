@@ -50,22 +50,25 @@ class UnprovedError(InputError):
 
 def read(function: Callable[[cp.Expression], cp.Expression], interval: tuple[float, float]) -> Formula:
     """The formula of an elementwise ``function`` that DCP proves convex, for levels in ``interval``."""
-    formula = _formula(traced(function, ()))
-    exact = formula.expression(cp.Variable(name="a", nonneg=interval[0] >= 0))
+    nonneg = interval[0] >= 0
+    formula = _formula(traced(function, (), nonneg))
+    exact = formula.expression(cp.Variable(name="a", nonneg=nonneg))
     if not exact.is_convex():
         raise UnprovedError(exact)
-    if _formula(traced(function, (TRIAL_ITEMS,))) != formula:
+    if _formula(traced(function, (TRIAL_ITEMS,), nonneg)) != formula:
         raise InputError(f"The penalty changes with the number of items. {ELEMENTWISE}")
     _check_odd_powers(formula, interval)
     return formula
 
 
-def traced(function: Callable[[cp.Expression], cp.Expression], shape: tuple[int, ...]) -> cp.Expression:
+def traced(
+    function: Callable[[cp.Expression], cp.Expression], shape: tuple[int, ...] = (), nonneg: bool = False
+) -> cp.Expression:
     """What ``function`` makes of a variable, if that has the variable's shape and no Parameter."""
     if not callable(function):
         raise InputError(f"penalty must be a function such as {EXAMPLE}, got {function!r}.")
     try:
-        result = function(cp.Variable(shape, name="a", nonneg=True))
+        result = function(cp.Variable(shape, name="a", nonneg=nonneg))
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
         if shape:
@@ -118,9 +121,18 @@ def _formula(node: cp.Expression) -> Formula:
         return raised(parts[0], Fraction(_number(node.p)))  # as typed; CVXPY solves with a rounded one
     if isinstance(node, internals.HuberAtom):
         return Huber(parts[0], _number(node.M))
+    if _is_first_argument(node):
+        return parts[0]
     if type(node) not in ATOMS:
         raise UnprovedError(node)
     return ATOMS[type(node)](*parts)
+
+
+def _is_first_argument(node: cp.Expression) -> bool:
+    """Whether it is ``abs(a)``, ``pos(a)`` or the like, which has no kink among nonnegative weights."""
+    first, *others = node.args
+    has_kink_at_zero = isinstance(node, cp.abs | cp.maximum) and all(other.is_zero() for other in others)
+    return has_kink_at_zero and first.is_nonneg()
 
 
 def _check_elementwise(node: cp.Expression) -> None:

@@ -90,7 +90,10 @@ def convex_formula(penalty: "Callable[[cp.Expression], cp.Expression]") -> Formu
     with contextlib.suppress(reading.UnprovedError):
         return reading.read(penalty, UNIT_INTERVAL)
     verdict = classify_penalty(penalty)
-    raise NonConvexError(" ".join([verdict.table().title, *verdict.reasons]))
+    sentences = [verdict.table().title, *verdict.reasons]
+    if verdict.convex is None:
+        sentences.append("A form that is not elementwise can go into WeightProblem.penalize.")
+    raise NonConvexError(" ".join(sentences))
 
 
 def numeric(penalty: Callable[[Any], Any]) -> Callable[[Array], Array]:
@@ -98,7 +101,7 @@ def numeric(penalty: Callable[[Any], Any]) -> Callable[[Array], Array]:
     from upcvx.penalties.custom import reading
 
     try:
-        expression = reading.traced(penalty, ())
+        expression = reading.traced(penalty)
     except reading.NotCvxpyError:
         return lambda levels: _numpy_values(penalty, levels)
     return lambda levels: reading.values(expression, levels)

@@ -46,7 +46,7 @@ def _without_total(problem: Prepared, lower: Array, upper: Array) -> Array:
 
 
 def _narrow(problem: Prepared, origin: Array, low: Array, high: Array, total: float) -> tuple[Array, Array]:
-    """Bisect the multiplier down to two neighbouring floats, and return the weights at each.
+    """Bisect the multiplier down to a root or to two neighbouring floats. Return bounds on the weights.
 
     The weights at a trial multiplier are bisected too, between ``below`` and ``above``, but only
     until their sum is known to lie on one side of the total.
@@ -64,12 +64,18 @@ def _narrow(problem: Prepared, origin: Array, low: Array, high: Array, total: fl
         below = np.where(rises, middle, below)
 
         searching = trial > least
-        too_small = searching & (above.sum(axis=0) < total)
-        too_large = searching & ~too_small & (exhausted | (below.sum(axis=0) > total))
-        least = np.where(too_small, trial, least)
-        most = np.where(too_large, trial, most)
-        low = np.where(too_small, below, low)
-        high = np.where(too_large, above, high)
+        smallest_sum = below.sum(axis=0)
+        largest_sum = above.sum(axis=0)
+        too_small = searching & (largest_sum < total - problem.sum_rounding)
+        too_large = searching & (smallest_sum > total + problem.sum_rounding)
+        is_narrow = exhausted | (largest_sum - smallest_sum <= EPS * total)
+        is_root = searching & is_narrow & ~too_small & ~too_large
+        if not (too_small | too_large | is_root).any():
+            continue
+        least = np.where(too_small | is_root, trial, least)
+        most = np.where(too_large | is_root, trial, most)
+        low = np.where(too_small | is_root, below, low)
+        high = np.where(too_large | is_root, above, high)
         below = np.where(too_large, low, below)
         above = np.where(too_small, high, above)
     return low, high
