@@ -72,3 +72,34 @@ def test_general_parts_and_columns_by_name():
     many = problem.solve_many(pd.DataFrame({"c": [4, 1], "b": [2, 2], "a": [1, 4]}))
     assert_allclose(many["a"], [0.6, 0], atol=1e-8)
     assert (many.solver, many.certificate.level) == (("CLARABEL", "analytic"), "kkt")
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_matrices_vary_by_row(n_jobs):
+    rng = np.random.default_rng(2)
+    tables = rng.random((4, 2, 5)) * np.logspace(-9, 9, 4)[:, None, None]
+    tables[3, 0] = [0, 0, 1, 1, 0]
+    limits = tables.mean(axis=2)
+    limits[3, 0] = 0
+    windows = [rng.random((length, 5)) for length in (3, 4, 5, 6)]
+
+    def model(pick):
+        rows = up.WeightProblem(ROWS[0], up.Entropy()).linear(pick(tables), at_most=pick(limits))
+        rows = rows.group([0, 1], at_least=0.3)
+        fit = rows.least_squares(pick(windows), pick([window[:, 0] for window in windows]))
+        return rows, fit.penalize(lambda a: cp.sum_squares(a))
+
+    batches = [problem.solve_many(n_jobs=n_jobs) for problem in model(lambda values: values)]
+    for row in range(4):
+        for batch, single in zip(batches, model(lambda values, row=row: values[row]), strict=True):
+            assert_allclose(batch.weights[row], single.solve().weights, atol=1e-10)
+
+
+def test_a_rolling_covariance_gives_a_frame_of_weights():
+    returns = pd.DataFrame(ROWS[:12, :3], pd.date_range("2020", periods=12), list("xyz"))
+    covariances = returns.rolling(9).cov().dropna()
+    solutions = up.WeightProblem.over(list("zyx")).quadratic(covariances).solve_many()
+    inverse = np.linalg.solve(returns[-9:].cov(), np.ones(3))
+    assert_allclose(solutions.to_frame().loc["2020-01-12", list("xyz")], inverse / inverse.sum())
+    assert solutions.to_series().equals(solutions.to_frame())
+    assert solutions.effective_size[-1] == pytest.approx(inverse.sum() ** 2 / (inverse @ inverse))

@@ -79,7 +79,7 @@ def lower_columns(problem: ProblemData, losses: Array) -> Lowered:
     one_sided = problem.remembered(
         "rows", (linear, problem.total, losses.shape), lambda: _one_sided(linear, problem.total, losses.shape)
     )
-    floor, cap = _bounds(problem, objective, one_sided.bans)
+    floor, cap = _bounds(problem, losses.shape, one_sided.bans)
     if not is_complete:
         floor = np.where(present, floor, 0.0)
         cap = np.where(present, cap, 0.0)
@@ -116,15 +116,10 @@ def _objective(problem: ProblemData, losses: Array, present: Array) -> Objective
     return replace(objective, log_prior=np.log(levels, out=levels, where=present))
 
 
-def _bounds(problem: ProblemData, objective: Objective, bans: Sequence[Ban]) -> tuple[Array, Array]:
+def _bounds(problem: ProblemData, shape: tuple[int, ...], bans: Sequence[Ban]) -> tuple[Array, Array]:
     """Floors and caps, in the smallest shapes that broadcast to (items, problems)."""
     floor = np.zeros((1, 1))
     cap = np.full((1, 1), np.inf)
-    least, most = objective.penalty.interval
-    if least > 0 or most < np.inf:
-        units = 1.0 if objective.log_prior is None else np.exp(objective.log_prior)
-        floor = np.maximum(floor, least * units)
-        cap = np.minimum(cap, most * units)
     for part in problem.parts:
         if isinstance(part, Bound):
             limits = columns(part.limits)
@@ -134,7 +129,7 @@ def _bounds(problem: ProblemData, objective: Objective, bans: Sequence[Ban]) -> 
             else:
                 floor = np.maximum(floor, limits)
     if bans:
-        banned = np.zeros(objective.costs.shape, dtype=bool)
+        banned = np.zeros(shape, dtype=bool)
         for ban in bans:
             banned[ban.items] |= ban.problems
         cap = np.where(banned, np.minimum(cap, 0.0), cap)

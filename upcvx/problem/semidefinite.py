@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from upcvx.base.containers import SHOWN_LABELS
 from upcvx.base.errors import InputError, NonConvexError
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.labels import Axis
@@ -13,7 +14,8 @@ MAX_DENSE_ITEMS = 5_000  # the eigenvectors of a larger matrix take minutes
 SMALLEST_VARIANCE = 1e-6  # beside the largest entry; a smaller one may be the rounding error of a 0
 FLOAT64_ROUNDING = 1e-10  # of a correlation; E[xy] - E[x]E[y] loses the digits that the means take up
 COARSEST_ROUNDING = 1e-4  # a matrix with fewer digits than this was typed in, and is taken as exact
-SHOWN_ITEMS = 6
+DECIMALS_TRIED = 7  # from there on, `FLOAT64_ROUNDING` is the larger
+ERROR_NORM = 3.0  # n by n independent errors of size 1 have a norm of about 2 * sqrt(n)
 
 
 def semidefinite(matrix: Matrix, items: Axis) -> Matrix:
@@ -35,8 +37,8 @@ def semidefinite(matrix: Matrix, items: Axis) -> Matrix:
     if isinstance(matrix, np.ndarray):
         if _has_cholesky(symmetric + np.diag(slack)):
             return symmetric
-        return _clipped(symmetric, variances, _rounding(matrix, variances), items)
-    return _shifted(symmetric, slack, _rounding(matrix.data, variances) * variances, items)
+        return _clipped(symmetric, _errors(matrix, variances), items)
+    return _shifted(symmetric, slack, _errors(matrix.data, variances), items)
 
 
 def _has_cholesky(matrix: Array) -> bool:
@@ -47,37 +49,34 @@ def _has_cholesky(matrix: Array) -> bool:
     return True
 
 
-def _rounding(entries: Array, variances: Array) -> float:
-    """The error of a correlation, by the precision that the entries show."""
-    rounding = FLOAT64_ROUNDING
+def _errors(entries: Array, variances: Array) -> Array:
+    """The rounding error of an entry in each row, by the precision that the entries show."""
     with np.errstate(over="ignore"):
-        if np.array_equal(entries, entries.astype(np.float32)):
-            rounding = FLOAT32_ROUNDING
-    typical = np.median(variances)
-    coarsest = int(np.ceil(-np.log10(COARSEST_ROUNDING * typical)))
-    for decimals in range(coarsest - 1, coarsest + 7):
+        is_float32 = np.array_equal(entries, entries.astype(np.float32))
+    errors = variances * (FLOAT32_ROUNDING if is_float32 else FLOAT64_ROUNDING)
+    fewest = int(np.ceil(-np.log10(COARSEST_ROUNDING * np.median(variances))))
+    for decimals in range(fewest - 1, fewest + DECIMALS_TRIED):
         if np.allclose(entries, entries.round(decimals), rtol=4 * EPS, atol=0):
-            return rounding if decimals < coarsest else max(rounding, 10.0**-decimals / typical)
-    return rounding
+            return errors if decimals < fewest else errors + 10.0**-decimals / 2
+    return errors
 
 
-def _clipped(matrix: Array, variances: Array, rounding: float, items: Axis) -> Array:
-    deviations = np.sqrt(variances)
-    values, vectors = np.linalg.eigh(matrix / np.outer(deviations, deviations))
-    # Independent errors move an eigenvalue by about the root of their number; alike ones, with the largest.
-    if values[0] < -rounding * max(np.sqrt(len(values)), values[-1]):
-        raise _indefinite(matrix, vectors[:, 0] / deviations, items)
-    factor = deviations[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
+def _clipped(matrix: Array, errors: Array, items: Axis) -> Array:
+    units = np.sqrt(errors)
+    values, vectors = np.linalg.eigh(matrix / np.outer(units, units))
+    if values[0] < -ERROR_NORM * np.sqrt(len(values)):
+        raise _indefinite(matrix, vectors[:, 0] / units, items)
+    factor = units[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
     return factor @ factor.T
 
 
-def _shifted(matrix: Matrix, slack: Array, rounding: Array, items: Axis) -> Matrix:
+def _shifted(matrix: Matrix, slack: Array, errors: Array, items: Axis) -> Matrix:
     """Clipping would fill a sparse matrix, so its diagonal is raised by its rounding errors."""
     import scipy.sparse as sp
 
     if _falling_direction(matrix + sp.diags_array(slack)) is None:
         return matrix.tocsr()
-    raised = matrix + sp.diags_array(slack + rounding * np.sqrt(np.diff(matrix.indptr).max()))
+    raised = matrix + sp.diags_array(slack + ERROR_NORM * errors * np.sqrt(np.diff(matrix.indptr).max()))
     direction = _falling_direction(raised)
     if direction is not None:
         raise _indefinite(matrix, direction, items)
@@ -102,9 +101,9 @@ def _falling_direction(matrix: Matrix) -> Array | None:
 
 def _indefinite(matrix: Matrix, direction: Array, items: Axis) -> NonConvexError:
     direction = direction / direction[abs(direction).argmax()]
-    largest = np.sort(np.argsort(-abs(direction))[:SHOWN_ITEMS])
+    largest = np.sort(np.argsort(-abs(direction))[:SHOWN_LABELS])
     entries = [f"{items.key(item)!r}: {direction[item]:.6g}" for item in largest if direction[item]]
-    more = ", ..." if np.count_nonzero(direction) > SHOWN_ITEMS else ""
+    more = ", ..." if np.count_nonzero(direction) > SHOWN_LABELS else ""
     return NonConvexError(
         f"Q is not positive semidefinite, so a @ Q @ a is not convex: the direction "
         f"d = {{{', '.join(entries)}{more}}} has d @ Q @ d = {direction @ (matrix @ direction):.3g}. "

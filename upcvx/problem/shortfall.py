@@ -45,7 +45,7 @@ def shortfall(problem: ProblemData) -> Shortfall | None:
 
 
 def _of_bounds(lowered: Lowered) -> Shortfall | None:
-    domain = lowered.form.domain
+    domain = affine.confined(lowered.form).domain
     floors = domain.lower[:, 0]
     caps = domain.upper[:, 0]
     worst = int((floors - caps).argmax())
@@ -133,7 +133,7 @@ def _of_typed(problem: ProblemData, part: Convex, rest: tuple[Part, ...]) -> Sho
 def _with_costs(form: Form, costs: Array | float) -> Form:
     """``form`` with a linear objective."""
     linear = np.where(form.objective.costs < np.inf, np.reshape(costs, (-1, 1)), np.inf)
-    return replace(form, objective=Objective(costs=linear, strength=0.0, penalty=Power(2.0)))
+    return replace(affine.confined(form), objective=Objective(costs=linear, strength=0.0, penalty=Power(2.0)))
 
 
 def _solve(form: Form) -> Answer:

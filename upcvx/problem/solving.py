@@ -17,7 +17,7 @@ from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import Lowered, lower
 from upcvx.problem.parts import Bound, Part, Rows
 from upcvx.problem.solution import Solution, Solved
-from upcvx.solvers import routes
+from upcvx.solvers import affine, routes
 from upcvx.solvers.answer import Answer, Attempt, Request
 
 
@@ -58,11 +58,9 @@ def solve_lowered(
     try:
         return _solve(lowered, request)
     except (InfeasibleError, SolveError):
-        problem = lowered.problem
-        parts = tuple(map(_widened, problem.parts))
-        if parts == problem.parts:
+        if not any(isinstance(part, Bound | Rows) and part.rounding for part in lowered.problem.parts):
             raise
-    return _solve(lower(problem.changed(parts=parts)), request)
+    return _solve(_widened(lowered), request)
 
 
 def _solve(lowered: Lowered, request: Request) -> tuple[Solved, tuple[Attempt, ...]]:
@@ -71,16 +69,33 @@ def _solve(lowered: Lowered, request: Request) -> tuple[Solved, tuple[Attempt, .
     return Solved(lowered=lowered, losses=lowered.problem.losses[:, None], answer=answer), attempts
 
 
-def _widened(part: Part) -> Part:
-    if not isinstance(part, Bound | Rows) or not part.rounding:
-        return part
+def _widened(lowered: Lowered) -> Lowered:
+    """Bounds that just miss the total are scaled to meet it; more room would all go to one small weight."""
+    domain = lowered.form.domain
+    if domain.total is not None:
+        miss = max(domain.total / domain.upper.sum() - 1, 1 - domain.total / domain.lower.sum())
+        if miss > 0:
+            scaled = _with_room(lowered.problem, miss)
+            if not affine.is_infeasible(scaled.form):
+                return scaled
+    return _with_room(lowered.problem, math.inf)
 
-    def moved(limits: Array, direction: float) -> Array:
-        return limits * (1 + direction * np.sign(limits) * part.rounding)
 
-    if isinstance(part, Bound):
-        return replace(part, limits=moved(part.limits, 1 if part.is_upper else -1))
-    return replace(part, at_least=moved(part.at_least, -1), at_most=moved(part.at_most, 1))
+def _with_room(problem: ProblemData, most: float) -> Lowered:
+    """With each limit moved outwards by its rounding, or by the fraction ``most`` if that is less."""
+
+    def moved(limits: Array, direction: float, rounding: float) -> Array:
+        return limits * (1 + direction * np.sign(limits) * min(rounding, most))
+
+    parts: list[Part] = []
+    for part in problem.parts:
+        if isinstance(part, Bound):
+            part = replace(part, limits=moved(part.limits, 1 if part.is_upper else -1, part.rounding))
+        elif isinstance(part, Rows):
+            at_least = moved(part.at_least, -1, part.rounding)
+            part = replace(part, at_least=at_least, at_most=moved(part.at_most, 1, part.rounding))
+        parts.append(part)
+    return lower(problem.changed(parts=tuple(parts)))
 
 
 def _start(start: Any, lowered: Lowered) -> Answer | Array | None:

@@ -3,7 +3,7 @@
 CVXPY turns a pandas operand into a bare array, and turns ``f(a) >= g(a)`` round, before anyone can
 look; and pandas does not let CVXPY handle ``frame @ a`` at all. Neither library has a hook for
 this. So while a user's function runs, and no longer, a few of their methods are wrapped. The
-wrappers take notes and change no result that CVXPY or pandas would otherwise give.
+wrappers act only in that thread, and only on pandas operands, apart from noting a ``>=``.
 """
 
 import sys
@@ -18,7 +18,7 @@ import cvxpy as cp
 import numpy as np
 
 from upcvx.base.containers import Labels, as_tuple, axes_of, is_pandas
-from upcvx.base.cvxpy_internals import GeoMean
+from upcvx.base.cvxpy_internals import GeoMean, QuadForm
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis
@@ -103,6 +103,7 @@ def taking_notes(items: Axis) -> Iterator[Notes]:
         _wrap(undo, cp.Expression, "__ge__", _noting_direction)
         if pandas := sys.modules.get("pandas"):
             _wrap(undo, cp.Constant, "__init__", _noting_labels)
+            _wrap(undo, QuadForm, "__init__", _squaring)
             _wrap(undo, GeoMean, "__init__", _refusing_labels)
             _wrap(undo, pandas.DataFrame, "__matmul__", _deferring)
             _wrap(undo, pandas.Series, "__matmul__", _deferring)
@@ -138,6 +139,18 @@ def _noting_labels(
         notes.kept.append(constant)
         value = floats(value, "A pandas operand")
     method(constant, value, *args, **kwargs)
+
+
+def _squaring(notes: Notes, method: Callable[..., None], form: QuadForm, x: Any, P: Any) -> None:
+    """CVXPY tests for symmetry at once, so a frame's rows must be in the order of its columns by then."""
+    if id(P) in notes.labels and P.ndim == 2:
+        rows, columns = notes.labels[id(P)]
+        axis = Axis("label", P.shape[1], columns)
+        if are_items(rows, axis) and (order := axis.order(rows, "The matrix")) is not None:
+            P = cp.Constant(P.value[order])
+            notes.labels[id(P)] = (columns, columns)
+            notes.kept.append(P)
+    method(form, x, P)
 
 
 def _refusing_labels(

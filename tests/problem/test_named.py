@@ -1,0 +1,242 @@
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from scipy.optimize import nnls
+
+import upcvx as up
+
+RNG = np.random.default_rng(0)
+F = np.array([0.1, 0.5, 0.9, 0.3, 0.7])
+X = RNG.normal(size=(8, 5))
+Y = RNG.normal(size=8)
+SHARES = np.array([0.05, 0.1, 0.4, 0.15, 0.3])
+
+
+def by_cvxpy(write, total=1):
+    a = cp.Variable(5, nonneg=True)
+    added = write(a)
+    objective = F @ a + 0.5 * cp.sum_squares(a) + (added if isinstance(added, cp.Expression) else 0)
+    constraints = [cp.sum(a) == total] + ([] if isinstance(added, cp.Expression) else [added])
+    value = cp.Problem(cp.Minimize(objective), constraints).solve("CLARABEL")
+    return a.value, value
+
+
+@pytest.mark.parametrize("total", [1, 3])
+@pytest.mark.parametrize(
+    ("named", "typed"),
+    [
+        (lambda p, t: p.least_squares(X, Y, 0.3), lambda a, t: 0.3 * cp.sum_squares(X @ a - Y)),
+        (lambda p, t: p.least_squares(sp.csc_matrix(X), 1), lambda a, t: cp.sum_squares(X @ a - 1)),
+        (lambda p, t: p.quadratic(X.T @ X, 0.3), lambda a, t: 0.3 * cp.sum_squares(X @ a)),
+        (lambda p, t: p.turnover(SHARES, cost=F / 3), lambda a, t: F / 3 @ cp.abs(a - SHARES)),
+        (lambda p, t: p.turnover(t * SHARES, at_most=0.3), lambda a, t: cp.norm1(a - t * SHARES) <= 0.3),
+        (lambda p, t: p.divergence(0.05), lambda a, t: cp.sum(cp.rel_entr(a, t / 5)) <= 0.05),
+        (
+            lambda p, t: p.divergence(0.05, "chi2", t * SHARES),
+            lambda a, t: cp.sum(cp.square(a - t * SHARES) / (t * SHARES)) <= 0.05,
+        ),
+        (lambda p, t: p.effective_size(4.5), lambda a, t: cp.norm2(a) <= t / 4.5**0.5),
+        (
+            lambda p, t: p.group_by([7, 7, 0, 2, 0], at_most=0.4 * t),
+            lambda a, t: cp.hstack([a[0] + a[1], a[2] + a[4], a[3]]) <= 0.4 * t,
+        ),
+    ],
+)
+def test_a_named_part_is_its_formula(named, typed, total):
+    problem = named(up.WeightProblem(F, up.Unified(0.5, 2), total=total), total)
+    solution = problem.solve()
+    weights, value = by_cvxpy(lambda a: typed(a, total), total)
+    assert_allclose(solution.weights, weights, atol=2e-4)
+    assert solution.value == pytest.approx(value, abs=1e-6)
+    model, exported = problem.to_cvxpy()
+    model.solve("CLARABEL")
+    assert_allclose(exported.value, weights, atol=1e-3)
+
+
+def test_synthetic_control_against_non_negative_least_squares():
+    exact = nnls(np.vstack([X - Y[:, None], np.ones(5)]), np.r_[np.zeros(8), 1])[0]
+    solution = up.WeightProblem.over(list("abcde")).least_squares(1e6 * X, 1e6 * Y).solve()
+    assert_allclose(solution.weights, exact / exact.sum(), atol=1e-12)
+    assert solution.unique
+
+
+def test_an_optimum_that_is_not_unique_says_so():
+    solution = up.WeightProblem.over(3).least_squares([[1, 1, 0]], [0.5]).solve()
+    assert solution.unique is False
+    assert "not unique" in str(solution)
+
+
+def test_the_default_base_is_the_prior_on_the_items_that_are_present():
+    losses = [*F, np.inf]
+    before = up.WeightProblem(losses).prior([*SHARES, 1]).divergence(0.1).solve()
+    after = up.WeightProblem(losses).divergence(0.1).prior([*SHARES, 1]).solve()
+    given = up.WeightProblem([*F, -9]).divergence(0.1, base=[*SHARES, 0]).solve()
+    for solution in (before, after, given):
+        assert solution.weights[5] == 0
+        assert solution.weights[:5] @ np.log(solution.weights[:5] / SHARES) == pytest.approx(0.1)
+        assert np.ptp(np.diff(np.log(solution.weights[:5] / SHARES)) / np.diff(F)) < 1e-8  # a tilt
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda p: p.turnover(SHARES, at_most=0), SHARES),
+        (lambda p: p.divergence(0, base=SHARES), SHARES),
+        (lambda p: p.prior(SHARES).divergence(0, "chi2"), SHARES),
+        (lambda p: p.prior(SHARES).effective_size(5), 0.2),
+    ],
+)
+def test_a_limit_that_leaves_one_point(build, expected):
+    solution = build(up.WeightProblem(F, up.Entropy())).solve()
+    assert_allclose(solution.weights, expected, rtol=1e-14)
+    assert solution.targets[0].shadow_price is None
+
+
+WIDE = RNG.normal(size=(6, 20)) * np.logspace(-2, 0, 20)
+SINGULAR = np.cov(WIDE, rowvar=False)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+@pytest.mark.parametrize(
+    "rounded",
+    [
+        lambda q: q,
+        np.float32,
+        lambda q: np.float32(q).astype(float),
+        lambda q: q.round(7 - int(np.log10(q.max()))),
+    ],
+)
+def test_rounding_in_a_covariance_is_accepted_and_removed(rounded, unit):
+    matrix = up.WeightProblem.over(20).quadratic(rounded(unit * SINGULAR)).parts[0].term.matrix / unit
+    assert_allclose(matrix, SINGULAR, atol=1e-5)
+    assert np.linalg.eigvalsh(matrix)[0] > -1e-14
+
+
+def path_laplacian(count):
+    steps = sp.eye_array(count - 1, count, k=1) - sp.eye_array(count - 1, count)
+    return steps.T @ steps
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        1e-12 * np.array([[1, 2], [2, 1]]),
+        np.diag([1e12, -1]),
+        -np.eye(2),
+        np.array([[0, 1], [1, 0]]),
+        SINGULAR - 1e-7 * np.diag(SINGULAR.diagonal()),
+        path_laplacian(300) @ path_laplacian(300) - 1e-3 * sp.eye_array(300),
+    ],
+)
+def test_an_indefinite_matrix_is_refused_with_a_direction(matrix):
+    with pytest.raises(up.NonConvexError, match="direction") as caught:
+        up.WeightProblem.over(matrix.shape[0]).quadratic(matrix)
+    direction = pickle.loads(pickle.dumps(caught.value)).direction
+    assert direction @ (matrix @ direction) < 0
+
+
+def test_large_sparse_data_stay_sparse():
+    count = 3000
+    bending = path_laplacian(count) @ path_laplacian(count)
+    problem = (
+        up.WeightProblem(RNG.random(count), up.Entropy())
+        .group_by(np.arange(count) % 50, exactly=0.02)
+        .group([1, 2], at_most=1e-4)
+        .linear(sp.eye_array(10, count), at_least=1e-5)
+        .subject_to(lambda a: a[:20] >= a[20:40] / 2)
+    )
+    assert problem.to_form().rows.matrix.nnz == count + 2 + 10 + 40
+    assert_allclose(problem.solve().weights.reshape(-1, 50).sum(axis=0), 0.02)
+    assert problem.quadratic(bending).parts[-1].term.matrix.nnz == bending.nnz
+
+
+def test_the_builder_keeps_copies_and_leaves_its_inputs_alone():
+    inputs = [F.copy(), 4 * X, Y.copy(), SHARES.copy(), sp.csr_array(np.tile(4 * X, (600, 1)))]
+    losses, matrix, target, shares, rows = inputs
+    problem = up.WeightProblem(losses, up.Entropy()).least_squares(matrix, target).prior(shares)
+    problem = problem.turnover(shares, 0.1).linear(matrix, at_most=99).bounds(lower=shares / 2)
+    problem.linear(rows, at_most=99)
+    assert (rows[:8].toarray() == 4 * X).all() and (matrix == 4 * X).all() and (shares == SHARES).all()
+    expected = pickle.loads(pickle.dumps(problem)).solve().weights
+    for array in inputs[:4]:
+        array[:] = 0
+    assert_allclose(problem.solve().weights, expected)
+
+
+def test_targets_stand_beside_what_was_reached():
+    problem = up.WeightProblem([1, 2, 4], up.Unified()).effective_size(1.5)
+    solution = problem.group_by(["oil", "tech", "tech"], at_most={"oil": 0.6}, name="sector").solve()
+    table = pd.DataFrame(solution.targets)
+    assert table[["part", "row"]].fillna("").to_numpy().tolist() == [
+        ["effective_size", ""],
+        ["sector", "oil"],
+        ["sector", "tech"],
+    ]
+    assert_allclose(table[["at_most", "reached"]], [[np.inf, 1 / 0.52], [0.6, 0.6], [np.inf, 0.4]])
+    assert solution.effective_size == pytest.approx(1 / 0.52)
+    assert "sector[oil]: 0.6 (at most 0.6); shadow price -0.6" in str(solution)
+
+
+def test_named_parts_in_a_spec():
+    spec = {
+        "total": 2,
+        "least_squares": {"X": dict(zip("abcde", X.T, strict=True)), "y": Y.tolist(), "strength": 2},
+        "quadratic": [{"Q": (X.T @ X).tolist()}],
+        "turnover": {"previous": 0.4, "cost": 0.1, "at_most": 1},
+        "divergence": {"at_most": 0.5, "kind": "chi2"},
+        "effective_size": {"at_least": 2},
+        "group_by": {"categories": list("xxyyy"), "at_least": {"x": 1}},
+    }
+    built = up.WeightProblem.over(5, total=2).least_squares(X, Y, 2).quadratic(X.T @ X)
+    built = built.turnover(0.4, 0.1, at_most=1).divergence(0.5, "chi2").effective_size(2)
+    found = up.WeightProblem.from_spec(spec).solve()
+    assert_allclose(found.weights, built.group([0, 1], at_least=1).solve().weights, atol=1e-10)
+    assert found.names == tuple("abcde")
+
+
+def test_a_matrix_labelled_on_one_axis_has_the_other_in_the_same_order():
+    matrix = np.array([[4.0, 1], [1, 2]])
+    for given in (pd.DataFrame(matrix, columns=["b", "a"]), pd.DataFrame(matrix, ["b", "a"])):
+        assert up.WeightProblem.over(["a", "b"]).quadratic(given).solve()["b"] == pytest.approx(0.25)
+
+
+BASE = up.WeightProblem(F, up.Entropy())
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: BASE.least_squares(X.T, Y), "a column for each of 5 items"),
+        (lambda: BASE.least_squares(X, Y[1:]), "8 observations"),
+        (lambda: BASE.least_squares(X, Y * np.nan), "y must be finite"),
+        (lambda: BASE.least_squares(X, Y, -1), "concave"),
+        (lambda: BASE.quadratic(X), "a row and a column"),
+        (lambda: BASE.quadratic([np.eye(5), -np.eye(5)]), "Row 1: Q is not"),
+        (lambda: BASE.turnover(SHARES), "cost"),
+        (lambda: BASE.turnover(SHARES, at_most=-1), "at least 0"),
+        (lambda: BASE.divergence(0.1, "KLD"), "Did you mean 'kl'"),
+        (lambda: BASE.divergence(0.1, base=100 * SHARES), "sums to 100"),
+        (lambda: BASE.effective_size(0), "positive"),
+        (lambda: BASE.with_domain("orthant").effective_size(2), "fixed total"),
+        (lambda: BASE.group_by([1, 2], at_most=1), "2 categories for 5"),
+        (lambda: BASE.group_by([1, 2, np.nan, 1, 1], at_most=1), "Item 2 has no category"),
+        (lambda: BASE.group([False] * 5, at_most=1), "has none"),
+        (lambda: BASE.group([1, 1], at_most=1), "twice"),
+        (lambda: up.WeightProblem.over(0), "at least 1"),
+        (lambda: up.WeightProblem.over("abc"), "list of names"),
+        (lambda: up.WeightProblem.over(["a", "a"]), "distinct"),
+        (lambda: up.WeightProblem(F, total=0), "greater than 0"),
+        (lambda: up.WeightProblem(F, domain="orthant", total=2), "no total"),
+        (lambda: up.WeightProblem(F, up.KSparse(2), total=2), "takes no total"),
+        (lambda: up.WeightProblem(F, up.RootLoss(), "orthant"), "fixed penalty"),
+        (lambda: BASE.solve(time_limit=0), "time_limit"),
+    ],
+)
+def test_bad_input_names_its_cause(build, cause):
+    with pytest.raises(up.InputError, match=cause):
+        build()
