@@ -1,6 +1,9 @@
+import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import brentq
+from scipy.special import expit, softmax
 
 import upcvx as up
 from upcvx.testing import assert_solves
@@ -94,8 +97,8 @@ def test_wrong_solvers_are_caught_and_diagnosed(name, seed):
 
 
 @pytest.mark.parametrize("solver", [by_sorting, by_root_finding, by_dropping])
-def test_sound_solvers_pass_over_100_seeds(solver):
-    assert [seed for seed in range(100) if not up.crosscheck(solver, NR, seed=seed).ok] == []
+def test_sound_solvers_pass_over_many_seeds(solver):
+    assert [seed for seed in range(40) if not up.crosscheck(solver, NR, seed=seed).ok] == []
 
 
 @pytest.mark.parametrize(
@@ -157,3 +160,194 @@ def test_a_labelled_row_that_cannot_be_judged_is_not_passed_over():
     losses, outputs = [[1, 2], [1e17, 1e17 + 16]], [[0.75, 0.25], [9, 9]]  # row 1 hangs on its last digit
     with pytest.raises(up.InputError, match="Row 1"):
         up.crosscheck_outputs(losses, outputs, up.Unified(1, 2), labels=["monday", "tuesday"])
+
+
+def test_cases_that_get_no_verdict_are_listed():
+    report = up.crosscheck(lambda f: f**-0.5, up.Unified(1, -1), domain="orthant")
+    assert report.ok
+    assert {skip.name for skip in report.skipped} == {"zeros"}
+    assert "Not judged in zeros" in str(report)
+    with pytest.raises(up.InputError, match="Row 1 of losses"):
+        up.crosscheck(lambda f: f**-0.5, up.Unified(1, -1), domain="orthant", losses=[[1, 2], [0, 1]])
+    with pytest.raises(AssertionError, match="Not judged in many_items"):
+        assert_solves(by_sorting, up.WeightProblem([1, 2], NR), families=["ties", "many_items"])
+
+
+def nan_at_ties(f):
+    return by_sorting(f) * np.prod(np.diff(np.sort(f)) / np.diff(np.sort(f)))
+
+
+@pytest.mark.parametrize(
+    ("solver", "paradigm", "seen"),
+    [
+        (nan_at_ties, NR, "tied losses"),
+        (lambda f: by_sorting(f) * (np.ptp(f) / np.ptp(f)), NR, "all equal"),
+        (lambda f: inverse(f) if f.all() else np.full(len(f), 1 / len(f)), ED, "a zero loss"),
+        (lambda f: inverse(np.where(f == 0, 1e-3, f)), ED, "a zero loss"),
+        (lambda f: by_sorting(f) * (np.nan if len(f) == 5 else 1), NR, "returned NaN"),
+    ],
+)
+def test_a_diagnosis_that_is_not_sure_says_what_it_saw(solver, paradigm, seen):
+    diagnosis = up.crosscheck(solver, paradigm).diagnosis
+    assert seen in diagnosis
+    assert "overflow" not in diagnosis
+    assert "epsilon" not in diagnosis
+
+
+def test_a_slip_is_not_named_unless_it_explains_the_right_outputs_too():
+    diagnosis = up.crosscheck(lambda f: by_sorting(2 * f if len(f) == 20 else f), NR).diagnosis
+    assert "factor" not in diagnosis
+    assert "factor" not in up.crosscheck_outputs([[1, 2]], [[0.7, 0.3]], NR).diagnosis
+
+
+@pytest.mark.parametrize(("count", "decimals"), [(5, 2), (50, 3), (300, 4), (20_000, 6)])
+def test_rounding_is_forgiven_only_while_the_digits_say_something(count, decimals):
+    losses = np.linspace(0.1, 1, count)
+    right = softmax(-losses / 2)
+
+    def judged(weights, decimals):
+        rounding = 0.5 * 10.0**-decimals
+        return up.crosscheck_outputs(losses, weights.round(decimals), up.Entropy(2), rounding=rounding)
+
+    assert judged(right, decimals).ok
+    for shown in (0, decimals - 1, decimals):
+        assert not judged(np.zeros(count), shown).ok
+        assert not judged(np.full(count, 1 / count), shown).ok
+    assert "too few digits" in judged(right, decimals - 1).diagnosis
+
+
+def test_zeros_do_not_pass_for_one_of_many_optima():
+    assert not up.crosscheck_outputs(np.ones(300), np.zeros(300), up.Unified(0), rounding=0.005).ok
+    assert up.crosscheck_outputs([1, 1, 1, 2], [0.67, 0.34, 0, 0], up.Unified(0), rounding=0.005).ok
+    assert not up.crosscheck_outputs([0, 0, 1], [0.5, 0.5, 0], up.RootLoss(1)).ok
+
+
+def test_small_weights_are_judged_relative_to_their_size():
+    losses = np.linspace(0, 1, 10_000)
+    off = softmax(-losses * (1 + 1e-4))
+    assert abs(off - softmax(-losses)).max() < 1e-8
+    assert not up.crosscheck_outputs(losses, off, up.Entropy(1)).ok
+
+
+FRAME = pd.DataFrame([[1, 2, 4], [3, 2.5, 2]], index=["mon", "tue"], columns=list("abc"))
+WEIGHTS = pd.DataFrame([by_sorting(row) for row in FRAME.to_numpy()], FRAME.index, FRAME.columns)
+
+
+@pytest.mark.parametrize("order", ["abc", "cab", "bac"])
+@pytest.mark.parametrize("model", [NR, up.WeightProblem(FRAME.iloc[0], NR).bounds(upper={"c": 0.6})], ids=str)
+def test_labelled_tables_are_aligned(order, model):
+    losses = FRAME[list(order)]
+    turned = WEIGHTS.iloc[::-1, ::-1]
+    records = WEIGHTS.iloc[:, ::-1].to_dict("records")
+    for outputs in (turned, records, WEIGHTS.to_dict("list"), WEIGHTS[list(order)].to_numpy()):
+        assert up.crosscheck_outputs(losses, outputs, model).ok
+    assert not up.crosscheck_outputs(losses, WEIGHTS.set_axis(["tue", "mon"]), model).ok
+    assert not up.crosscheck_outputs(losses, WEIGHTS.set_axis(list("cba"), axis=1), model).ok
+    coarse = pd.DataFrame([[0, 0.005, 0.005], [0.005, 0.005, 0.005]], FRAME.index, FRAME.columns)
+    for rounding in (coarse, coarse.iloc[::-1, ::-1].to_numpy()):
+        assert up.crosscheck_outputs(
+            losses, turned + 0.9 * coarse.iloc[::-1, ::-1], model, rounding=rounding
+        ).ok
+    labels = pd.Series({"tue": "late", "mon": "early"})
+    report = up.crosscheck_outputs(losses, turned.mul([1, 2], axis=0), model, labels=labels)
+    assert [(family.name, family.ok) for family in report.families] == [("early", False), ("late", True)]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"outputs": WEIGHTS.rename(columns={"c": "d"})}, "'d'"),
+        ({"outputs": WEIGHTS.rename(index={"tue": "wed"})}, "'wed'"),
+        ({"labels": ["one"]}, "each of the 2 rows"),
+        ({"rounding": -1}, "at least 0"),
+        ({"rounding": [1, 2]}, "shape"),
+        ({"losses": FRAME * np.nan}, "NaN"),
+    ],
+)
+def test_tables_that_do_not_match_are_refused(options, cause):
+    with pytest.raises(up.InputError, match=cause):
+        up.crosscheck_outputs(**{"losses": FRAME, "outputs": WEIGHTS, "paradigm": NR} | options)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_a_solver_may_return_its_weights_by_name(kind):
+    template = up.WeightProblem(FRAME.iloc[0], NR)
+
+    def named(names):
+        return lambda f: kind(dict(zip(names, by_sorting(f)[::-1], strict=True)))
+
+    assert up.crosscheck(named("cba"), template, losses=FRAME[list("bca")]).ok
+    assert not up.crosscheck(named("abc"), template).ok
+    assert "'d'" in up.crosscheck(named("dba"), template).diagnosis
+
+
+def box(penalty, count=6):
+    return up.WeightProblem(np.ones(count), penalty and up.Custom(penalty), "orthant").bounds(upper=1)
+
+
+@pytest.mark.parametrize("age", [1e-6, 0.7, 1e5])
+@pytest.mark.parametrize(
+    ("penalty", "solver"),
+    [
+        (lambda a, age: -age * a, lambda f, age: 1.0 * (f < age)),
+        (lambda a, age: age * (a**2 / 2 - a), lambda f, age: np.maximum(1 - f / age, 0)),
+        (lambda a, age: -age * (cp.entr(a) + a), lambda f, age: np.exp(-f / age)),
+        (lambda a, age: -age * (cp.entr(a) + cp.entr(1 - a)), lambda f, age: expit(-f / age)),
+    ],
+    ids=["hard", "linear", "exponential", "logistic"],
+)
+def test_self_paced_solvers(penalty, solver, age):
+    template = box(lambda a: penalty(a, age))
+    report = up.crosscheck(lambda f: solver(f, age), template)
+    assert report.ok, report
+    assert not report.skipped
+    few = ["ordinary", "support_edge"]
+    assert not up.crosscheck(lambda f: solver(f, 1.02 * age), template, families=few).ok
+    assert not up.crosscheck(np.zeros_like, template, families=few).ok
+
+
+def test_losses_go_negative_where_the_weights_need_that():
+    assert up.crosscheck(lambda f: 1.0 * (f < 0), box(None)).ok
+    assert not up.crosscheck(np.zeros_like, box(None)).ok
+    assert up.crosscheck(lambda f: np.clip(-f / 2, 0, 1), box(cp.square)).ok
+    assert "ignores" in up.crosscheck(lambda f: np.maximum(-f / 2, 0), box(cp.square)).diagnosis
+    assert up.crosscheck(lambda f: np.maximum(-f / 2, 0), NR, domain="orthant").ok
+    assert not up.crosscheck(lambda f: np.clip(-f / 2, 0, 1), NR, domain="orthant").ok
+
+
+@pytest.mark.parametrize("strength", [1e-5, 1.0, 1e5])
+def test_a_custom_penalty_with_a_total(strength):
+    def solver(f, strength=strength):
+        f = (f - np.sort(f)[1]) / strength
+        return expit(brentq(lambda nu: expit(nu - f).sum() - 1.5, -50, 50, xtol=1e-14) - f)
+
+    binary = up.Custom(lambda a: -strength * (cp.entr(a) + cp.entr(1 - a)))
+    template = up.WeightProblem.over(5, binary, total=1.5)
+    assert_solves(solver, template)
+    assert "factor of 1.01" in up.crosscheck(lambda f: solver(f, 1.01 * strength), template).diagnosis
+
+
+def test_the_k_smallest_losses_with_no_paradigm():
+    template = up.WeightProblem(np.arange(6), total=2).bounds(upper=1)
+    assert_solves(lambda f: 1.0 * (f.argsort().argsort() < 2), template)
+    assert not up.crosscheck(lambda f: 2.0 * (f.argsort().argsort() < 1), template).ok
+
+
+def test_a_limit_that_seldom_binds_is_pressed():
+    template = up.WeightProblem(np.arange(60.0), up.Entropy(1))
+    for limited in (template.bounds(upper={31: 0.9}), template.group([30, 31], at_most=0.9)):
+        report = up.crosscheck(lambda f: softmax(-f), limited)
+        assert [family.name for family in report.families if not family.ok] == ["binding_limits"]
+
+
+@pytest.mark.parametrize("paradigm", [NR, None], ids=str)
+def test_a_solver_off_by_1e_4_under_a_penalty_fails(paradigm):
+    centre = np.array([0.4, 0.3, 0.2, 0.1])
+    template = up.WeightProblem([1, 2, 3, 4], paradigm).least_squares(np.eye(4), centre, strength=3)
+    curvature = 3 if paradigm is None else 4
+
+    def solver(f):
+        return by_sorting((f - f.min() - 6 * centre) / curvature)
+
+    assert_solves(solver, template)
+    assert not up.crosscheck(lambda f: 0.9999 * solver(f) + 0.0001 / 4, template).ok

@@ -7,9 +7,10 @@ import pytest
 import upcvx as up
 from oracle import cases, sources
 from strategies import PARADIGMS
+from upcvx.canonical import functions
 from upcvx.paradigms import power
-from upcvx.problem import builder
-from upcvx.solvers.conic import running as conic
+from upcvx.problem import lowering, parts
+from upcvx.solvers import raw as conic
 from upcvx.verification import closed_forms
 
 F = [0.9, 0.4, 0.5, 0.7]
@@ -91,11 +92,74 @@ def test_no_answer_is_no_pass():
 )
 def test_a_broken_builder_fails(monkeypatch, damage):
     assert up.verify(BUILT).ok
-    lower = builder.lower
+    lower = lowering.lower_columns
     monkeypatch.setattr(
-        builder, "lower", lambda *args: replace(lowered := lower(*args), form=damage(lowered.form))
+        lowering, "lower_columns", lambda *args: replace(done := lower(*args), form=damage(done.form))
     )
     assert not up.verify(BUILT).ok
+
+
+X = np.array([[1.0, 0.5, 0, 2], [0, 1, 3, 1]])
+BINARY = up.Custom(lambda a: -cp.entr(a) - cp.entr(1 - a))
+OPENED = {
+    "custom": up.WeightProblem(F, BINARY),
+    "custom with a total and a row": up.WeightProblem(F, BINARY, total=2).group([1, 2], at_most=0.8),
+    "custom with kinks": up.WeightProblem(F, up.Custom(lambda a: cp.abs(a - 0.25) / 8)),
+    "self-paced": up.WeightProblem(F, up.Custom(lambda a: -0.6 * a), "orthant").bounds(upper=1),
+    "box": up.WeightProblem(np.negative(F), up.Unified(0.3, 2), "orthant").bounds(upper=1),
+    "entropy on the orthant": up.WeightProblem(F, up.Entropy(1), "orthant").prior([1, 2, 3, 4]),
+    "no weight at all": up.WeightProblem(F, up.Unified(1, 2), "orthant"),
+    "decay with a total": up.WeightProblem(F, up.ExponentialDecay(3), total=2).least_squares(X, [1, 2]),
+    "no paradigm": up.WeightProblem(F, total=2).bounds(upper=0.7).group([1, 2], at_most=1),
+    "banned items": up.WeightProblem(F, up.Entropy(1)).group([0, 1], at_most=0),
+    "no losses": up.WeightProblem.over(4).quadratic(X.T @ X + np.eye(4)),
+    "flat optimum": up.WeightProblem.over(4).least_squares(X, [0.8, 1.2]),
+    "turnover": PLAIN.turnover([0.4, 0.1, 0.2, 0.3], cost=0.1),
+    "turnover limit": PLAIN.turnover([0.4, 0.1, 0.2, 0.3], at_most=0.1),
+    "kl ball": up.WeightProblem(F, total=2).prior([1, 2, 3, 4]).divergence(at_most=0.1),
+    "chi2 ball": up.WeightProblem(F).divergence(at_most=0.1, kind="chi2", base=[0.5, 0, 0.25, 0.25]),
+    "effective size": up.WeightProblem(F, total=3).effective_size(at_least=3),
+    "one point": PLAIN.effective_size(at_least=4),
+}
+
+
+@pytest.mark.parametrize("name", OPENED)
+def test_both_routes_pass_on_any_penalty_domain_and_part(name):
+    report = up.verify(OPENED[name], ["CLARABEL", "analytic"])
+    assert report.ok, report
+    assert {check.solver for check in report.checks} == {"CLARABEL", "analytic"}
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "method", "slip"),
+    [
+        ("no losses", parts.Quadratic, "times", lambda self, _: functions.quadratic(self.matrix + np.eye(4))),
+        ("turnover", parts.Distance, "times", lambda self, cost: functions.distance(self.previous, 2 * cost)),
+        ("kl ball", parts.Divergence, "_base", lambda self, setting: setting.reference[::-1]),
+        ("effective size", parts.EffectiveSize, "_square", lambda self, setting: 8.0),
+        ("self-paced", up.Custom, "lower", lambda self, losses: up.Unified(0).lower(losses - 0.45)),
+    ],
+)
+def test_a_slip_in_lowering_a_part_fails(monkeypatch, name, owner, method, slip):
+    problem = OPENED[name]
+    afresh = problem.changed(parts=tuple(map(replace, problem.parts)))
+    monkeypatch.setattr(owner, method, slip)
+    assert not up.verify(afresh, "analytic").ok
+
+
+@pytest.mark.parametrize(
+    ("problem", "answer"),
+    [
+        (up.WeightProblem(np.linspace(0, 0.3, 2000), up.Entropy(1)), np.full(2000, 1 / 2000)),
+        (up.WeightProblem([0, 1, 2]), np.zeros(3)),
+        (up.WeightProblem([0, 0, 1, 1e10]), np.array([0.0, 0, 1, 0])),
+        (up.WeightProblem([0, 0, 1]), np.array([np.nan, 1, 0])),
+    ],
+    ids=["small weights", "zeros at a loss of 0", "a huge loss", "NaN"],
+)
+def test_a_wrong_raw_answer_fails(monkeypatch, problem, answer):
+    monkeypatch.setattr(conic, "solve", lambda *_: conic.RawWeights("optimal", None, answer[:, None]))
+    assert not up.verify(problem, "SCS").ok
 
 
 def test_a_broken_closed_form_fails(monkeypatch):
@@ -128,3 +192,26 @@ def test_theorem_1_on_a_users_model(paradigm, monkeypatch):
     unified_at = power.unified_at
     monkeypatch.setattr(power, "unified_at", lambda size, q, source: unified_at(size + 1, q, source))
     assert not up.verify_equivalence(paradigm, losses).ok
+
+
+POINTS = np.array([0.0, 1, 3])
+
+
+@pytest.mark.parametrize(
+    ("fit", "finding"),
+    [
+        (lambda c, x: 1.0, "no comparison could fail"),
+        (lambda c, x: c**2 @ POINTS / np.sum(c**2), "FAILED"),
+        (lambda c, x: c @ POINTS + 0.05, "FAILED"),
+    ],
+)
+def test_theorem_1_does_not_pass_on_a_wrong_fit(fit, finding):
+    report = up.verify_equivalence(up.ExponentialDecay(3), lambda x: (POINTS - x) ** 2 + 4, fit=fit, x0=1.0)
+    assert not report.ok
+    assert finding in str(report)
+
+
+def test_theorem_1_refuses_arguments_that_it_would_ignore():
+    x = cp.Variable()
+    with pytest.raises(up.InputError, match="constraints go with"):
+        up.verify_equivalence(up.RootLoss(0.5), abs, constraints=[x >= 0], fit=lambda c, x: x, x0=POINTS)

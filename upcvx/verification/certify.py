@@ -1,23 +1,27 @@
 """A certificate for weights from anywhere."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from upcvx.base.containers import depth
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import EPS, number
-from upcvx.problem import solving as chain
+from upcvx.base.inputs import EPS, Array, number
 from upcvx.problem.builder import WeightProblem
-from upcvx.solvers import routes
-from upcvx.solvers.answer import Request
-from upcvx.solvers.certificates.certificate import Certificate, conclude, gap_unit, level_of, objective_excess
+from upcvx.solvers.certificates.certificate import RELATIVE_SLACK, Certificate
+from upcvx.verification.reference import Reference
+from upcvx.verification.sizes import own_sizes
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
-def certify(problem: WeightProblem, weights: Any, tol: float = 1e-8) -> Certificate:
+def certify(problem: WeightProblem, weights: "ArrayLike", tol: float = 1e-8) -> Certificate:
     """Judge ``weights`` as an answer to ``problem``.
 
-    They are measured against a certified solution, whose own error is added to theirs. Weights
-    that hold NaN or inf are not ok; a wrong shape is an `InputError`.
+    They are measured against a certified solution, whose own error is added to theirs. Where the
+    optimum is unique, each weight is judged; where it is not, feasibility and the objective are.
+    Weights that hold NaN or inf are not ok, and a wrong shape is an `InputError`.
 
     >>> problem = up.WeightProblem([1, 2, 4], up.Unified(lam=1, q=2))
     >>> certificate = certify(problem, [0.7, 0.3, 0])
@@ -26,34 +30,54 @@ def certify(problem: WeightProblem, weights: Any, tol: float = 1e-8) -> Certific
     """
     if not isinstance(problem, WeightProblem):
         raise InputError(f"certify takes a WeightProblem, got {problem!r}.")
-    given, tol = problem.items.align(weights, "weights"), number(tol, "tol", above=0)
-    if given.ndim != 1 or np.isscalar(weights):
-        raise InputError(f"weights must hold one number for each of the {len(problem.losses)} items.")
-    given = given[:, None]
+    tol = number(tol, "tol", above=0)
+    given = problem.items.align(weights, "weights")
+    if depth(weights) != 1:
+        raise InputError(f"weights must hold one number for each of the {problem.items.count} items.")
     with np.errstate(all="ignore"):
-        form = problem._lowered().form
-        best = chain.solve(problem, Request("analytic"))[1]
-        ours, objective, violation = best.certificate, form.objective, form.violation(given)
-        terms = [
-            objective.terms(np.maximum(a, 0.0), centred=form.domain.has_total) for a in (given, best.weights)
-        ]
-        if form.coupled is not None and np.isfinite(given).all():
-            penalty, breach = routes.evaluate(form, given)
-            violation = np.maximum(violation, breach)
-            terms = [
-                np.vstack([t, objective.penalty_scale * p])
-                for t, p in zip(terms, (penalty, best.penalty), strict=True)
-            ]
-        excess = objective_excess(*terms)
-        distance = abs(given - best.weights).max(axis=0) * (1 + 2 * EPS)
-        if level_of(form) == "gap":
-            error = excess / gap_unit(form, best.weights, best.prices)
-        else:
-            error = distance / form.domain.size(best.weights)
-        if form.domain.has_total:  # a sum that misses 1 shifts the objective by its multiplier times the miss
-            miss = abs(1 - given.sum()) + abs(1 - best.weights.sum()) + 2 * EPS
-            excess = excess + miss * (2 + np.log(len(given))) * gap_unit(form, best.weights, best.prices)
-        gap = excess * objective.gain + ours.gap
-        return conclude(
-            form, given, error + ours.error, distance + ours.error_bound, gap, violation, tol
-        ).row(0)
+        reference = Reference.solve(problem)
+        if np.isfinite(given).all():
+            return _measured(reference, given, tol)
+    return Certificate(
+        level=reference.certificate.level,
+        ok=False,
+        error=np.inf,
+        error_bound=np.inf,
+        gap=np.inf,
+        violation=np.inf,
+        tol=tol,
+        unique=reference.is_unique,
+    )
+
+
+def _measured(reference: Reference, weights: Array, tol: float) -> Certificate:
+    ours = reference.certificate
+    total = reference.form.domain.total
+    distances = abs(weights - reference.weights) * (1 + 2 * EPS)  # rounded up, since it enters a bound
+    violation = reference.violation(weights)
+    relative_error = (distances / own_sizes(reference.weights, total)).max() + ours.relative_error
+    if reference.pins_weights:
+        error = np.maximum(distances.max() / reference.size + ours.error, violation / reference.size)
+        ok = error <= tol and relative_error <= RELATIVE_SLACK * tol
+    else:
+        error = reference.error(weights, tol) + ours.error
+        ok = error <= tol
+    error_bound = distances.max() + ours.error_bound
+    if total is not None:  # every optimal weight lies between 0 and the total
+        error_bound = min(error_bound, np.maximum(weights, total - weights).max())
+    return Certificate(
+        level=ours.level if reference.pins_weights else "gap",
+        ok=bool(ok),
+        error=_known(error),
+        error_bound=_known(error_bound),
+        gap=_known(reference.excess(weights) + ours.gap),
+        violation=_known(violation),
+        tol=tol,
+        relative_error=_known(relative_error),
+        unique=reference.is_unique,
+    )
+
+
+def _known(bound: float) -> float:
+    """A bound that came out as NaN says nothing."""
+    return float(np.fmin(bound, np.inf))

@@ -1,20 +1,36 @@
-"""The paper's closed forms, from the user's own inputs and never from the lowered problem."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The paper's closed forms and a problem's limits, worked out from the user's own inputs."""
 
 import numpy as np
 
+from upcvx.base.containers import is_sparse
 from upcvx.base.inputs import Array
-from upcvx.canonical import rows as canonical_rows
-from upcvx.canonical.domain import Domain
-from upcvx.canonical.form import Form
-from upcvx.canonical.objective import Objective
-from upcvx.paradigms import ExponentialDecay, Unified
-from upcvx.penalties.power import Power
+from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
-from upcvx.problem.parts import Bound, Rows
-from upcvx.solvers.analytic.bounds import bounded_weights
+from upcvx.problem.matrices import Matrix
+from upcvx.problem.parts import Bound, Convex, Divergence, EffectiveSize, Rows, Turnover
+from upcvx.solvers import routes
+
+
+def is_strictly_penalised(paradigm: Paradigm) -> bool:
+    """Whether it has a smooth, strictly convex penalty, and so one optimum under any convex parts."""
+    if not paradigm.is_penalised:
+        return False
+    strength, penalty = paradigm.strength_and_penalty
+    return strength > 0 and penalty.is_regular
+
+
+def in_lemma_2_cells(paradigm: Paradigm) -> bool:
+    """Whether its penalty is ``lam * a**q`` with q < 1, and convex."""
+    if paradigm.power is None:
+        return False
+    curvature, q = paradigm.power
+    return curvature > 0 and q < 1 and q != 0
+
+
+def lam_and_q(paradigm: Paradigm) -> tuple[float, float]:
+    """Those of a penalty ``lam * a**q``."""
+    curvature, q = paradigm.power  # type: ignore[misc]
+    return paradigm.parameters.get("lam", curvature / (q * (q - 1))), q
 
 
 def orthant_solution(losses: Array, lam: float, q: float) -> tuple[Array, float]:
@@ -23,56 +39,77 @@ def orthant_solution(losses: Array, lam: float, q: float) -> tuple[Array, float]
     return weights, float((1 - 1 / q) * (weights * losses).sum())
 
 
-def constrained_solution(problem: WeightProblem, shadow_prices: Mapping[str, Any]) -> Array:
-    """The weights under the prior and the bounds, with the rows priced into the losses."""
-    losses, paradigm = problem.losses, problem.paradigm
-    if not problem.parts and problem.prior_weights is None and problem.domain == "simplex":
-        return paradigm.weights(losses)
-    prior = (losses < np.inf) * (1.0 if problem.prior_weights is None else problem.prior_weights)
-    present = prior > 0
-    tilt = -sum(np.atleast_1d(shadow_prices[p.name]) @ p.matrix for p in problem.parts if isinstance(p, Rows))
-    if isinstance(paradigm, ExponentialDecay):
-        q = paradigm.gamma
-        costs, m = 0 * prior + tilt, q * (q - 1) * losses.min()
-        log_prior = np.log(losses / losses.min()) / (1 - q)
-    else:
-        unified: Any = paradigm.as_unified(losses)
-        m, q = (
-            (unified.lam * unified.q * (unified.q - 1), unified.q)
-            if isinstance(unified, Unified)
-            else unified.power
-        )
-        costs = losses + tilt / paradigm.coefficients(losses).sum()
-        log_prior = np.log(prior / prior.sum() * present.sum())
-    objective = Objective(
-        np.where(present, costs, np.inf)[:, None], m, Power(q), np.where(present, log_prior, 0.0)[:, None]
-    )
-    lower, upper = (limits[:, None] for limits in bounds_of(problem))
-    no_rows = canonical_rows.Rows(np.zeros((0, len(losses))), np.zeros(0, dtype=bool), np.zeros((0, 1)))
-    domain = Domain(lower, upper, 1.0 if problem.domain == "simplex" else None)
-    return bounded_weights(Form(objective, domain, no_rows), objective)[:, 0]
+def present_items(problem: WeightProblem) -> Array:
+    present = problem.losses < np.inf
+    return present if problem.prior_weights is None else present & (problem.prior_weights > 0)
 
 
 def bounds_of(problem: WeightProblem) -> tuple[Array, Array]:
-    bounds = [part for part in problem.parts if isinstance(part, Bound)]
-    present = (problem.losses < np.inf) & (
-        True if problem.prior_weights is None else problem.prior_weights > 0
-    )
-    lower = np.max([0.0 * present, *(part.limits for part in bounds if not part.is_upper)], axis=0)
-    upper = np.min([np.inf + present, *(part.limits for part in bounds if part.is_upper)], axis=0)
+    """The tightest lower and upper bound on each weight. Both are 0 for an absent item."""
+    lower = np.zeros(problem.items.count)
+    upper = np.full(problem.items.count, np.inf)
+    for part in problem.parts:
+        if isinstance(part, Bound) and part.is_upper:
+            upper = np.minimum(upper, part.limits)
+        elif isinstance(part, Bound):
+            lower = np.maximum(lower, part.limits)
+    present = present_items(problem)
     return np.where(present, lower, 0.0), np.where(present, upper, 0.0)
 
 
+def row_sizes(matrix: Matrix) -> Array:
+    """The largest coefficient of each row, or 1 for a row of zeros."""
+    sizes = abs(matrix).max(axis=1)
+    sizes = sizes.toarray().ravel() if is_sparse(sizes) else sizes
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def base_of(problem: WeightProblem, part: Divergence) -> Array:
+    """The weights from which a divergence is measured."""
+    if part.base is not None:
+        return part.base
+    present = present_items(problem)
+    shares = np.where(present, 1.0 if problem.prior_weights is None else problem.prior_weights, 0.0)
+    return shares / shares.sum() * (problem.total or present.sum())
+
+
 def breaches(problem: WeightProblem, weights: Array) -> dict[str, float]:
-    """How far ``weights`` break each affine part, in units of the weights."""
+    """How far ``weights`` break each limit, in units of weight."""
     lower, upper = bounds_of(problem)
-    found = {"weights >= 0": -weights.min(), "the bounds": np.maximum(lower - weights, weights - upper).max()}
-    if problem.domain == "simplex":
-        found["sum(a) = 1"] = abs(weights.sum() - 1)
+    found = {
+        "weights >= 0": -weights.min(),
+        "the bounds": np.maximum(lower - weights, weights - upper).max(),
+    }
+    if problem.total is not None:
+        found[f"sum(a) = {problem.total:g}"] = abs(weights.sum() - problem.total)
+    inside = np.maximum(weights, 0.0)
     for part in problem.parts:
         if isinstance(part, Rows):
-            values, sizes = part.matrix @ weights, abs(part.matrix).max(axis=1)
-            found[str(part)] = (
-                np.maximum(part.at_least - values, values - part.at_most) / np.where(sizes > 0, sizes, 1.0)
-            ).max()
-    return {name: max(float(breach), 0.0) for name, breach in found.items()}
+            matrix = part.matrix
+            reached = matrix @ weights
+            excess = np.maximum(part.at_least - reached, reached - part.at_most)
+            found[str(part)] = (excess / row_sizes(matrix)).max()
+        elif isinstance(part, Turnover):
+            found[str(part)] = abs(weights - part.previous).sum() - part.level
+        elif isinstance(part, EffectiveSize):
+            found[str(part)] = np.linalg.norm(weights) - weights.sum() / np.sqrt(part.level)
+        elif isinstance(part, Divergence):
+            found[str(part)] = _divergence_breach(part, base_of(problem, part), inside)
+    if any(isinstance(part, Convex) and not part.is_penalty for part in problem.parts):
+        found["a convex constraint"] = routes.evaluate(problem.to_form(), inside[:, None])[1]
+    return {name: float(np.maximum(breach, 0.0)) for name, breach in found.items()}
+
+
+def _divergence_breach(part: Divergence, base: Array, weights: Array) -> float:
+    """The excess of the divergence over its steepest slope, or any weight where the base has none."""
+    stray = weights[base == 0].max(initial=0.0)
+    weights = weights[base > 0]
+    base = base[base > 0]
+    if part.kind == "kl":
+        logs = np.log(np.where(weights > 0, weights / base, 1.0))
+        excess = weights @ logs - part.level
+        slopes = logs + 1
+    else:
+        excess = np.sum((weights - base) ** 2 / base) - part.level
+        slopes = 2 * (weights - base) / base
+    return max(stray, excess / abs(slopes).max() if excess > 0 else 0.0)

@@ -1,6 +1,8 @@
-"""The report of a verifier."""
+"""The report of `verify` and `verify_equivalence`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self, TypeAlias
 
 from upcvx.base.results import Result, Table
 
@@ -17,17 +19,27 @@ class Check(Result):
     note: str = ""
 
     @classmethod
-    def of(cls, name: str, solver: str, error: float, tolerance: float, note: str = "") -> "Check":
-        return cls(name, solver, float(error), float(tolerance), bool(error <= tolerance), note)
+    def of(cls, name: str, solver: str, error: float, tolerance: float, note: str = "") -> Self:
+        return cls(
+            name=name,
+            solver=solver,
+            error=float(error),
+            tolerance=float(tolerance),
+            ok=bool(error <= tolerance),
+            note=note,
+        )
 
 
 @dataclass(frozen=True)
 class Skipped(Result):
-    """A check that does not apply, and why."""
+    """A check that was not made, and why."""
 
     name: str
     solver: str
     reason: str
+
+
+Finding: TypeAlias = Check | Skipped
 
 
 @dataclass(frozen=True)
@@ -40,21 +52,29 @@ class Report(Result):
     skipped: tuple[Skipped, ...] = ()
 
     @classmethod
-    def of(cls, subject: str, outcomes: list[Check | Skipped]) -> "Report":
-        checks = tuple(outcome for outcome in outcomes if isinstance(outcome, Check))
-        skipped = tuple(outcome for outcome in outcomes if isinstance(outcome, Skipped))
-        return cls(subject, bool(checks) and all(check.ok for check in checks), checks, skipped)
+    def of(cls, subject: str, findings: Sequence[Finding]) -> Self:
+        checks = tuple(finding for finding in findings if isinstance(finding, Check))
+        return cls(
+            subject=subject,
+            ok=bool(checks) and all(check.ok for check in checks),
+            checks=checks,
+            skipped=tuple(finding for finding in findings if isinstance(finding, Skipped)),
+        )
 
     def __bool__(self) -> bool:
         return self.ok
 
     def table(self) -> Table:
-        rows = [
-            (c.name, c.solver, f"{c.error:.1e}", f"{c.tolerance:.1e}", "ok" if c.ok else "FAILED", c.note)
-            for c in self.checks
-        ]
+        rows = [_row(check) for check in self.checks]
         rows += [(skip.name, skip.solver, "", "", "not applicable", skip.reason) for skip in self.skipped]
-        verdict = f"{sum(check.ok for check in self.checks)} of {len(self.checks)} checks passed"
+        passed = sum(check.ok for check in self.checks)
         return Table(
-            f"{self.subject}: {verdict}", ("check", "solver", "error", "tolerance", "result", "note"), rows
+            title=f"{self.subject}: {passed} of {len(self.checks)} checks passed",
+            header=("check", "solver", "error", "tolerance", "result", "note"),
+            rows=rows,
         )
+
+
+def _row(check: Check) -> tuple[str, ...]:
+    result = "ok" if check.ok else "FAILED"
+    return (check.name, check.solver, f"{check.error:.1e}", f"{check.tolerance:.1e}", result, check.note)

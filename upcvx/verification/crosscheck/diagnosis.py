@@ -1,0 +1,129 @@
+"""What is wrong with a solver: a cause that explains its outputs, or else what was seen."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from upcvx.base.errors import UpcvxError
+from upcvx.base.inputs import Array
+from upcvx.verification import closed_forms
+from upcvx.verification.crosscheck.assignment import Assignment
+from upcvx.verification.crosscheck.referee import Trial
+from upcvx.verification.crosscheck.slips import Slip, known_slips
+
+REPLAYED_FAILURES = 10
+REPLAYED_PASSES = 120  # as many as the families have
+SMALL_LOSS = 1e-3  # an epsilon, even one added to a root, is seldom felt above this
+RANGE_SIGNALS = frozenset({"overflow", "underflow"})
+
+# What all failures may have in common, from the most telling to the least.
+PATTERNS: dict[str, Callable[[Array], bool]] = {
+    "a single item": lambda losses: len(losses) == 1,
+    "losses that are all equal": lambda losses: losses.min() == losses.max(),
+    "a zero loss": lambda losses: not losses.all(),
+    "tied losses": lambda losses: len(np.unique(losses)) < max(len(losses), 2),
+    "losses out of order": lambda losses: bool((np.diff(losses) < 0).any()),
+}
+
+
+def diagnose(
+    assignment: Assignment, failures: Sequence[Trial], passes: Sequence[Trial], example: Trial
+) -> str:
+    """A few sentences on the ``failures``, of which ``example`` is the simplest."""
+    if all(trial.is_too_coarse and not trial.fault for trial in failures):
+        return _too_few_digits(assignment, example)
+    evidence = [trial for trial in failures if not trial.fault][:REPLAYED_FAILURES]
+    if evidence:
+        for slip in known_slips(assignment, evidence):
+            if all(_explains(slip, trial) for trial in [*evidence, *passes[:REPLAYED_PASSES]]):
+                return slip.description
+    alike = [trial for trial in failures if bool(trial.fault) == bool(example.fault)]
+    pattern = _pattern([example, *alike], passes)
+    if example.fault or not np.any(example.got):
+        return _breakdown(example, pattern)
+    sentences = [_failed_condition(assignment, example)]
+    if pattern:
+        sentences.append(f"Each such case has {pattern}.")
+    elif assignment.paradigm.decay is not None and passes and _only_on_small_losses(alike):
+        sentences.append(
+            f"Each such case has a loss below {SMALL_LOSS:g}, though scale should change no weight. An "
+            "epsilon in a root or a denominator is one possible cause."
+        )
+    return " ".join(sentences)
+
+
+def _explains(slip: Slip, trial: Trial) -> bool:
+    """Whether a solver with this slip gives the trial's output, be that right or wrong."""
+    try:
+        replayed = slip.solver(trial.losses)
+    except UpcvxError:
+        return trial.ok
+    distance = abs(replayed - trial.got).max()
+    if trial.ok:  # the replay need not cope with every edge case that the solver does
+        return not distance > 10 * trial.tolerance * max(trial.unit, trial.expected.max())
+    size = max(trial.unit, abs(replayed).max())
+    return bool(distance <= min(10 * trial.tolerance * size, abs(trial.got - trial.expected).max() / 10))
+
+
+def _pattern(failures: Sequence[Trial], passes: Sequence[Trial]) -> str | None:
+    """What every failure has, and some case that passed has not."""
+    for description, applies in PATTERNS.items():
+        if all(applies(trial.losses) for trial in failures) and not all(applies(t.losses) for t in passes):
+            return description
+    return None
+
+
+def _only_on_small_losses(failures: Sequence[Trial]) -> bool:
+    return all(trial.losses.min() < SMALL_LOSS for trial in failures)
+
+
+def _too_few_digits(assignment: Assignment, example: Trial) -> str:
+    decimals = int(np.ceil(-np.log10(example.tolerance * example.unit))) + 1
+    return (
+        f"The {assignment.returns} show too few digits to be told from wrong ones: they sum to "
+        f"{np.asarray(example.output.values).sum():.6g}, and the largest should be {example.expected.max():.3g}. Write "
+        f"at least {decimals} decimals."
+    )
+
+
+def _breakdown(trial: Trial, pattern: str | None) -> str:
+    """For a solver that raised, or gave no usable numbers."""
+    event = f"The solver {trial.fault or 'returned only zeros'}"
+    signals = " and ".join(sorted(trial.output.signals))
+    if pattern is None and trial.output.signals & RANGE_SIGNALS:
+        return (
+            f"{event}, most likely by overflow or underflow: NumPy signalled {signals}. Shift or scale by "
+            "the smallest loss, or use logarithms."
+        )
+    sentences = [f"{event.rstrip('.')}."]
+    if pattern:
+        sentences.append(f"Each such case has {pattern}.")
+    if signals:
+        sentences.append(f"NumPy signalled {signals}.")
+    return " ".join(sentences)
+
+
+def _failed_condition(assignment: Assignment, trial: Trial) -> str:
+    """The optimality condition that the output breaks."""
+    got = np.asarray(trial.got)
+    problem = assignment.problem(trial.losses)
+    allowed = trial.tolerance * trial.unit
+    if assignment.returns == "weights":
+        breaches = closed_forms.breaches(problem, got)
+        worst = max(breaches, key=breaches.__getitem__)
+        if breaches[worst] > allowed:
+            return f"Feasibility fails: its weights break {worst} by {breaches[worst]:.3g}."
+    dropped = np.flatnonzero((got <= 0) & (trial.expected > allowed))
+    if trial.has_other_optima:
+        item = abs(got - trial.expected).argmax()
+        condition = "Optimality fails: other weights give a lower objective"
+    elif len(dropped):
+        item = dropped[0]
+        condition = "Complementary slackness fails: an item with weight 0 should have some"
+    else:
+        item = abs(got - trial.expected).argmax()
+        condition = "Stationarity fails: a small change of the weights lowers the objective"
+    return (
+        f"{condition}. Item {problem.items.label(item)} gets {got[item]:.6g}, where the optimum gives it "
+        f"{trial.expected[item]:.6g}."
+    )

@@ -1,0 +1,182 @@
+"""A certified solution, and the ways to measure other weights against it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.canonical.form import Form
+from upcvx.problem.builder import WeightProblem
+from upcvx.solvers import routes
+from upcvx.solvers.answer import Answer, Request
+from upcvx.solvers.certificates.certificate import Certificate
+from upcvx.verification.sizes import error_units, overall_size
+
+TERM_ROUNDING = 16 * EPS  # a term of the objective takes a few operations, a logarithm and a power among them
+PROBES = 9  # items towards which the penalties are probed; the median ignores a few outliers
+PROBE_STEP = 0.1  # small enough to stay where a penalty is finite, and large enough to see its curvature
+FLAT = 1e-12  # a probe that changes the penalties by less than this share of their size saw only rounding
+DIFFERENCE_STEP = 1e-6  # relative, for a slope that is needed only to within a factor of 2
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The answer to one problem. Its methods take and return plain vectors and numbers."""
+
+    problem: WeightProblem
+    form: Form
+    answer: Answer
+
+    @classmethod
+    def solve(cls, problem: WeightProblem) -> Self:
+        solved = problem.solve(routes.ANALYTIC).solved
+        return cls(problem=problem, form=solved.lowered.form, answer=solved.answer)
+
+    @classmethod
+    def solve_form(cls, problem: WeightProblem, form: Form) -> Self:
+        """With a form other than the one that ``problem`` lowers to."""
+        return cls(problem=problem, form=form, answer=routes.solve(form, Request(routes.ANALYTIC))[0])
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.answer.weights[:, 0]
+
+    @cached_property
+    def certificate(self) -> Certificate:
+        return self.answer.certificate.row(0)
+
+    @cached_property
+    def size(self) -> float:
+        return overall_size(self.weights, self.form.domain.total).item()
+
+    @cached_property
+    def units(self) -> Array:
+        return error_units(self.weights, self.form.domain.total)
+
+    @cached_property
+    def interchangeable(self) -> Array:
+        """The items that may share their weight in any way, though the canonical form shares it equally."""
+        if has_tied_zeros(self.problem.paradigm.decay, self.problem.losses) and self.form.coupled is None:
+            return self.problem.losses == 0
+        return np.zeros(len(self.weights), dtype=bool)
+
+    @property
+    def is_unique(self) -> bool | None:
+        return False if self.interchangeable.any() else self.certificate.unique
+
+    @property
+    def pins_weights(self) -> bool:
+        """Whether any other weights are wrong by their distance from ours."""
+        return self.certificate.level != "gap" and self.is_unique is not False
+
+    def violation(self, weights: Array) -> float:
+        """The largest breach of a constraint, in units of weight."""
+        column = weights[:, None]
+        return float(np.maximum(self.form.violation(column).item(), routes.evaluate(self.form, column)[1]))
+
+    def error(self, weights: Array, tol: float, slack: Array | float = 0.0) -> float:
+        """How far finite ``weights`` are from optimal, without units. Each may be off by ``slack``."""
+        distances = np.maximum(abs(weights - self.weights) - slack, 0.0) / self.units
+        if self.pins_weights:
+            return float(distances.max())
+        outside = np.maximum(abs(weights - self._within_bounds(weights)) - slack, 0.0) / self.units
+        errors = [outside.max(), (self.violation(weights) - np.sum(slack)) / self.size]
+        if self.interchangeable.any():
+            errors.append(distances[~self.interchangeable].max(initial=0.0))
+        else:
+            errors.append(self._scaled_excess(weights, moved=distances > tol, tol=tol))
+            errors.append(distances[distances <= tol].max(initial=0.0))
+        if self.is_unique:
+            errors.append(
+                (abs(weights - self.weights) - slack - self.certificate.error_bound).max() / self.size
+            )
+        return float(np.max(errors))
+
+    def excess(self, weights: Array) -> float:
+        """A bound on the objective at ``weights`` minus that at ours, in the user's units."""
+        inside = self._within_bounds(weights)
+        theirs = self._terms(inside)
+        ours = self._terms(self.weights)
+        excess = max(float(np.sum(theirs - ours)), 0.0) + _rounding(theirs, ours)
+        excess += self._effect_of_the_total(inside) + self._effect_of_the_total(self.weights)
+        return excess * np.asarray(self.form.objective.gain).item()
+
+    def _within_bounds(self, weights: Array) -> Array:
+        return np.clip(weights, self.form.domain.lower[:, 0], self.form.domain.upper[:, 0])
+
+    def _terms(self, weights: Array, *, with_costs: bool = True) -> Array:
+        """Each item's share of the objective, and then the coupled penalties."""
+        objective = self.form.objective
+        if not with_costs:
+            objective = replace(objective, costs=np.where(objective.costs < np.inf, 0.0, np.inf))
+        column = weights[:, None]
+        separable = objective.terms(column, centred=self.form.domain.has_total)
+        return np.append(separable, objective.penalty_scale * routes.evaluate(self.form, column)[0])
+
+    def _effect_of_the_total(self, weights: Array) -> float:
+        """A bound on how much the objective moves when ``weights`` are scaled to their exact total."""
+        total = self.form.domain.total
+        if total is None:
+            return 0.0
+        miss = abs(weights.sum() / total - 1) + 2 * EPS
+        separable = self.form.objective.terms(np.outer(weights, [1, 1 - DIFFERENCE_STEP]), centred=True)
+        slope = abs(np.diff(separable)).sum() / DIFFERENCE_STEP + np.sum(
+            np.abs(self.answer.prices) * weights[:, None]
+        )
+        return float(2 * miss * slope)
+
+    def _scaled_excess(self, weights: Array, moved: Array, tol: float) -> float:
+        """The objective's excess over the optimum, in the unit that the ``moved`` items set.
+
+        Items and rows that stay where they are count for nothing, however large their costs or prices.
+        """
+        if not moved.any():
+            return 0.0
+        weights = np.where(moved, self._within_bounds(weights), self.weights)
+        change = weights - self.weights
+        rows = self.form.rows
+        multipliers = self.answer.multipliers
+        stays = abs(rows.times(change[:, None])) <= tol * self.size
+        prices = rows.costs(np.where(stays, multipliers, 0.0))[moved, 0]
+        costs = self.form.objective.costs[moved, 0]
+        change = change[moved]
+        if self.form.domain.has_total:  # only differences count, so take them before anything is rounded
+            pivot = abs(change).argmax()
+            costs = costs - costs[pivot]
+            prices = prices - prices[pivot]
+        theirs = self._terms(weights, with_costs=False)
+        ours = self._terms(self.weights, with_costs=False)
+        excess = (costs + prices) @ change + np.sum(theirs - ours)
+        rounding = TERM_ROUNDING * (abs(costs) + abs(prices)) @ abs(change) + _rounding(theirs, ours)
+        if excess <= rounding:
+            return 0.0
+        unit = abs(costs + prices).max() * self.units[moved].max() + self._variation_of_penalties
+        return float(np.fmin((excess - rounding) / unit, np.inf))
+
+    @cached_property
+    def _variation_of_penalties(self) -> float:
+        """How much the penalties typically change as the whole weight moves towards one item."""
+        ours = self._terms(self.weights, with_costs=False)
+        present = np.flatnonzero(self.form.domain.upper[:, 0] > 0)
+        changes = []
+        for item in np.random.default_rng(0).permutation(present)[:PROBES]:
+            probe = (1 - PROBE_STEP) * self.weights
+            probe[item] += PROBE_STEP * self.size
+            changes.append(abs(np.sum(self._terms(probe, with_costs=False) - ours)))
+        finite = [change for change in changes if np.isfinite(change)]
+        noise = FLAT * (abs(ours).sum() + FLAT * max(finite, default=0.0))
+        seen = [change for change in finite if change > noise]
+        return float(np.quantile(seen, 0.5, method="lower")) / PROBE_STEP if seen else 0.0
+
+
+def has_tied_zeros(decay: float | None, losses: Array) -> bool:
+    """Whether weights that go as ``losses**-decay`` have several zero losses to share the weight."""
+    return decay is not None and 0 < decay < np.inf and int(np.count_nonzero(losses == 0)) > 1
+
+
+def _rounding(terms: Array, others: Array) -> float:
+    """A bound on the rounding error of ``sum(terms - others)``."""
+    differs = terms != others
+    return float(TERM_ROUNDING * (abs(terms[differs]).sum() + abs(others[differs]).sum()))
