@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +10,15 @@ import numpy as np
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, choice
 from upcvx.io.arrays import Matrix
-from upcvx.io.cells import Row, counts, glimpse, has_repeats, is_number, rows_of, separator_of, to_number
+from upcvx.io.cells import counts, glimpse, has_repeats, is_number, rows_of, separator_of, to_number
 from upcvx.io.files import read_bytes, reading, to_text
-from upcvx.io.layout import skipped_note
 from upcvx.io.tables import Labels, NumberTable
 
 CLASS_NAME = re.compile(
     r"(y|gt|gnd|truth|ground_?truth|(true_?|class_?)?labels?|class(es|id)?|targets?|y_?true)(\[\d+\])?",
     re.IGNORECASE,
 )
+MAX_LINES = 10_000_000  # each takes some 300 bytes while it is read
 OTHER_HEADERS = ("x", "cluster")  # as R and upcvx cluster name a column of classes
 MAX_ONE_HOT_CLASSES = 1_000  # a wider sparse matrix is a view, and too large to make dense
 
@@ -48,7 +49,7 @@ def is_class_file(path: Path) -> bool:
     if not CLASS_NAME.fullmatch(path.stem):
         return False
     with reading(path):
-        last = [to_number(row.cells[-1]) for row in _read_rows(path)]
+        last = map(to_number, {row[-1] for row in _read_rows(path)})
     return all(number is None or number.is_integer() for number in last)
 
 
@@ -65,8 +66,8 @@ def load_classes(
         if not head and (header or column):
             head = rows[:1]
         columns = _columns(rows[len(head) :])
-        notes = [skipped_note(head[:-1])] if len(head) > 1 else []
-        names = tuple(head[-1].cells) if head else ()
+        notes = [f"skipped the lines above its header, from {glimpse(head[0])} on"] if len(head) > 1 else []
+        names = head[-1] if head else ()
         if (decoded := _from_one_hot(columns)) is not None:
             return NumberTable(decoded, names=names or None, notes=tuple(notes))
         candidates = _candidates(columns, names, column)
@@ -101,42 +102,44 @@ def _candidates(columns: list[Labels], names: Labels, wanted: str | None) -> lis
     return named or list(filter(has_repeats, columns)) or columns[-1:]
 
 
-def _read_rows(path: Path) -> list[Row]:
+def _read_rows(path: Path) -> list[Labels]:
+    """The cells of each row, as plain tuples, which the garbage collector need not visit."""
     text = to_text(read_bytes(path))
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"it exceeds the limit of {MAX_LINES:,} lines.")
     separator = separator_of(text)
-    rows = list(rows_of(text, separator))
-    if separator == " " and '"' not in text and not all(is_number(row.cells[0]) for row in rows[1:]):
-        rows = list(rows_of(text, ","))  # the name of a class may hold spaces
-    if len(rows) == 1:
-        return [Row(rows[0].line, [cell]) for cell in rows[0].cells]
-    return rows
+    rows = [tuple(row.cells) for row in rows_of(text, separator)]
+    if separator == " " and '"' not in text and not all(is_number(row[0]) for row in rows[1:]):
+        rows = [tuple(row.cells) for row in rows_of(text, ",")]  # the name of a class may hold spaces
+    return [(cell,) for cell in rows[0]] if len(rows) == 1 else rows
 
 
-def _head(rows: list[Row], count: int | None) -> list[Row]:
+def _head(rows: list[Labels], count: int | None) -> list[Labels]:
     """The titles and the header: the lines beyond ``count`` that are no classes, or a plain header."""
     if len(rows) < 2:
         return []
-    surplus = rows[: max(0, len(rows) - count)] if count else []
-    classes = {row.cells[-1] for row in rows[len(surplus) :]}
-    names = [row.cells[-1] for row in surplus]
+    last_cells = [row[-1] for row in rows]
+    surplus = max(0, len(rows) - count) if count else 0
+    names = last_cells[:surplus]
+    below = set(last_cells[max(1, surplus) :])
     is_from_pandas = names == ["0"]
-    if names and (is_from_pandas or not any(name in classes or is_number(name) for name in names)):
-        return surplus
-    first = rows[0].cells
-    below = {row.cells[-1] for row in rows[1:]}
+    if names and (is_from_pandas or not any(name in below or is_number(name) for name in names)):
+        return rows[:surplus]
+    first = rows[0]
     has_usual_name = any(CLASS_NAME.fullmatch(name) or name in OTHER_HEADERS for name in first)
     is_only_text = not is_number(first[-1]) and all(map(is_number, below))
     is_header = not first[0] or is_only_text or (has_usual_name and first[-1] not in below)
     return rows[:1] if is_header else []
 
 
-def _columns(rows: list[Row]) -> list[Labels]:
+def _columns(rows: list[Labels]) -> list[Labels]:
     if not rows:
         raise InputError("it is empty.")
+    width = len(rows[0])
     for row in rows:
-        if len(row.cells) != len(rows[0].cells):
-            raise InputError(f"{row} and {rows[0]} differ in their number of cells.")
-    return list(zip(*(row.cells for row in rows), strict=True))
+        if len(row) != width:
+            raise InputError(f"the lines ({glimpse(rows[0])}) and ({glimpse(row)}) differ in length.")
+    return [tuple(map(itemgetter(j), rows)) for j in range(width)]
 
 
 def _values(cells: Labels) -> Array:
