@@ -104,6 +104,12 @@ def test_a_table_that_a_spec_names_is_not_overwritten(run):
     assert "is an input" in run("solve p.toml -o f.csv --force", 2)
 
 
+def test_json_has_a_lower_size_limit(run, monkeypatch):
+    monkeypatch.setattr("upcvx.cli.solving.MAX_JSON_SIZE", (1, 2))
+    assert "Use --output" in run("solve 1 2 4 --lam 1 --json", 2)
+    run("solve 1 2 4 --lam 1")
+
+
 def test_layout_options(run):
     Path("f.csv").write_text("Rows 2\n0;1\n7;1,000\n8;2,000\n")
     found = run("solve f.csv --lam 1 --skip-lines 1 --header --index --decimal comma --json")

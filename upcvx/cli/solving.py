@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
+from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.base.results import LazyRows, plain
 from upcvx.cli.inputs import NEGATIVE_NUMBERS, load_job
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
     from upcvx import Paradigm, Solution, Solutions
     from upcvx.cli.inputs import Job
     from upcvx.io.layout import Layout
+
+# The most rows, and the most losses in all. A run at these limits takes up to 5 GB.
+MAX_SIZE = (10_000_000, 60_000_000)
+MAX_JSON_SIZE = (2_000_000, 20_000_000)  # JSON holds each number as an object and as text
 
 
 @click.command(context_settings=NEGATIVE_NUMBERS)
@@ -57,6 +62,7 @@ def solve(
     beside them or in their place.
     """
     job = load_job(losses, paradigm, layout, total=total)
+    _check_size(job.losses.values, as_json)
     if output:
         check_target(output, job.files, overwrite=force)
     problem = job.problem.bounds(lower=lower, upper=upper)
@@ -73,6 +79,16 @@ def solve(
         show_json({"paradigm": plain(problem.paradigm), **result.to_dict(), "labels": job.losses.labels})
     else:
         show_text(_text(result, job))
+
+
+def _check_size(losses: Array, as_json: bool) -> None:
+    max_rows, max_losses = MAX_JSON_SIZE if as_json else MAX_SIZE
+    if len(losses) > max_rows or losses.size > max_losses:
+        advice = "Use --output in place of --json, or split the file." if as_json else "Split the file."
+        raise InputError(
+            f"{len(losses):,} rows of {losses.shape[1]:,} losses exceed the limit of {max_rows:,} rows "
+            f"and {max_losses:,} losses. {advice}"
+        )
 
 
 def _rows(weights: Array) -> Iterator[list[float]]:
