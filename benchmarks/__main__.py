@@ -11,6 +11,7 @@ TABLES = {
     "coupled": "coupled.rows",
     "balls": "balls.rows",
     "fitting": "fitting.rows",
+    "layers": "layers.rows",
     "scale": "scale.rows",
     "accuracy": "accuracy.solving",
     "raw-solvers": "accuracy.raw_solvers",

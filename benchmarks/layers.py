@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 import upcvx as up
-from benchmarks.speed import compare
+from benchmarks.timing import compare, table
 
 CAP = 0.25
 GROUP_CAP = 0.4
@@ -60,7 +60,7 @@ def entmax_jobs():
 def gate_jobs():
     from cvxpylayers.torch import CvxpyLayer
 
-    for shape in ((256, 16), (2048, 16)):
+    for shape in ((256, 16), (1024, 16)):
         items = shape[1]
         groups = np.kron(np.eye(GROUPS), np.ones(items // GROUPS))
         gate = up.WeightProblem.over(items, up.Unified(1, 2)).bounds(upper=CAP)
@@ -74,12 +74,25 @@ def gate_jobs():
             yield "capped and grouped gate", gate, {name: lambda x, layer=layer: layer(x)[0]}, shape
 
 
-def rows(data=None, only=""):
+def races(jobs):
     import joblib
     import torch
 
-    for threads in sorted({1, joblib.cpu_count(only_physical_cores=True)}):  # the latter is PyTorch's default
+    default = joblib.cpu_count(only_physical_cores=True)  # PyTorch's, unless OMP_NUM_THREADS is set
+    for threads in sorted({1, default}):
         torch.set_num_threads(threads)
-        for job, source, peers, shape in (*entmax_jobs(), *gate_jobs()):
-            for dtype in (torch.float32, torch.float64) if only in job else ():
+        for job, source, peers, shape in jobs:
+            for dtype in (torch.float32, torch.float64):
                 yield race(job, source, peers, shape, dtype)
+    torch.set_num_threads(1)
+
+
+def entmax_layers(_):
+    return races(list(entmax_jobs()))
+
+
+def gate_layers(_):
+    return races(list(gate_jobs()))
+
+
+rows = table(entmax_layers, gate_layers)

@@ -185,6 +185,15 @@ def test_any_batch_shape_and_dim(source, shape):
     assert not losses.numel() or gradcheck(layer, losses, fast_mode=True)
 
 
+def test_task_losses_in_a_list_or_a_dict():
+    first, second = leaf(1.0), leaf(2.0)
+    up.Unified(1, 2).value([first, second, np.inf]).backward()
+    assert (first.grad, second.grad) == (0.75, 0.25)
+    weights = up.Unified(1, 2).weights({"depth": first, "edges": second})
+    assert weights == {"depth": 0.75, "edges": 0.25}
+    assert torch.autograd.grad(weights["depth"], second)[0] == 0.25
+
+
 def test_integers_become_floats():
     assert_close(up.Unified(1, 2).weights(torch.tensor([1, 2, 4])), torch.tensor([0.75, 0.25, 0]))
 

@@ -120,11 +120,15 @@ def test_adaptive_neighbours_keep_k_edges_and_no_loops():
     assert not graph.diagonal().any()
 
 
-def test_a_weight_model_keeps_the_losses_and_the_paradigm():
+def test_a_weight_model_that_would_mislead_the_fit_is_refused():
     for other, message in (
-        (lambda p: up.WeightProblem(p.losses[::-1], p.paradigm), "losses"),
+        (lambda p: up.WeightProblem(p.losses[::-1], p.paradigm, names=p.names[::-1]), "order"),
         (lambda p: up.WeightProblem(p.losses, up.Entropy()), "paradigm"),
         (lambda p: None, "must return"),
     ):
         with pytest.raises(up.InputError, match=message):
-            up.alternate(up.Unified(), mean, lambda x: (PLACES - x) ** 2, 1.0, weight_model=other)
+            up.alternate(up.ExponentialDecay(), mean, lambda x: (PLACES - x) ** 2, 1.0, weight_model=other)
+    with pytest.raises(up.InputError, match="every row"):
+        up.alternate(
+            up.Unified(), means, distances, CENTRES, weight_model=lambda p: p.with_losses(p.losses + 1)
+        )

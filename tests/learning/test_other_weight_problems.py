@@ -47,8 +47,9 @@ def test_custom_agrees_with_unified(learn, weight_model):
 
 
 @both
-def test_hard_self_paced_learning_fits_the_easy_samples(learn):
-    result = learn(up.Custom(lambda a: -2 * a), box)
+@pytest.mark.parametrize("weight_model", [box, lambda problem: box(up.WeightProblem(problem.losses - 2))])
+def test_hard_self_paced_learning_fits_the_easy_samples(learn, weight_model):
+    result = learn(up.Custom(lambda a: -2 * a), weight_model)
     assert_allclose(result.weights, [1, 1, 1, 1, 0], atol=1e-8)
     assert result.x == pytest.approx(POINTS[:4].mean())
 

@@ -39,7 +39,7 @@ def weigh(
         weights = paradigm.weights(losses)
         values = paradigm.value(losses)
     else:
-        problem = _built(weight_model, WeightProblem(np.atleast_2d(losses)[0], paradigm, names=names))
+        problem = _built(weight_model, paradigm, losses, names)
         solution = problem.solve("analytic") if losses.ndim == 1 else problem.solve_many(losses)
         weights = solution.weights
         values = solution.value
@@ -48,14 +48,24 @@ def weigh(
     return Weighing(weights, coefficients, value=float(np.sum(values)))
 
 
-def _built(weight_model: WeightModel, plain: WeightProblem) -> WeightProblem:
+def _built(
+    weight_model: WeightModel, paradigm: Paradigm, losses: Array, names: Names | None
+) -> WeightProblem:
+    plain = WeightProblem(np.atleast_2d(losses)[0], paradigm, names=names)
     problem = weight_model(plain)
     if not isinstance(problem, WeightProblem):
         raise InputError(f"weight_model must return the WeightProblem that it builds, got {problem!r}.")
-    if problem.paradigm != plain.paradigm:
-        raise InputError(f"weight_model must keep the paradigm {plain.paradigm}, got {problem.paradigm}.")
-    if not np.array_equal(problem.losses, plain.losses):
-        raise InputError("weight_model must keep the losses of the problem that it gets, in their order.")
+    # Another penalty may stand in wherever the coefficients are proportional to the weights.
+    may_stand_in = problem.paradigm.is_penalised and not (paradigm.decay and paradigm.has_weight_variable)
+    if problem.paradigm != paradigm and not may_stand_in:
+        raise InputError(f"weight_model must keep the paradigm {paradigm}, got {problem.paradigm}.")
+    is_reordered = names is not None and problem.names not in (None, names)
+    if is_reordered or problem.losses.shape != plain.losses.shape:
+        raise InputError("weight_model must keep the items of the problem that it gets, in their order.")
+    if losses.ndim == 2 and not np.array_equal(problem.losses, plain.losses):
+        raise InputError(
+            "With a matrix of losses, weight_model serves every row, so it must keep the losses."
+        )
     return problem
 
 

@@ -1,15 +1,21 @@
 """What `Paradigm.weights`, `value` and `coefficients` do with a tensor."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from upcvx.base.batch import apply
+from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.paradigms import Paradigm
 from upcvx.torch.bridge import Solved, differentiable, real_tensor
+
+Losses: TypeAlias = Tensor | Sequence[Tensor | float] | Mapping[Hashable, Tensor | float]
+PerItem: TypeAlias = Tensor | dict[Hashable, Tensor]
 
 
 def solved_weights(paradigm: Paradigm, losses: Array, axis: int) -> Solved:
@@ -24,7 +30,7 @@ def solved_weights(paradigm: Paradigm, losses: Array, axis: int) -> Solved:
 
 
 @torch.compiler.disable
-def weights(paradigm: Paradigm, losses: Tensor, axis: int = -1) -> Tensor:
+def weights(paradigm: Paradigm, losses: Losses, axis: int = -1) -> PerItem:
     """The weights, with gradients.
 
     >>> losses = torch.tensor([1.0, 2.0, 4.0], requires_grad=True)
@@ -32,11 +38,12 @@ def weights(paradigm: Paradigm, losses: Tensor, axis: int = -1) -> Tensor:
     >>> losses.grad.abs()
     tensor([0.2500, 0.2500, 0.0000])
     """
-    return differentiable(lambda array: solved_weights(paradigm, array, axis), real_tensor(losses))
+    found = differentiable(lambda array: solved_weights(paradigm, array, axis), _stacked(losses))
+    return _keyed_like(losses, found)
 
 
 @torch.compiler.disable
-def coefficients(paradigm: Paradigm, losses: Tensor, axis: int = -1, normalize: bool = False) -> Tensor:
+def coefficients(paradigm: Paradigm, losses: Losses, axis: int = -1, normalize: bool = False) -> PerItem:
     """The coefficients, with gradients."""
 
     def solve(array: Array) -> Solved:
@@ -45,11 +52,11 @@ def coefficients(paradigm: Paradigm, losses: Tensor, axis: int = -1, normalize: 
 
         return Solved(paradigm.coefficients(array, axis, normalize=normalize), pull_back)
 
-    return differentiable(solve, real_tensor(losses))
+    return _keyed_like(losses, differentiable(solve, _stacked(losses)))
 
 
 @torch.compiler.disable
-def value(paradigm: Paradigm, losses: Tensor, axis: int = -1) -> Tensor:
+def value(paradigm: Paradigm, losses: Losses, axis: int = -1) -> Tensor:
     """The value, with gradients."""
 
     def solve(array: Array) -> Solved:
@@ -61,4 +68,22 @@ def value(paradigm: Paradigm, losses: Tensor, axis: int = -1) -> Tensor:
 
         return Solved(paradigm.value(array, axis), pull_back)
 
-    return differentiable(solve, real_tensor(losses))
+    return differentiable(solve, _stacked(losses))
+
+
+def _stacked(losses: Losses) -> Tensor:
+    """As for arrays, a list runs along the first dimension, and the keys of a dict along the last."""
+    if isinstance(losses, Mapping):
+        return _stacked(list(losses.values())).movedim(0, -1)
+    if not isinstance(losses, Sequence):
+        return real_tensor(losses)
+    first = real_tensor(next(entry for entry in losses if isinstance(entry, Tensor)))
+    entries = [entry if isinstance(entry, Tensor) else first.new_tensor(entry) for entry in losses]
+    shapes = {tuple(entry.shape) for entry in entries}
+    if len(shapes) > 1:
+        raise InputError(f"The tensors among the losses must have one shape, got {sorted(shapes)}.")
+    return real_tensor(torch.stack(entries))
+
+
+def _keyed_like(losses: Losses, result: Tensor) -> PerItem:
+    return dict(zip(losses, result.unbind(-1), strict=True)) if isinstance(losses, Mapping) else result
