@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from upcvx.base.inputs import Array, Names
-from upcvx.base.results import Result, Table
+from upcvx.base.results import LazyRows, Result, Table
 from upcvx.learning.point import Point
 from upcvx.learning.rounds import Rounds
 
@@ -72,13 +72,19 @@ class JointResult(Result):
 
     def table(self) -> Table:
         items = self.names or range(self.losses.shape[-1])
+        rows = self.row_names or range(len(self.losses))
+
+        def of_item(index: int) -> tuple[object, ...]:
+            return items[index], self.losses[index], self.weights[index], self.coefficients[index]
+
+        def of_row(index: int) -> tuple[object, ...]:
+            return rows[index], *self.weights[index]
+
         notes = [f"value {self.value:.10g}; {self.n_iter} fits; stationarity {self.stationarity:.1e}"]
         if self.losses.ndim == 1:
-            rows = list(zip(items, self.losses, self.weights, self.coefficients, strict=True))
-            return Table(self._title(), ("item", "loss", "weight", "coefficient"), rows, notes)
-        labels = self.row_names or range(len(self.losses))
-        by_row = [(label, *weights) for label, weights in zip(labels, self.weights, strict=True)]
-        return Table(self._title(), ("row", *items), by_row, notes)
+            header = ("item", "loss", "weight", "coefficient")
+            return Table(self._title(), header, LazyRows(len(items), of_item), notes)
+        return Table(self._title(), ("row", *items), LazyRows(len(rows), of_row), notes)
 
     def _title(self) -> str:
         if self.is_global:
