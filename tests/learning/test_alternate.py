@@ -171,3 +171,15 @@ def test_without_a_start():
 def test_a_callback_stops_the_run_after_the_first_fit():
     result = up.alternate(up.RootLoss(), mean, losses, n_losses=4, callback=lambda result: True)
     assert (result.n_iter, result.x, result.converged) == (1, POINTS.mean(), False)
+
+
+def test_a_slack_weight_model_keeps_the_balance_against_a_regularizer():
+    result = up.alternate(
+        up.RootLoss(0.5),
+        lambda c, x: c @ POINTS / (c.sum() + 1),
+        losses,
+        1.0,
+        regularizer=lambda x: x * x,
+        weight_model=lambda problem: problem.bounds(upper=0.99),
+    )
+    assert result.x == pytest.approx(brute_force(lambda x: np.sqrt(losses(x)).sum() + x * x), abs=1e-6)

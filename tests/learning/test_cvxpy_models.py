@@ -154,11 +154,12 @@ def test_a_failure_leaves_the_variables_alone():
     assert (x.value, caught.value.parts) == (7.0, ("constraints[1]",))
 
 
-def test_a_solver_that_breaks_a_constraint_is_not_believed(monkeypatch):
-    x = cp.Variable()
+@pytest.mark.parametrize("as_attribute", [False, True])
+def test_a_solver_that_breaks_a_constraint_is_not_believed(monkeypatch, as_attribute):
+    x = cp.Variable(bounds=[0, 1] if as_attribute else None)
     monkeypatch.setattr(rescaled, "solve", lambda *_: rescaled.Outcome(cp.OPTIMAL, {x.id: np.array(1.001)}))
     with pytest.raises(up.SolveError, match="breaks"):
-        up.minimize(up.RootLoss(1), [cp.square(x - 3)], None, [1e-9 * x <= 1e-9])
+        up.minimize(up.RootLoss(1), [cp.square(x - 3)], None, [] if as_attribute else [1e-9 * x <= 1e-9])
 
 
 def test_a_solver_that_cannot_take_the_model_is_named():

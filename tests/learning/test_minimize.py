@@ -176,3 +176,11 @@ def test_errors_name_the_part():
     ):
         with pytest.raises(kind, match=cause):
             up.minimize(up.Unified(), *arguments)
+
+
+@pytest.mark.parametrize(("factor", "is_global"), [(0.9, False), (1.1, True)])
+def test_unified_is_global_from_lam_prime_on(factor, is_global):
+    # At x = 0 both losses are 1 and both weights 1/2, so lam' = f * a**(1 - q) / |q| = 1/16 at q = -2.
+    x = cp.Variable()
+    result = up.minimize(up.Unified(factor / 16, -2), [cp.square(x - 1), cp.square(x + 1)], None, [x == 0])
+    assert result.is_global == is_global
