@@ -69,6 +69,10 @@ def test_kinks_and_flat_stretches_are_not_regular(function):
     assert_allclose(whole(function).value(LEVELS), function(cp.Constant(LEVELS)).value, atol=1e-15)
 
 
+def test_the_least_curvature_may_lie_between_the_ends():
+    assert whole(lambda a: (a - 0.2) ** 4).least_curvature(np.array(0.1), np.array(0.4)) == 0
+
+
 def test_a_kink_at_a_weight_of_zero_is_none():
     assert up.Custom(lambda a: cp.abs(a) + cp.pos(a) ** 1.5) == up.Custom(lambda a: a + a**1.5)
     assert up.classify_penalty(lambda a: -cp.abs(a), (-1, 1)).convex is False

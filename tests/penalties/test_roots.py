@@ -112,6 +112,29 @@ def test_a_term_that_keeps_falling_has_an_infinite_weight():
     assert_allclose(roots.minimise(*arguments("hellinger", [1, -1, -2], total=None)), [0.25, np.inf, np.inf])
 
 
+@pytest.mark.parametrize("noise", [[4, 0, 0, 0, 0], [4, -1, -1, -1, -1], [1, 1, 1, 1, -4], [0, 0, 0, 0, -4]])
+def test_the_bound_counts_the_pivots_own_error(noise):
+    # Under a ridge every item responds alike, and the first is the pivot.
+    optimum = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
+    weights = optimum + 1e-3 * np.array(noise)
+    assert roots.error_bound(Power(2.0), -optimum, 1.0, None, 0.0, np.inf, 1.0, weights) >= 4e-3
+
+
+def test_the_bound_counts_every_item_that_a_sensitive_pivot_makes_up_for():
+    optimum = np.array([0.01, 0.33, 0.33, 0.33])
+    problem = arguments("flat_at_zero", built_backwards("flat_at_zero", optimum))
+    assert roots.error_bound(*problem, optimum + 1e-6 * np.array([3, -1, -1, -1])) >= 3e-6
+    assert roots.error_bound(*problem, optimum + 1e-6 * np.array([3, 0, 0, 0])) >= 3e-6
+
+
+def test_the_bound_counts_the_rounding_of_the_slope():
+    # The slope 2 * (a + 1e9) moves in steps of 2e-7, and the optimum is 0.25.
+    strength, penalty = up.Custom(lambda a: cp.square(a + 1e9)).strength_and_penalty
+    problem = (penalty, np.array([-2e9 - 0.5]), strength, None, 0.0, np.inf, None)
+    assert 1e-7 < roots.error_bound(*problem, np.array([0.25])) < 1e-4
+    assert roots.error_bound(*problem, np.array([0.25 + 7e-8])) > 2e-7
+
+
 def test_weights_held_at_their_bounds_are_proved():
     problem = arguments("exponential", [0, 0.1, 50], upper=0.5)
     assert roots.error_bound(*problem, np.array([0.5, 0.5, 0])) < 1e-14
@@ -122,7 +145,7 @@ def test_weights_held_at_their_bounds_are_proved():
     "function", [lambda a: cp.abs(a - 0.2) + a**2, lambda a: cp.huber(a, 0.3), lambda a: cp.pos(a - 0.3)]
 )
 def test_kinks_and_flat_stretches_match_clarabel(function):
-    batch = np.random.default_rng(0).normal(size=(4, 5))
+    batch = np.random.default_rng(0).normal(size=(12, 5))
     for losses, weights in zip(batch, up.Custom(function).weights(batch), strict=True):
         a = cp.Variable(5, nonneg=True)
         cp.Problem(cp.Minimize(losses @ a + cp.sum(function(a))), [cp.sum(a) == 1]).solve("CLARABEL")

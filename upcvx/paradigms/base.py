@@ -2,8 +2,9 @@
 
 import dataclasses
 import importlib
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
@@ -13,7 +14,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from upcvx.base.batch import Batch, alongside, apply, chunks, items_first
-from upcvx.base.containers import is_instance
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_losses, check_shape, floats, vector
 from upcvx.base.results import Result, Table
@@ -124,13 +124,13 @@ class Paradigm(ABC):
         >>> up.Unified(lam=1, q=2).weights([1, 2, 4])
         array([0.75, 0.25, 0.  ])
         """
-        if _is_tensor(losses):
+        if _has_tensor(losses):
             return _torch_adapter().weights(self, losses, axis)
         return apply(partial(self._checked, self.solve_columns), losses, axis)
 
     def value(self, losses: Batch, axis: int = -1) -> Batch:
         """The objective once the weights are minimised out."""
-        if _is_tensor(losses):
+        if _has_tensor(losses):
             return _torch_adapter().value(self, losses, axis)
         return apply(partial(self._checked, self.value_of_columns), losses, axis, reduces=True)
 
@@ -140,7 +140,7 @@ class Paradigm(ABC):
         With ``normalize=True`` they sum to 1, and stay finite where the gradient itself underflows
         (a large gamma) or is infinite (a zero loss under `RootLoss` or `LogLoss`).
         """
-        if _is_tensor(losses):
+        if _has_tensor(losses):
             return _torch_adapter().coefficients(self, losses, axis, normalize)
         hook = self.shares_of_columns if normalize else self.coefficients_of_columns
         return apply(partial(self._checked, hook), losses, axis)
@@ -332,8 +332,14 @@ def require_paradigm(paradigm: object) -> Paradigm:
     return paradigm
 
 
-def _is_tensor(values: object) -> bool:
-    return is_instance(values, "torch", "Tensor")
+def _has_tensor(values: object) -> bool:
+    """Whether ``values`` is a tensor, or a list or a mapping with a tensor among its entries."""
+    if "torch" not in sys.modules or isinstance(values, np.ndarray):
+        return False
+    if isinstance(values, Mapping):
+        values = list(values.values())
+    kinds = set(map(type, values)) if isinstance(values, list | tuple) else {type(values)}
+    return any(issubclass(kind, sys.modules["torch"].Tensor) for kind in kinds)
 
 
 def _torch_adapter() -> ModuleType:

@@ -8,45 +8,51 @@ from upcvx.penalties.roots.prepared import Prepared
 from upcvx.penalties.separable import pick
 
 RESOLVED = 64 * EPS  # of the total: a bracket this narrow leaves nothing to find
-MAX_ORIGINS = 4  # each finds at least 15 more digits of the multiplier
+MAX_ORIGINS = 3  # each finds about 15 more digits of the multiplier
 
 
 def solve(problem: Prepared) -> Array:
     """The optimal weights. Where they are not unique, equal items get equal weights."""
-    lower = np.broadcast_to(problem.lower, problem.costs.shape)
-    upper = np.broadcast_to(problem.upper, problem.costs.shape)
     if problem.total is None:
-        return _without_total(problem, lower, upper)
-    low = lower.copy()
-    high = np.maximum(np.minimum(upper, problem.total), lower)
+        return _without_total(problem)
+    total = problem.total
+    weights = np.empty_like(problem.costs)
     origin = problem.costs.min(axis=0)
-    todo = np.arange(low.shape[1])
+    todo = np.arange(len(origin))
     for _ in range(MAX_ORIGINS):
-        part = problem.take(todo)
-        low[:, todo], high[:, todo] = _narrow(part, origin, low[:, todo], high[:, todo], problem.total)
+        low, high = _narrow(problem, origin, total)
+        widths = high - low
+        share = np.clip((total - low.sum(axis=0)) / widths.sum(axis=0), 0.0, 1.0)
+        weights[:, todo] = problem.clip(low + np.nan_to_num(share) * widths)
+
         # Costs measured from the least certain item keep the digits that tell it from its neighbours.
-        widths = high[:, todo] - low[:, todo]
-        origin = pick(part.costs, widths.argmax(axis=0))
-        uncertain = ((widths > RESOLVED * problem.total) & (part.costs != origin)).any(axis=0)
-        todo = todo[uncertain]
-        origin = origin[uncertain]
-        if not len(todo):
+        is_free = (high > problem.lower) & (low < problem.upper)
+        rounding = EPS * abs(problem.targets(origin)) * problem.responses(high)
+        doubts = np.where(is_free & (problem.costs != origin), np.fmax(widths, rounding), 0.0)
+        doubtful = np.flatnonzero(doubts.max(axis=0) > RESOLVED * total)
+        if not len(doubtful):
             break
-    widths = high - low
-    share = np.clip((problem.total - low.sum(axis=0)) / widths.sum(axis=0), 0.0, 1.0)
-    return problem.clip(low + np.nan_to_num(share) * widths)
+        origin = pick(problem.costs, doubts.argmax(axis=0))[doubtful]
+        problem = problem.take(doubtful)
+        todo = todo[doubtful]
+    return weights
 
 
-def _without_total(problem: Prepared, lower: Array, upper: Array) -> Array:
-    """Each term's smallest minimiser."""
-    targets = problem.targets(0.0)
-    falling = last_where(lambda weights: problem.slopes(weights) < targets, lower, np.minimum(upper, LARGEST))
-    weights = np.where(falling > np.maximum(lower, SMALLEST_NORMAL), np.nextafter(falling, np.inf), lower)
-    return np.where(problem.keeps_falling(), np.inf, np.minimum(weights, upper))
+def _without_total(problem: Prepared) -> Array:
+    lower = np.broadcast_to(problem.lower, problem.costs.shape)
+    weights = _own_optima(problem, problem.targets(0.0), lower, np.minimum(problem.upper, LARGEST))
+    return np.where(problem.keeps_falling(), np.inf, weights)
 
 
-def _narrow(problem: Prepared, origin: Array, low: Array, high: Array, total: float) -> tuple[Array, Array]:
-    """Bisect the multiplier down to a root or to two neighbouring floats. Return bounds on the weights.
+def _own_optima(problem: Prepared, targets: Array, low: Array, high: Array) -> Array:
+    """The smallest weights from ``low`` to ``high`` whose slopes reach their ``targets``."""
+    short = last_where(lambda weights: problem.slopes(weights) < targets, low, high)
+    is_inside = short > np.maximum(low, SMALLEST_NORMAL)
+    return np.where(is_inside, np.minimum(np.nextafter(short, np.inf), high), low)
+
+
+def _narrow(problem: Prepared, origin: Array, total: float) -> tuple[Array, Array]:
+    """Bisect the multiplier down to a root or to two neighbouring floats, and give the weights at both.
 
     The weights at a trial multiplier are bisected too, between ``below`` and ``above``, but only
     until their sum is known to lie on one side of the total.
@@ -54,6 +60,8 @@ def _narrow(problem: Prepared, origin: Array, low: Array, high: Array, total: fl
     targets = problem.targets(origin)
     least = np.full(targets.shape[1], -LARGEST)
     most = -least
+    low = np.broadcast_to(problem.lower, targets.shape)
+    high = np.maximum(np.minimum(problem.upper, total), low)
     below = low
     above = high
     while ((trial := halfway(least, most)) > least).any():
@@ -78,4 +86,4 @@ def _narrow(problem: Prepared, origin: Array, low: Array, high: Array, total: fl
         high = np.where(too_large | is_root, above, high)
         below = np.where(too_large, low, below)
         above = np.where(too_small, high, above)
-    return low, high
+    return _own_optima(problem, targets + least, low, high), _own_optima(problem, targets + most, low, high)
