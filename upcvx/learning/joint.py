@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
@@ -95,10 +95,3 @@ def _confirmed(learner: Learner, x: Array, settings: Settings) -> JointResult:
         return learner.best_of([Start(x)], None, **settings)
     movement = checked.change_from(point)[1] if gain > 0 else 0.0
     return JointResult.of(Rounds(point, [point.value], n_iter=1, movement=movement, converged=True))
-
-
-def compile_model(paradigm: Paradigm, losses: Any, regularizer: Any, constraints: Any) -> Any:
-    from upcvx.learning.convex.model import CvxpyModel
-
-    model = CvxpyModel(losses, regularizer, constraints)
-    return model, model.learner(paradigm)

@@ -180,6 +180,3 @@ class Learner:
         with np.errstate(all="ignore"):
             terms = gamma * np.log(point.weights) + np.log(point.losses)
             return point.value, float(np.logaddexp.reduce(terms[point.weights > 0]))
-
-    def result(self, rounds: Rounds[Point]) -> JointResult:
-        return JointResult.of(rounds)
