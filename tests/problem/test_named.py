@@ -161,7 +161,8 @@ def test_the_builder_keeps_copies_and_leaves_its_inputs_alone():
     problem = up.WeightProblem(losses, up.Entropy()).least_squares(matrix, target).prior(shares)
     problem = problem.turnover(shares, 0.1).linear(matrix, at_most=99).bounds(lower=shares / 2)
     problem.linear(rows, at_most=99)
-    assert (rows[:8].toarray() == 4 * X).all() and (matrix == 4 * X).all() and (shares == SHARES).all()
+    assert_allclose([rows[:8].toarray(), matrix], [4 * X, 4 * X])
+    assert_allclose(shares, SHARES)
     expected = pickle.loads(pickle.dumps(problem)).solve().weights
     for array in inputs[:4]:
         array[:] = 0

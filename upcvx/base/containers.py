@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Labels: TypeAlias = Sequence[Hashable]  # a tuple, or a pandas Index
 
 SHOWN_LABELS = 6  # in a message
+UNLABELLED = (np.ndarray, float, int, type(None))  # the commonest inputs, which need no closer look
 _BARE = frozenset({list, tuple, np.ndarray})
 
 
@@ -34,6 +35,8 @@ def is_sparse(values: object) -> bool:
 
 def depth(values: Any) -> int:
     """The number of axes, judged by the first entry at each level."""
+    if isinstance(values, UNLABELLED):
+        return getattr(values, "ndim", 0)
     if isinstance(values, Mapping):
         return 1 + depth(next(iter(values.values()), None))
     if isinstance(values, list | tuple | range):
@@ -43,7 +46,7 @@ def depth(values: Any) -> int:
 
 def is_nested(values: object) -> bool:
     """Whether ``values`` is a list whose entries, at any level, may carry labels or a mask."""
-    if not isinstance(values, list | tuple) or depth(values) < 2:
+    if not isinstance(values, (list, tuple)) or depth(values) < 2:
         return False
     if not _BARE.issuperset(map(type, values)):
         return True
@@ -52,8 +55,8 @@ def is_nested(values: object) -> bool:
 
 def axes_of(values: Any) -> tuple[Labels | None, ...]:
     """The labels along each axis. The keys of a mapping run along the last."""
-    if isinstance(values, np.ndarray):
-        return (None,) * values.ndim
+    if isinstance(values, UNLABELLED):
+        return (None,) * depth(values)
     if is_pandas(values):
         return tuple(values.axes)
     if isinstance(values, Mapping):

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -65,6 +66,8 @@ def floats(values: Any, name: str) -> Array:
     """
     if type(values) is np.ndarray and values.dtype.char in "df":
         return values
+    if type(values) is float:
+        return np.array(values)
     if isinstance(values, Mapping):
         return np.moveaxis(floats(list(values.values()), name), 0, -1)
     if is_instance(values, "numpy.ma", "MaskedArray") and values.mask.any():
@@ -76,6 +79,13 @@ def floats(values: Any, name: str) -> Array:
         array = np.asarray(entries)
     except ValueError:
         raise InputError(f"{name} is ragged: its rows differ in length.") from None
+    except (RuntimeError, TypeError) as error:
+        if "torch" not in sys.modules:
+            raise
+        raise InputError(
+            f"{name} cannot be read as an array ({error}). Pass tensor.detach().cpu().double(), or use "
+            "upcvx.torch.WeightLayer to keep the gradients."
+        ) from None
     if array.dtype.char in "df":
         return array
     if array.dtype.kind not in "biufO":

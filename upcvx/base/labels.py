@@ -13,6 +13,7 @@ import numpy as np
 
 from upcvx.base.containers import (
     SHOWN_LABELS,
+    UNLABELLED,
     Labels,
     are_distinct,
     are_same,
@@ -38,6 +39,8 @@ def is_integer(key: object) -> bool:
 
 def labels_of(values: object, axis: int = -1) -> Labels | None:
     """The labels along ``axis``, also those of nested entries. A mapping's keys run along the last."""
+    if isinstance(values, UNLABELLED):
+        return None
     if isinstance(values, Mapping) and axis == -1:
         return tuple(values)
     axes = axes_of(values)
@@ -59,9 +62,10 @@ class Axis:
     def names(self) -> Names | None:
         return None if self.labels is None else as_tuple(self.labels)
 
-    def key(self, position: int) -> Hashable:
+    def key(self, position: int | np.integer) -> Hashable:
         """The label at ``position``, or else the position itself."""
-        return int(position) if self.labels is None else as_tuple(self.labels[position : position + 1])[0]
+        place = int(position)
+        return place if self.labels is None else as_tuple(self.labels[place : place + 1])[0]
 
     def label(self, position: int) -> str:
         return str(self.key(position))
@@ -84,7 +88,7 @@ class Axis:
             return np.array([self.position(chosen[()] if _is_scalar_array(chosen) else chosen)])
         if is_instance(chosen, "numpy.ma", "MaskedArray") and chosen.mask.any():  # type: ignore[attr-defined]
             raise InputError(f"{name} has masked entries. Fill them.")
-        keys = chosen if hasattr(chosen, "dtype") or isinstance(chosen, Mapping) else list(chosen)
+        keys: Any = chosen if hasattr(chosen, "dtype") or isinstance(chosen, Mapping) else list(chosen)
         if _is_mask(keys):
             return np.flatnonzero(self.align(keys, name))
         if getattr(keys, "ndim", 1) != 1:
@@ -93,7 +97,9 @@ class Axis:
 
     def adopting(self, labels: Labels | None, name: str) -> Self:
         """This axis; if it has no labels yet, with those of the pandas object ``name``, in their order."""
-        if self.labels is not None or not self._is_whole_index(labels) or self._counts_up(labels, name):
+        if labels is None or self.labels is not None:
+            return self
+        if not self._is_whole_index(labels) or self._counts_up(labels, name):
             return self
         return replace(self, labels=labels)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from upcvx.base.containers import Labels, as_tuple, depth, is_index, is_pandas
+from upcvx.base.containers import UNLABELLED, Labels, as_tuple, depth, is_index, is_pandas
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_distinct, check_shape, integer, number, vector
 from upcvx.base.labels import Axis, is_integer, labels_of
@@ -247,7 +247,7 @@ class WeightProblem(ProblemData):
         from upcvx.problem import expressions
 
         problem = self._with_variable()
-        for function in constraints if isinstance(constraints, list | tuple) else [constraints]:
+        for function in constraints if isinstance(constraints, Sequence) else [constraints]:
             label = name or "The constraint in subject_to"
             written = expressions.call(function, problem.variable, problem.items, label)
             for constraint in written.made if isinstance(written.made, list | tuple) else [written.made]:
@@ -358,7 +358,7 @@ class WeightProblem(ProblemData):
 
     def _meeting(self, given: object, name: str) -> Self:
         """This problem; if its items have no labels yet, with those of ``given``."""
-        if self.items.labels is not None:
+        if self.items.labels is not None or isinstance(given, UNLABELLED):
             return self
         first = next(iter(given.values())) if isinstance(given, Mapping) and depth(given) == 3 else given
         items = self.items.adopting(labels_of(first), name)
@@ -407,7 +407,7 @@ def _read_losses(losses: Any, names: Any, items: Axis | None) -> tuple[Array, Ax
 def _labels(names: Any) -> Labels:
     if isinstance(names, str | bytes | set | frozenset) or not isinstance(names, Iterable):
         raise InputError(f"The items need a list of names, or a count; got {names!r}.")
-    return names if is_index(names) else as_tuple(names)
+    return cast(Labels, names) if is_index(names) else as_tuple(names)
 
 
 def _check_size(problem: ProblemData) -> None:

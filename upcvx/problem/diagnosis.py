@@ -97,7 +97,7 @@ def _with(parts: list[Part], index: int, part: Part) -> list[Part]:
 
 def _infeasible(lowered: Lowered, proof: "affine.Conflict | None" = None) -> InfeasibleError:
     problem = lowered.problem
-    parts = [part for part in problem.parts if not isinstance(part, Cost)]
+    parts: list[Part] = [part for part in problem.parts if not isinstance(part, Cost)]
     if proof is not None or affine.bounds_conflict(lowered.form).item():
         parts = list(_involved(lowered, parts, None if proof is None else proof.multipliers))
     search = _Search(lowered, parts)

@@ -33,7 +33,7 @@ class Sides:
 def bound(name: str, given: Any, items: Axis, *, is_upper: bool) -> Bound:
     side = "upper" if is_upper else "lower"
     if depth(given) == 0:
-        limits = np.broadcast_to(_without_nan(floats(given, side).astype(float), side), items.count)
+        limits = matrices.spread(_without_nan(floats(given, side).astype(float), side), (items.count,))
     else:
         limits = _without_nan(items.align(given, side, np.inf if is_upper else 0.0), side)
     return Bound(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -97,13 +98,13 @@ def lower_columns(problem: ProblemData, losses: Array) -> Lowered:
             floor = np.maximum(floor, point[:, None])
             cap = np.minimum(cap, point[:, None])
 
-    domain = Domain(lower=_spread(floor, losses.shape), upper=_spread(cap, losses.shape), total=problem.total)
+    domain = Domain(
+        lower=matrices.spread(floor, losses.shape),
+        upper=matrices.spread(cap, losses.shape),
+        total=problem.total,
+    )
     form = Form(objective, domain, one_sided.rows, _coupled(problem, limited, setting))
     return Lowered(problem=problem, form=form, one_sided=one_sided, setting=setting, limited=tuple(limited))
-
-
-def _spread(values: Array, shape: tuple[int, ...]) -> Array:
-    return values if values.shape == shape else np.broadcast_to(values, shape)
 
 
 def _objective(problem: ProblemData, losses: Array, present: Array) -> Objective:
@@ -137,15 +138,13 @@ def _bounds(problem: ProblemData, shape: tuple[int, ...], bans: Sequence[Ban]) -
 
 
 def _one_sided(parts: Sequence[Rows], total: float | None, shape: tuple[int, ...]) -> OneSided:
-    items, problems = shape
     if not parts:
-        empty = np.zeros((0, problems))
-        rows = canonical.Rows(matrix=np.zeros((0, items)), equal=np.zeros(0, dtype=bool), limits=empty)
-        return OneSided(rows=rows, sources=np.zeros(0, dtype=int), factors=empty)
+        return _no_rows(*shape)
+    problems = shape[1]
 
     def gathered(field: str) -> Array:
         blocks = [columns(getattr(part, field)) for part in parts]
-        return np.concatenate([_spread(block, (len(block), problems)) for block in blocks])
+        return np.concatenate([matrices.spread(block, (len(block), problems)) for block in blocks])
 
     factors = gathered("factors")
     low = gathered("at_least") * factors
@@ -171,6 +170,13 @@ def _one_sided(parts: Sequence[Rows], total: float | None, shape: tuple[int, ...
     return OneSided(rows=rows, sources=sources, factors=factors[sources] * signs[:, None], bans=bans)
 
 
+@lru_cache(maxsize=16)
+def _no_rows(items: int, problems: int) -> OneSided:
+    empty = np.zeros((0, problems))
+    rows = canonical.Rows(matrix=np.zeros((0, items)), equal=np.zeros(0, dtype=bool), limits=empty)
+    return OneSided(rows=rows, sources=np.zeros(0, dtype=int), factors=empty)
+
+
 def _stacked(parts: Sequence[Rows], problems: int) -> Matrix:
     if not any(isinstance(part.scaled, Varying) for part in parts):
         return matrices.stack([part.scaled for part in parts])
@@ -179,7 +185,9 @@ def _stacked(parts: Sequence[Rows], problems: int) -> Matrix:
         if isinstance(part.scaled, Varying):
             blocks.append(np.moveaxis(part.scaled.values, 0, -1))
         else:
-            blocks.append(_spread(matrices.dense(part.scaled)[..., None], (*part.scaled.shape, problems)))
+            blocks.append(
+                matrices.spread(matrices.dense(part.scaled)[..., None], (*part.scaled.shape, problems))
+            )
     return np.concatenate(blocks)
 
 
@@ -211,7 +219,9 @@ def _coupled(problem: ProblemData, limited: Sequence[NamedLimit], setting: Setti
 
     def make() -> Coupled | None:
         typed = tuple(part for part in parts if isinstance(part, Convex))
-        penalties = tuple(part.function for part in parts if isinstance(part, Cost) and np.any(part.strength))
+        penalties = tuple(
+            part.function for part in parts if isinstance(part, Cost) and np.count_nonzero(part.strength)
+        )
         if not (typed or penalties or limited):
             return None
         return Coupled(

@@ -91,8 +91,9 @@ def _solve_span(
             pieces.append(Piece(rows=positions[rows], solved=solved, solver=ANALYTIC))
             is_open[rows[solved.answer.certificate.ok]] = False
         last = None
+        varies = bool(problem.varying())
         for row in np.flatnonzero(is_open).tolist():
-            single = problem.take(row).changed(losses=losses[row])
+            single = (problem.take(row) if varies else problem).changed(losses=losses[row])
             try:
                 lowered = lower_columns(single if is_valid[row] else single.checked(), losses[row, :, None])
                 last, attempts = solving.solve_lowered(lowered, request, last)

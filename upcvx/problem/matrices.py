@@ -1,5 +1,6 @@
 """Matrices with a column per item: read, scaled and stacked, dense or sparse, whichever is smaller."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -19,11 +20,11 @@ DENSE_SHARE = 1 / 3  # of entries that are not 0, from which dense products are 
 
 def read(given: Any, items: Axis, name: str, missing: float | None = None) -> Matrix:
     """A float64 copy with its columns in the order of ``items``. A vector is one row."""
+    _check_size(given, name)
     if is_sparse(given):
         return _read_sparse(given, items, name)
     if depth(given) == 0:
         raise InputError(f"{name} needs a column for each item, got {given!r}.")
-    check_size(given, name)
     if is_nested(given) or labels_of(given) is not None:
         given = items.align(given, name, missing, copy=False)
     matrix = np.array(floats(given, name), dtype=float, order="C", ndmin=2)
@@ -34,7 +35,6 @@ def read(given: Any, items: Axis, name: str, missing: float | None = None) -> Ma
 def _read_sparse(given: Any, items: Axis, name: str) -> Matrix:
     import scipy.sparse as sp
 
-    check_size(given, name)
     if given.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, got {given.dtype}.")
     table = given.reshape(1, -1) if given.ndim == 1 else given
@@ -53,7 +53,7 @@ def _suits_dense(shape: tuple[int, ...], nonzeros: int) -> bool:
     return is_small(shape) or nonzeros >= DENSE_SHARE * shape[0] * shape[1]
 
 
-def check_size(given: Any, name: str) -> None:
+def _check_size(given: Any, name: str) -> None:
     """Refuse a matrix before it is copied. SciPy counts only what a sparse one stores."""
     if getattr(given, "size", 0) > MAX_ENTRIES:
         raise InputError(f"{name} has {given.size:,} stored entries; the limit is {MAX_ENTRIES:,}.")
@@ -68,6 +68,13 @@ def _check_shape(shape: tuple[int, ...], items: Axis, name: str) -> None:
 
 def is_small(shape: tuple[int, ...]) -> bool:
     return shape[0] * shape[1] <= SMALL_ENTRIES
+
+
+def spread(values: Array, shape: tuple[int, ...]) -> Array:
+    """``values`` broadcast to ``shape``: a view if that is large, and else a copy, which is quicker."""
+    if values.shape == shape:
+        return values
+    return np.full(shape, values) if math.prod(shape) <= SMALL_ENTRIES else np.broadcast_to(values, shape)
 
 
 def stored(matrix: Matrix) -> Array:

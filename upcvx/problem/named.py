@@ -7,7 +7,7 @@ import numpy as np
 
 from upcvx.base.containers import Labels, are_same, depth, is_instance
 from upcvx.base.errors import InputError, NonConvexError
-from upcvx.base.inputs import Array, choice, floats
+from upcvx.base.inputs import Array, choice, floats, number
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
@@ -105,7 +105,7 @@ def divergence(name: str, at_most: Any, kind: str, base: Any, items: Axis, total
 
 def effective_size(name: str, at_least: Any) -> EffectiveSize:
     level = _numbers(at_least, "at_least")
-    if entries(level).min() <= 0:
+    if _least(level) <= 0:
         raise InputError(f"at_least is a number of items, so it must be positive; got {at_least!r}.")
     return EffectiveSize(name=name, level=level)
 
@@ -117,21 +117,27 @@ def vector(given: Any, name: str, items: Axis) -> Array | Varying:
 
 def _numbers(given: Any, name: str) -> Any:
     """A finite number, or one for each problem."""
+    if isinstance(given, float):
+        return number(given, name)
     numbers = per_problem(_finite(floats(given, name).astype(float), name), given, name, 0)
     return numbers if isinstance(numbers, Varying) else float(numbers)
 
 
 def _strength(strength: Any, name: str = "strength") -> Any:
-    if entries(strength).min() < 0:
-        raise NonConvexError(f"{name}={entries(strength).min():g} makes the term concave. Use {name} >= 0.")
+    if _least(strength) < 0:
+        raise NonConvexError(f"{name}={_least(strength):g} makes the term concave. Use {name} >= 0.")
     return strength
 
 
 def _level(given: Any, name: str) -> Any:
     level = _numbers(given, name)
-    if entries(level).min() < 0:
-        raise InputError(f"{name} limits a distance, so it must be at least 0; got {entries(level).min():g}.")
+    if _least(level) < 0:
+        raise InputError(f"{name} limits a distance, so it must be at least 0; got {_least(level):g}.")
     return level
+
+
+def _least(values: Any) -> float:
+    return values if isinstance(values, float) else entries(values).min()
 
 
 def _finite(matrix: Matrix, name: str) -> Matrix:

@@ -294,10 +294,6 @@ Part: TypeAlias = Bound | Rows | Cost | NamedLimit | Convex
 COUPLED = (Cost, NamedLimit, Convex)
 
 
-def is_constraint(part: Part) -> bool:
-    return not (isinstance(part, Cost) or (isinstance(part, Convex) and part.is_penalty))
-
-
 def describe_limits(at_least: Array, at_most: Array) -> str:
     if np.array_equal(at_least, at_most):
         return f"exactly {shown(at_most)}"
