@@ -25,6 +25,12 @@ EXPOSURES = pd.DataFrame([[10, 0, 0, 0], [0, 0, 1, 1], [0, 100, 0, 0]], ["oil", 
             0.1,
             "group_by['x'] (at most 0.3)",
         ),
+        (
+            BASE.subject_to(lambda a: EXPOSURES @ a >= {"tech": 0, "food": 0, "oil": 12}, name="it"),
+            {"it": ("oil",)},
+            2,
+            "it['oil'] (at least 12)",
+        ),
         (BASE.bounds(lower=0.1).group(["a", "b"], at_most=0), {}, 0.2, "reaches 0.2"),
         (BASE.bounds(lower={"a": 0.5}).effective_size(3.5), {}, 0.5, "effective_size reaches 3"),
         (BASE.bounds(upper=0.4).turnover([1, 0, 0, 0], at_most=1), {}, 0.2, "turnover reaches 1.2"),
@@ -59,13 +65,25 @@ def test_limits_that_miss_by_their_float32_rounding_are_feasible(count):
     problem = up.WeightProblem(np.linspace(0, 1, count), up.Entropy())
     doubled = up.WeightProblem(np.linspace(0, 1, 2 * count), up.Entropy())
     for built in (problem.bounds(upper=shares), problem.bounds(lower=pd.Series(shares))):
-        assert_allclose(built.solve().weights, shares, rtol=1e-6)
+        assert_allclose(built.solve().weights, shares, atol=2e-7)
     pairs = doubled.group_by(np.arange(2 * count) // 2, exactly=shares).solve_many([doubled.losses])
     assert_allclose(pairs.weights.reshape(-1, 2).sum(axis=1), shares, rtol=1e-6)
     with pytest.raises(up.InfeasibleError):
         problem.bounds(upper=shares * np.float32(1 - 2e-6)).solve()
     with pytest.raises(up.InfeasibleError):
         problem.bounds(upper=shares / shares.sum(dtype=float) * (1 - 1e-8)).solve()
+
+
+def test_float32_bounds_give_way_in_proportion():
+    caps = np.float32([0.7, 0.29999, 1e-5])
+    assert caps.sum(dtype=float) < 1
+    assert_allclose(up.WeightProblem([0, 0, 1]).bounds(upper=caps).solve().weights, caps, rtol=1e-7)
+
+
+def test_float32_rows_give_way():
+    shares = np.float32([0.7, 0.1, 0.2])
+    problem = up.WeightProblem(np.arange(6), up.Entropy()).linear(np.eye(3).repeat(2, axis=1), exactly=shares)
+    assert_allclose([target.reached for target in problem.solve().targets], shares, rtol=3e-7)
 
 
 def test_float32_limits_that_can_be_met_are_met_exactly():

@@ -30,19 +30,22 @@ def by_cvxpy(write, total=1):
 @pytest.mark.parametrize(
     ("named", "typed"),
     [
-        (lambda p, t: p.least_squares(X, Y, 0.3), lambda a, t: 0.3 * cp.sum_squares(X @ a - Y)),
+        (lambda p, t: p.least_squares(X, Y[:, None], 0.3), lambda a, t: 0.3 * cp.sum_squares(X @ a - Y)),
         (lambda p, t: p.least_squares(sp.csc_matrix(X), 1), lambda a, t: cp.sum_squares(X @ a - 1)),
         (lambda p, t: p.quadratic(X.T @ X, 0.3), lambda a, t: 0.3 * cp.sum_squares(X @ a)),
         (lambda p, t: p.turnover(SHARES, cost=F / 3), lambda a, t: F / 3 @ cp.abs(a - SHARES)),
         (lambda p, t: p.turnover(t * SHARES, at_most=0.3), lambda a, t: cp.norm1(a - t * SHARES) <= 0.3),
-        (lambda p, t: p.divergence(0.05), lambda a, t: cp.sum(cp.rel_entr(a, t / 5)) <= 0.05),
+        (
+            lambda p, t: p.divergence(0.05).turnover(0, at_most=np.inf),
+            lambda a, t: cp.sum(cp.rel_entr(a, t / 5)) <= 0.05,
+        ),
         (
             lambda p, t: p.divergence(0.05, "chi2", t * SHARES),
             lambda a, t: cp.sum(cp.square(a - t * SHARES) / (t * SHARES)) <= 0.05,
         ),
         (lambda p, t: p.effective_size(4.5), lambda a, t: cp.norm2(a) <= t / 4.5**0.5),
         (
-            lambda p, t: p.group_by([7, 7, 0, 2, 0], at_most=0.4 * t),
+            lambda p, t: p.group_by(pd.Categorical([7, 7, 0, 2, 0]), at_most=0.4 * t),
             lambda a, t: cp.hstack([a[0] + a[1], a[2] + a[4], a[3]]) <= 0.4 * t,
         ),
     ],
@@ -69,6 +72,8 @@ def test_an_optimum_that_is_not_unique_says_so():
     solution = up.WeightProblem.over(3).least_squares([[1, 1, 0]], [0.5]).solve()
     assert solution.unique is False
     assert "not unique" in str(solution)
+    with pytest.raises(up.InputError, match="no derivative"):
+        solution.jacobian_product([1, 0, 0])
 
 
 def test_the_default_base_is_the_prior_on_the_items_that_are_present():
@@ -108,7 +113,7 @@ SINGULAR = np.cov(WIDE, rowvar=False)
         lambda q: q,
         np.float32,
         lambda q: np.float32(q).astype(float),
-        lambda q: q.round(7 - int(np.log10(q.max()))),
+        lambda q: q.round(max(1, 7 - round(np.log10(q.max())))),
     ],
 )
 def test_rounding_in_a_covariance_is_accepted_and_removed(rounded, unit):
@@ -127,6 +132,7 @@ def path_laplacian(count):
     [
         1e-12 * np.array([[1, 2], [2, 1]]),
         np.diag([1e12, -1]),
+        np.diag([1e6, -1]),
         -np.eye(2),
         np.array([[0, 1], [1, 0]]),
         SINGULAR - 1e-7 * np.diag(SINGULAR.diagonal()),
@@ -227,6 +233,8 @@ BASE = up.WeightProblem(F, up.Entropy())
         (lambda: BASE.group_by([1, 2], at_most=1), "2 categories for 5"),
         (lambda: BASE.group_by([1, 2, np.nan, 1, 1], at_most=1), "Item 2 has no category"),
         (lambda: BASE.group([False] * 5, at_most=1), "has none"),
+        (lambda: BASE.bounds(lower=np.inf), "infinite bound"),
+        (lambda: BASE.group([[1]], at_most=1), "flat list"),
         (lambda: BASE.group([1, 1], at_most=1), "twice"),
         (lambda: up.WeightProblem.over(0), "at least 1"),
         (lambda: up.WeightProblem.over("abc"), "list of names"),

@@ -97,6 +97,8 @@ def find(keys: Any, among: Any) -> NDArray[np.intp]:
     """Where each key stands among distinct labels, or -1."""
     if is_index(among) and is_index(keys) and among.nlevels == keys.nlevels:
         return among.get_indexer(keys)
+    if is_index(among) and among.nlevels == 1 and not any(isinstance(key, tuple) for key in keys):
+        return among.get_indexer(list(keys))
     return look_up(keys, positions_of(among))
 
 

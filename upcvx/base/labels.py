@@ -72,12 +72,22 @@ class Axis:
 
     def position(self, key: Any) -> int:
         """The position of one label or integer."""
+        if isinstance(key, str) and is_index(self.labels) and self._is_distinct:
+            found = int(find([key], self.labels)[0])  # pandas has its table already
+            if found >= 0:
+                return found
         if isinstance(key, Hashable) and key in self._positions:
             return self._positions[key]
+        if self.labels is None and not is_integer(key):
+            raise InputError(
+                f"Unknown {self.kind} {key!r}: the {self._plural} have no names, only positions."
+            )
         if not is_integer(key) or self._has_numbers:
             raise unknown(self.kind, key, self._positions)
         if not -self.count <= key < self.count:
-            raise InputError(f"{self.kind.capitalize()} {key} is out of range for {self.count} {self.kind}s.")
+            raise InputError(
+                f"{self.kind.capitalize()} {key} is out of range for {self.count} {self._plural}."
+            )
         return int(key) % self.count
 
     def select(self, chosen: Any, name: str) -> Array:
@@ -91,8 +101,8 @@ class Axis:
         keys: Any = chosen if hasattr(chosen, "dtype") or isinstance(chosen, Mapping) else list(chosen)
         if _is_mask(keys):
             return np.flatnonzero(self.align(keys, name))
-        if getattr(keys, "ndim", 1) != 1:
-            raise InputError(f"{name} must be a flat list of {self.kind}s, got shape {np.shape(keys)}.")
+        if getattr(keys, "ndim", 1) != 1 or (isinstance(keys, list) and {list, dict} & set(map(type, keys))):
+            raise InputError(f"{name} must be a flat list of {self._plural}.")
         return self._locate(keys)
 
     def adopting(self, labels: Labels | None, name: str) -> Self:
@@ -102,6 +112,18 @@ class Axis:
         if not self._is_whole_index(labels) or self._counts_up(labels, name):
             return self
         return replace(self, labels=labels)
+
+    def is_matched_by(self, labels: Labels | None) -> bool:
+        """Whether ``labels`` are ours, in any order."""
+        if labels is None or self.labels is None or len(labels) != self.count:
+            return False
+        return are_same(labels, self.labels) or set(as_tuple(labels)) == self._positions.keys()
+
+    def is_shuffled_in(self, labels: Labels | None) -> bool:
+        """Whether ``labels`` are ours in another order, so that to read them by position would be wrong."""
+        if labels is None or self.labels is None:
+            return False
+        return not are_same(labels, self.labels) and self.is_matched_by(labels)
 
     def order(self, labels: Labels | None, name: str, *, partial: bool = False) -> Array | None:
         """Where each of ours stands among ``labels``, or None if they are in our order already.
@@ -116,7 +138,7 @@ class Axis:
         try:
             positions = self._locate(labels)
         except InputError as error:
-            raise InputError(f"{name} does not match the {self.kind}s. {error}") from None
+            raise InputError(f"{name} does not match the {self._plural}. {error}") from None
         counts = np.bincount(positions, minlength=self.count)
         if (counts > 1).any():
             raise InputError(f"{name} has several entries for {self._listed(counts > 1)}.")
@@ -139,7 +161,7 @@ class Axis:
             order = self.order(labels_of(values), name, partial=missing is not None)
             array = array.astype(float, copy=copy) if order is None else _taken(array, order, missing)
         if array.ndim > 2 or (array.ndim and array.shape[-1] != self.count):
-            raise InputError(f"{name} has shape {array.shape}, but there are {self.count} {self.kind}s.")
+            raise InputError(f"{name} has shape {array.shape}, but there are {self.count} {self._plural}.")
         return array if array.ndim else np.full(self.count, array)
 
     @cached_property
@@ -158,6 +180,10 @@ class Axis:
         kinds = set(map(type, self.names or ()))
         return any(issubclass(kind, Real) and kind is not bool for kind in kinds)
 
+    @property
+    def _plural(self) -> str:
+        return f"{self.kind[:-1]}ies" if self.kind.endswith("y") else f"{self.kind}s"
+
     def _locate(self, keys: Any) -> Array:
         """`position` for each key, without a Python loop over those that are plainly there."""
         if not self._has_numbers and _are_integers(keys):
@@ -166,8 +192,8 @@ class Axis:
         elif self.labels is None:
             found = np.full(len(keys), -1)
         elif not self._is_distinct:
-            raise InputError(f"Some {self.kind}s share a label.")
-        elif is_index(keys):
+            raise InputError(f"Some {self._plural} share a label.")
+        elif is_index(keys) or is_index(self.labels):
             found = find(keys, self.labels)
         else:
             found = look_up(keys, self._positions)
@@ -189,8 +215,8 @@ class Axis:
         if not np.array_equal(np.sort(numbers), np.arange(self.count)):
             return False
         raise InputError(
-            f"{name} has the labels {listed(numbers)}, but the {self.kind}s are not labelled by numbers, so "
-            f"these may be positions or names. Give the {self.kind}s the same labels, or pass an array."
+            f"{name} has the labels {listed(numbers)}, but the {self._plural} are not labelled by numbers, so "
+            f"these may be positions or names. Give the {self._plural} the same labels, or pass an array."
         )
 
     def _listed(self, chosen: Array) -> str:

@@ -162,9 +162,8 @@ class WeightProblem(ProblemData):
         """
         problem = self._meeting(categories, "categories")
         sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
-        return problem._with(
-            limits.group_by(self._new_name(name or "group_by"), categories, problem.items, sides)
-        )
+        name = self._new_name(name or "group_by")
+        return problem._with(limits.group_by(name, categories, problem.items, sides, self.total))
 
     def linear(
         self,
@@ -376,6 +375,8 @@ class WeightProblem(ProblemData):
         return self if self.variable is not None else self.changed(variable=Weights(self.items.count))
 
     def _new_name(self, name: str) -> str:
+        if not isinstance(name, str):
+            raise InputError(f"The name of a part must be text, got {name!r}.")
         taken = {"sum", *(part.name for part in self.parts)}
         numbered = (f"{name} #{number}" for number in count(2))
         return next(other for other in numbered if other not in taken) if name in taken else name

@@ -14,7 +14,7 @@ from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.paradigms.unified import Unified
 from upcvx.problem import varying
 from upcvx.problem.parts import COUPLED, EffectiveSize, Part
-from upcvx.problem.varying import Chosen, Varying
+from upcvx.problem.varying import Chosen, PerProblem, Varying
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -34,7 +34,7 @@ class ProblemData:
     total: float | None  # of the weights; None on the orthant
     items: Axis
     parts: tuple[Part, ...] = ()
-    prior_weights: Any = None  # an array whose largest entry is 1, or `Varying`
+    prior_weights: PerProblem = None  # its largest entry is 1
     variable: "cp.Variable | None" = None  # what the CVXPY expressions among the parts are written in
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:

@@ -7,6 +7,7 @@ import numpy as np
 from upcvx.base.containers import SHOWN_LABELS, listed
 from upcvx.base.errors import InfeasibleError, UnboundedError
 from upcvx.base.inputs import Array
+from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.problem import matrices
 from upcvx.problem.data import ProblemData
@@ -24,12 +25,12 @@ MOST_TRIALS = 300
 def screen(problem: ProblemData, form: Form) -> None:
     """Raise for the faults that show without a solve."""
     if affine.bounds_conflict(form).item():
-        raise _infeasible(lower(problem))
+        raise _infeasible(lower(problem), Watch())
     if form.domain.has_total or form.coupled is not None:
         return
     escaping = affine.escaping_items(form)
     if len(escaping):
-        rule_out(lower(problem), "")
+        rule_out(lower(problem), Watch(), "")
         items = listed(map(problem.items.key, escaping))
         raise UnboundedError(
             f"There is no minimiser on the orthant: a zero or negative loss lets the weight of item {items} "
@@ -37,14 +38,14 @@ def screen(problem: ProblemData, form: Form) -> None:
         )
 
 
-def rule_out(lowered: Lowered, status: str) -> None:
+def rule_out(lowered: Lowered, watch: Watch, status: str) -> None:
     """After a failed solve, raise if the problem itself is to blame."""
     form = lowered.form
-    proof = affine.conflict(form)
+    proof = affine.conflict(form, watch)
     if proof is not None:
-        raise _infeasible(lowered, proof)
+        raise _infeasible(lowered, watch, proof)
     if form.coupled is not None and routes.is_infeasible(form):
-        raise _infeasible(lowered)
+        raise _infeasible(lowered, watch)
     can_escape = not form.domain.has_total or (form.coupled is not None and form.coupled.typed.penalties)
     if status == "unbounded" and can_escape:
         raise UnboundedError(
@@ -55,7 +56,8 @@ def rule_out(lowered: Lowered, status: str) -> None:
 class _Search:
     """Drop what a conflict does not need, for as long as the trials last."""
 
-    def __init__(self, lowered: Lowered, parts: list[Part]) -> None:
+    def __init__(self, lowered: Lowered, parts: list[Part], watch: Watch) -> None:
+        self.watch = watch
         self.problem = lowered.problem
         self.parts = parts
         entries = self.problem.items.count + matrices.stored(lowered.form.rows.matrix).size
@@ -80,11 +82,14 @@ class _Search:
                         kept = rest
 
     def _try(self, parts: list[Part]) -> bool:
+        if self.watch.remaining <= 0:
+            self.trials = 0
         if not self.trials:
             return False
         form = lower(self.problem.changed(parts=tuple(parts))).form
         is_plain = form.coupled is None and not len(form.rows)
-        self.trials -= 0 if is_plain else 1
+        if not is_plain:
+            self.trials -= 1
         conflicts = affine.bounds_conflict(form).item() if is_plain else routes.is_infeasible(form)
         if conflicts:
             self.parts = parts
@@ -95,15 +100,15 @@ def _with(parts: list[Part], index: int, part: Part) -> list[Part]:
     return [*parts[:index], part, *parts[index + 1 :]]
 
 
-def _infeasible(lowered: Lowered, proof: "affine.Conflict | None" = None) -> InfeasibleError:
+def _infeasible(lowered: Lowered, watch: Watch, proof: affine.Conflict | None = None) -> InfeasibleError:
     problem = lowered.problem
     parts: list[Part] = [part for part in problem.parts if not isinstance(part, Cost)]
     if proof is not None or affine.bounds_conflict(lowered.form).item():
         parts = list(_involved(lowered, parts, None if proof is None else proof.multipliers))
-    search = _Search(lowered, parts)
+    search = _Search(lowered, parts, watch)
     search.drop_parts()
     search.drop_rows()
-    missed = shortfall(problem.changed(parts=tuple(search.parts)))
+    missed = shortfall(problem.changed(parts=tuple(search.parts))) if watch.remaining > 0 else None
     rows = {part.name: part.rows.names for part in search.parts if isinstance(part, Rows) and part.rows.names}
     return InfeasibleError(
         _message(lowered, search.parts, missed),

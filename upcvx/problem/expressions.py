@@ -79,13 +79,14 @@ def _check_leaves(node: Any, name: str) -> None:
 
 
 def penalty_part(written: Written, name: str) -> Convex:
-    penalty = convex_scalar(_aligned(written.made, written, name), name)
+    penalty = convex_scalar(_aligned(written.made, written, name).node, name)
     return Convex(name=name, expression=penalty, is_penalty=True)
 
 
 def constraint_part(given: Any, written: Written, name: str) -> Part:
     """Rows, if the constraint is affine in the weights alone; otherwise the constraint itself."""
-    constraint = convex_constraint(_aligned(given, written, name), name)
+    labelled = _aligned(given, written, name)
+    constraint = convex_constraint(labelled.node, name)
     limit_is_lower = _limit_comes_first(constraint, id(given) in written.notes.at_least)
     weights = written.weights
     is_linear = isinstance(constraint, Equality | Inequality | NonNeg | Zero) and constraint.variables()
@@ -103,12 +104,13 @@ def constraint_part(given: Any, written: Written, name: str) -> Part:
     else:
         sides = limits.Sides(at_most=limit)
     matrix = matrices.compact(sign * matrix)
-    return limits.rows(name, matrix, Axis("row", len(limit)), sides)
+    axis = labelled.axes[0] if len(labelled.axes) == 1 else None
+    return limits.rows(name, matrix, Axis("row", len(limit), axis and axis.labels), sides)
 
 
-def _aligned(node: Any, written: Written, name: str) -> Any:
+def _aligned(node: Any, written: Written, name: str) -> operands.Labelled:
     if not isinstance(node, cp.Expression | cp.Constraint):
-        return node
+        return operands.Labelled(node, ())
     try:
         return operands.aligned(node, written.weights, written.notes)
     except InputError as error:

@@ -1,7 +1,8 @@
 """Read and check the arguments of bounds, priors and linear rows."""
 
+import sys
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
 from upcvx.problem.parts import Bound, Rows
-from upcvx.problem.varying import Varying, each, per_problem, split
+from upcvx.problem.varying import Varying, each, entries, per_problem, split
 
 # A share such as x / x.sum() has been through a few roundings of half an epsilon each.
 FLOAT32_ROUNDING = 2 * float(np.finfo(np.float32).eps)
@@ -36,6 +37,8 @@ def bound(name: str, given: Any, items: Axis, *, is_upper: bool) -> Bound:
         limits = matrices.spread(_without_nan(floats(given, side).astype(float), side), (items.count,))
     else:
         limits = _without_nan(items.align(given, side, np.inf if is_upper else 0.0), side)
+    if (limits == (-np.inf if is_upper else np.inf)).any():
+        raise InputError(f"{side} holds an infinite bound that no weight can meet.")
     return Bound(
         name=name, is_upper=is_upper, limits=per_problem(limits, given, side, 1), rounding=_rounding(given)
     )
@@ -58,7 +61,10 @@ def linear(name: str, given: Any, items: Axis, sides: Sides) -> Rows:
     tables = split(given, "A", 2)
     if not isinstance(tables, Varying):
         matrix = matrices.read(given, items, "A", 0.0)
-        return rows(name, matrix, Axis("row", matrix.shape[0], labels_of(given, 0)), sides)
+        axis = Axis("row", matrix.shape[0], labels_of(given, 0))
+        for limits in vars(sides).values():
+            refuse_item_labels(limits, axis, items, f"The limit of {name}")
+        return rows(name, matrix, axis, sides)
     if isinstance(given, np.ndarray) and given.shape[2:] == (items.count,):
         stacked = Varying("A", np.array(floats(given, "A"), dtype=float, order="C"))
         return rows(name, stacked, Axis("row", given.shape[1]), sides)
@@ -66,6 +72,15 @@ def linear(name: str, given: Any, items: Axis, sides: Sides) -> Rows:
     axis = Axis("row", matrices.read(first, items, "A", 0.0).shape[0], labels_of(first, 0))
     read = each(partial(_rows_in_order, axis=axis, items=items), tables)
     return rows(name, Varying("A", np.stack(read.values), read.labels), axis, sides)
+
+
+def refuse_item_labels(given: Any, rows: Axis, items: Axis, name: str) -> None:
+    """The rows of a bare square matrix may follow the items, or may follow what is paired with them."""
+    if rows.labels is None and items.is_shuffled_in(labels_of(given)):
+        raise InputError(
+            f"{name} has the items in another order, but the rows of its matrix have no labels. "
+            "Label those rows, or put it in the order of the items."
+        )
 
 
 def _rows_in_order(given: Any, axis: Axis, items: Axis) -> Array:
@@ -82,7 +97,7 @@ def group(name: str, members: Array, items: Axis, sides: Sides) -> Rows:
     return one_row(name, matrices.memberships(np.zeros_like(members), members, (1, items.count)), sides)
 
 
-def group_by(name: str, categories: Any, items: Axis, sides: Sides) -> Rows:
+def group_by(name: str, categories: Any, items: Axis, sides: Sides, total: float | None) -> Rows:
     """A row for each category, in sorted order."""
     if depth(categories) == 0 or len(categories) == 0:
         raise InputError(f"group_by needs a category for each item, got {categories!r}.")
@@ -94,13 +109,25 @@ def group_by(name: str, categories: Any, items: Axis, sides: Sides) -> Rows:
     if codes.min() < 0:
         raise InputError(f"Item {items.key(codes.argmin())!r} has no category. Give it one, such as 'other'.")
     matrix = matrices.memberships(codes, np.arange(items.count), (len(labels), items.count))
-    return rows(name, matrix, Axis("category", len(labels), labels), sides, partial=True)
+    part = rows(name, matrix, Axis("category", len(labels), labels), sides, partial=True)
+    if sides.exactly is None or total is None or not part.rounding:
+        return part
+    shares = _scaled_to(total, part.at_most, part.rounding)
+    return replace(part, at_least=shares, at_most=shares) if np.isfinite(entries(shares)).all() else part
+
+
+def _scaled_to(total: float, shares: Array | Varying, rounding: float) -> Array | Varying:
+    """Shares of all the items that miss the total by their rounding, made to meet it."""
+    if isinstance(shares, Varying):
+        return replace(shares, values=entries(_scaled_to(total, shares.values, rounding)))
+    ratios = shares.sum(axis=-1, keepdims=True) / total
+    return shares / np.where(abs(ratios - 1) <= rounding, ratios, 1.0)
 
 
 def _coded(categories: Any) -> tuple[Array, Labels]:
     """Each entry's place among the sorted categories, or -1 if it is missing; and those categories."""
     if is_instance(categories, "pandas", "Series", "Index", "Categorical"):
-        codes, found = categories.factorize(sort=True)
+        codes, found = sys.modules["pandas"].factorize(categories, sort=True)
         return codes, tuple(found.tolist())
     if is_instance(categories, "numpy.ma", "MaskedArray"):
         categories = categories.tolist()
@@ -109,14 +136,14 @@ def _coded(categories: Any) -> tuple[Array, Labels]:
     if isinstance(categories, np.ndarray) and _are_small_counts(categories):
         is_used = np.bincount(categories.astype(np.intp, copy=False)) > 0
         return (np.cumsum(is_used) - 1)[categories], tuple(np.flatnonzero(is_used).tolist())
-    entries = list(categories.values()) if isinstance(categories, Mapping) else categories
-    entries = entries.tolist() if isinstance(entries, np.ndarray) else entries
+    given = list(categories.values()) if isinstance(categories, Mapping) else categories
+    given = given.tolist() if isinstance(given, np.ndarray) else given
     try:
-        labels = _sorted([entry for entry in set(entries) if entry is not None and entry == entry])
+        labels = _sorted([entry for entry in set(given) if entry is not None and entry == entry])
     except TypeError as error:
         raise InputError(f"A category must be a name or a number: {error}.") from None
     places = positions_of(labels)
-    return np.array([places.get(entry, -1) for entry in entries]), labels
+    return np.array([places.get(entry, -1) for entry in given]), labels
 
 
 def _are_small_counts(values: Array) -> bool:
@@ -145,14 +172,14 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
     """Limits on ``matrix @ a``, which is scaled in place. With ``partial``, labels may leave rows out."""
     if (sides.exactly is None) == (sides.at_least is None and sides.at_most is None):
         raise InputError(f"{name} needs either exactly, or one or both of at_least and at_most.")
-    entries = matrix.values if isinstance(matrix, Varying) else matrix
-    lowest, highest = matrices.extremes(entries)
+    numbers = matrix.values if isinstance(matrix, Varying) else matrix
+    lowest, highest = matrices.extremes(numbers)
     sizes = np.maximum(-lowest, highest)
     if not np.isfinite(sizes).all():
         raise InputError(f"The coefficients of {name} must be finite.")
     factors = np.ldexp(1.0, np.minimum(-np.frexp(sizes)[1], LARGEST_EXPONENT))
     scaling = {
-        "scaled": matrices.scale_rows(entries, factors),
+        "scaled": matrices.scale_rows(numbers, factors),
         "factors": factors,
         "lowest": lowest * factors,
         "highest": highest * factors,

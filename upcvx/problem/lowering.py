@@ -90,6 +90,8 @@ def lower_columns(problem: ProblemData, losses: Array) -> Lowered:
     limited = []
     for part in named:
         setting = setting or Setting(total=problem.total, present=present[:, 0], prior=problem.prior_weights)
+        if part.is_idle:
+            continue
         if (support := part.support(setting)) is not None and not support.all():
             cap = np.where(support[:, None], cap, np.minimum(cap, 0.0))
         if (point := part.only_point(setting)) is None:

@@ -124,6 +124,8 @@ def _solve_together(
         is_all = len(rows) == len(losses)
         own = columns if is_all else columns[:, rows]
         lowered = lower_columns(problem if is_all else problem.take(rows), own)
+        if not lowered.form.objective.penalty.is_regular:
+            return []
         is_feasible = ~affine.bounds_conflict(lowered.form)
         is_linear = np.broadcast_to(lowered.form.objective.strength == 0, rows.shape)
         if is_feasible.all() and is_linear.all() == is_linear.any():

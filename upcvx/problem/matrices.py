@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from upcvx.base.batch import chunks
 from upcvx.base.containers import depth, is_nested, is_sparse
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
@@ -27,8 +28,18 @@ def read(given: Any, items: Axis, name: str, missing: float | None = None) -> Ma
         raise InputError(f"{name} needs a column for each item, got {given!r}.")
     if is_nested(given) or labels_of(given) is not None:
         given = items.align(given, name, missing, copy=False)
-    matrix = np.array(floats(given, name), dtype=float, order="C", ndmin=2)
-    _check_shape(matrix.shape, items, name)
+    table = np.atleast_2d(floats(given, name))
+    _check_shape(table.shape, items, name)
+    return _copied(table)
+
+
+def _copied(table: Array) -> Array:
+    """In C order. A transposed table goes block by block, so that it is read from memory once."""
+    if table.flags.c_contiguous or is_small(table.shape):
+        return np.array(table, dtype=float, order="C")
+    matrix = np.empty(table.shape)
+    for block in chunks(table.shape[1], len(table)):
+        matrix[:, block] = table[:, block]
     return matrix
 
 

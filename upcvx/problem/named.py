@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from upcvx.base.containers import Labels, are_same, depth, is_instance
+from upcvx.base.containers import Labels, are_same, depth, is_instance, is_pandas
 from upcvx.base.errors import InputError, NonConvexError
-from upcvx.base.inputs import Array, choice, floats, number
+from upcvx.base.inputs import Array, choice, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
+from upcvx.problem.limits import refuse_item_labels
 from upcvx.problem.matrices import Matrix
 from upcvx.problem.parts import (
     DIVERGENCES,
@@ -24,12 +25,16 @@ from upcvx.problem.parts import (
 from upcvx.problem.semidefinite import semidefinite
 from upcvx.problem.varying import Varying, each, entries, per_problem, split, split_panel
 
+LARGEST = float(np.finfo(float).max)
 BASE_MISMATCH = 0.01  # rounded shares miss their total by less; counts or percentages miss it by more
 
 
 def least_squares(name: str, X: Any, y: Any, strength: Any, items: Axis) -> Cost:
     tables = each(partial(_observations, items=items), split(X, "X", 2))
-    term = each(_fit, tables, split(y, "y", 1))
+    is_single_row = not isinstance(tables, Varying) and tables[1].count == 1
+    if getattr(y, "shape", ())[1:] == (1,) and not is_single_row:  # a column, and not a row per problem
+        y = y.iloc[:, 0] if is_pandas(y) else floats(y, "y")[:, 0]
+    term = each(partial(_fit, items=items), tables, split(y, "y", 1))
     return Cost(name=name, term=term, strength=_strength(_numbers(strength, "strength")))
 
 
@@ -39,8 +44,9 @@ def _observations(X: Any, items: Axis) -> tuple[Matrix, Axis]:
     return matrix, Axis("observation", matrix.shape[0], labels)
 
 
-def _fit(table: tuple[Matrix, Axis], y: Any) -> LeastSquares:
+def _fit(table: tuple[Matrix, Axis], y: Any, items: Axis) -> LeastSquares:
     matrix, observations = table
+    refuse_item_labels(y, observations, items, "y")
     return LeastSquares(matrix, _finite(observations.align(y, "y"), "y"))
 
 
@@ -75,7 +81,7 @@ def _square_labels(Q: Any) -> tuple[Labels | None, Labels | None]:
 
 
 def turnover_cost(name: str, previous: Array | Varying, cost: Any, items: Axis) -> Cost:
-    if depth(cost) == 2 and np.shape(cost)[1:] == (1,):
+    if depth(cost) == 2 and floats(cost, "cost").shape[1] == 1:
         costs = per_problem(floats(cost, "cost")[:, 0].astype(float), cost, "cost", 0)
     else:
         costs = _numbers(cost, "cost") if depth(cost) == 0 else vector(cost, "cost", items)
@@ -115,12 +121,12 @@ def vector(given: Any, name: str, items: Axis) -> Array | Varying:
     return per_problem(_finite(items.align(given, name), name), given, name, 1)
 
 
-def _numbers(given: Any, name: str) -> Any:
-    """A finite number, or one for each problem."""
-    if isinstance(given, float):
-        return number(given, name)
-    numbers = per_problem(_finite(floats(given, name).astype(float), name), given, name, 0)
-    return numbers if isinstance(numbers, Varying) else float(numbers)
+def _numbers(given: Any, name: str, *, most: float = LARGEST) -> Any:
+    """A number of size ``most`` or less, or one for each problem."""
+    numbers = floats(given, name).astype(float)
+    if not (abs(numbers) <= most).all():
+        raise InputError(f"{name} must be a finite number, or one for each problem.")
+    return per_problem(numbers, given, name, 0) if numbers.ndim else float(numbers)
 
 
 def _strength(strength: Any, name: str = "strength") -> Any:
@@ -130,7 +136,7 @@ def _strength(strength: Any, name: str = "strength") -> Any:
 
 
 def _level(given: Any, name: str) -> Any:
-    level = _numbers(given, name)
+    level = _numbers(given, name, most=np.inf)
     if _least(level) < 0:
         raise InputError(f"{name} limits a distance, so it must be at least 0; got {_least(level):g}.")
     return level

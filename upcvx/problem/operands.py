@@ -1,4 +1,4 @@
-"""Align the pandas operands of a CVXPY expression, by following labels up from its leaves."""
+"""Align the labelled operands of a CVXPY expression, by following labels up from its leaves."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -7,12 +7,12 @@ import cvxpy as cp
 import numpy as np
 
 from upcvx.base import cvxpy_internals as atoms
-from upcvx.base.containers import Labels, are_same, as_tuple
+from upcvx.base.containers import is_index
 from upcvx.base.errors import InputError
 from upcvx.base.exact import with_arguments
 from upcvx.base.inputs import Array
 from upcvx.base.labels import Axis
-from upcvx.problem.variable import Notes, are_items
+from upcvx.problem.variable import Notes
 
 ENTRYWISE = (
     atoms.Elementwise,
@@ -37,14 +37,14 @@ class Labelled:
     axes: tuple[Axis | None, ...]
 
 
-def aligned(node: Any, weights: cp.Variable, notes: Notes) -> Any:
-    """``node`` with each pandas operand in the order of what it meets."""
-    if not notes.labels:
-        return node
+def aligned(node: Any, weights: cp.Variable, notes: Notes) -> Labelled:
+    """``node`` with each labelled operand in the order of what it meets."""
+    if not notes.labels and (notes.items.labels is None or node.size == 1):
+        return Labelled(node, (None,) * len(node.shape))
     # Labels that are the first to arrive name the items, and then the weights have them everywhere.
     items = notes.items
-    found = _visit(node, weights, notes).node
-    return found if notes.items is items else _visit(node, weights, notes).node
+    found = _visit(node, weights, notes)
+    return found if notes.items is items else _visit(node, weights, notes)
 
 
 def _visit(node: Any, weights: cp.Variable, notes: Notes) -> Labelled:
@@ -104,8 +104,8 @@ def _meet(arguments: list[Labelled], places: list[Place], notes: Notes) -> Axis 
         if own.kind == "item":  # weights stay as the user picked them, as in a[1:] - a[:-1]
             continue
         if lead is notes.items:
-            lead = notes.items = lead.adopting(own.labels, "A pandas operand")
-        order = lead.order(own.labels, "A pandas operand")
+            lead = notes.items = lead.adopting(own.labels, "An operand")
+        order = lead.order(own.labels, "An operand")
         if order is not None:
             arguments[at] = _reordered(arguments[at], axis, order, lead)
     return lead
@@ -126,19 +126,18 @@ def _reordered(argument: Labelled, axis: int, order: Array, lead: Axis) -> Label
 
 
 def _picked(axis: Axis | None, positions: Array) -> Axis | None:
-    if axis is None or axis.names is None:
+    if axis is None or axis.labels is None:
         return None
-    labels: Labels = tuple(axis.names[position] for position in np.ravel(positions).astype(int))
-    return Axis(axis.kind, len(labels), labels)
+    places = np.ravel(positions).astype(int)
+    labels: Any = axis.labels
+    picked = labels[places] if is_index(labels) else tuple(labels[place] for place in places)
+    return Axis(axis.kind, len(places), picked)
 
 
 def _refuse_if_shuffled(axis: Axis | None, notes: Notes) -> None:
     """Item labels in another order are about to be read by position."""
-    items = notes.items
-    if axis is None or axis.labels is None or items.labels is None:
-        return
-    if are_items(axis.labels, items) and not are_same(as_tuple(axis.labels), items.labels):
+    if axis is not None and notes.items.is_shuffled_in(axis.labels):
         raise InputError(
-            "A pandas operand has the items in another order, and meets an expression whose own order is "
+            "An operand has the items in another order, and meets an expression whose own order is "
             "not known. Pass a.align(operand) to put it in the order of the items."
         )

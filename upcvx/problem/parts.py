@@ -1,4 +1,4 @@
-"""The parts of a problem, as the builder records them. Any array among them may be `Varying`."""
+"""The parts of a problem, as the builder records them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from upcvx.canonical.coupled import Limit
 from upcvx.canonical.functions import Function
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
-from upcvx.problem.varying import entries
+from upcvx.problem.varying import PerProblem, entries
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -30,7 +30,7 @@ class Bound:
 
     name: str
     is_upper: bool
-    limits: Any
+    limits: PerProblem
     rounding: float = 0.0  # how far, relative to its size, a limit may be from the one that was meant
 
     def __str__(self) -> str:
@@ -49,11 +49,11 @@ class Rows:
     name: str
     rows: Axis
     scaled: Matrix  # each row times its factor
-    factors: Any  # powers of two, which bring the entries to size 1 without rounding them
-    lowest: Any  # the least entry of each scaled row
-    highest: Any
-    at_least: Any
-    at_most: Any
+    factors: PerProblem  # powers of two, which bring the entries to size 1 without rounding them
+    lowest: PerProblem  # the least entry of each scaled row
+    highest: PerProblem
+    at_least: PerProblem
+    at_most: PerProblem
     rounding: float = 0.0  # as in `Bound`
 
     @property
@@ -120,8 +120,8 @@ class Cost:
     """A named ``term`` of the objective, times ``strength``."""
 
     name: str
-    term: Any  # `LeastSquares`, `Quadratic` or `Distance`
-    strength: Any
+    term: PerProblem  # `LeastSquares`, `Quadratic` or `Distance`
+    strength: PerProblem
 
     @cached_property
     def function(self) -> Function:
@@ -159,7 +159,7 @@ class NamedLimit(ABC):
     """A limit, of size ``level``, on a convex function of the weights."""
 
     name: str
-    level: Any
+    level: PerProblem
 
     @abstractmethod
     def limit(self, setting: Setting) -> Limit: ...
@@ -167,6 +167,10 @@ class NamedLimit(ABC):
     @abstractmethod
     def only_point(self, setting: Setting) -> Array | None:
         """The weights, if the limit leaves no others. No finite multiplier would reach them."""
+
+    @property
+    def is_idle(self) -> bool:
+        return self.level == np.inf
 
     def support(self, setting: Setting) -> Array | None:
         """The items whose weight may be positive, if that is not all of them."""
@@ -197,7 +201,7 @@ class NamedLimit(ABC):
 class Turnover(NamedLimit):
     """``sum(abs(a - previous)) <= level``."""
 
-    previous: Any
+    previous: PerProblem
 
     def limit(self, setting: Setting) -> Limit:
         return Limit(functions.distance(self.previous), float(self.level))
@@ -217,7 +221,7 @@ class Divergence(NamedLimit):
     """The divergence from ``base``, or else from the setting's reference, is at most ``level``."""
 
     kind: str
-    base: Any
+    base: PerProblem
 
     def limit(self, setting: Setting) -> Limit:
         base = self._base(setting)

@@ -66,7 +66,8 @@ def shadow_prices(lowered: Lowered, answer: Answer) -> dict[str, Any]:
         elif isinstance(part, NamedLimit):
             assert lowered.setting is not None
             rise = part.rise_with_level(lowered.setting)
-            prices[part.name] = float(limit_prices[part] * rise) + 0.0 if part in limit_prices else None
+            price = 0.0 if part.is_idle else limit_prices.get(part)  # one that leaves a single point has none
+            prices[part.name] = None if price is None else float(price * rise) + 0.0
         elif not part.is_penalty:
             prices[part.name] = _typed_price(part, next(typed_prices), gain)
     return prices

@@ -56,8 +56,8 @@ def _errors(entries: Array, variances: Array) -> Array:
     errors = variances * (FLOAT32_ROUNDING if is_float32 else FLOAT64_ROUNDING)
     fewest = int(np.ceil(-np.log10(COARSEST_ROUNDING * np.median(variances))))
     for decimals in range(fewest - 1, fewest + DECIMALS_TRIED):
-        if np.allclose(entries, entries.round(decimals), rtol=4 * EPS, atol=0):
-            return errors if decimals < fewest else errors + 10.0**-decimals / 2
+        if np.allclose(entries, entries.round(decimals), rtol=4 * EPS, atol=0):  # whole numbers are exact
+            return errors if decimals < max(fewest, 1) else errors + 10.0**-decimals / 2
     return errors
 
 

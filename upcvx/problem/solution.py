@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 SHOWN_NOTES = 20  # targets or errors under a table
 SHOWN_COLUMNS = 200  # items of a batch
+NOT_UNIQUE = "is not unique, so the weights have no derivative. Add a penalty, such as Unified(lam, 2)."
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,8 @@ class Solution(Result):
         direction = _direction(v, self.items)
         if direction.ndim != 1:
             raise InputError(f"v needs one number for each item, got shape {direction.shape}.")
+        if self.unique is False:
+            raise InputError(f"The optimum {NOT_UNIQUE}")
         change = self.solved.jacobian_product(direction[:, None], transpose)[:, 0]
         if is_pandas(v):
             return type(v)(change, v.index if self.items.labels is None else _index(self.items))  # type: ignore
@@ -225,6 +228,8 @@ class Solutions(Result):
                     f"v has {len(direction)} rows, but there are {self.problems.count} problems."
                 )
             direction = direction if order is None else direction[order]
+        if (is_tied := np.equal(self.certificate.unique, False)).any():
+            raise InputError(f"The optimum of row {self.problems.key(is_tied.argmax())} {NOT_UNIQUE}")
         direction = np.broadcast_to(direction, self.weights.shape)
         change = np.full(self.weights.shape, np.nan)
         for piece in self.pieces:

@@ -65,7 +65,9 @@ def solve_lowered(
 
 def _solve(lowered: Lowered, request: Request) -> tuple[Solved, tuple[Attempt, ...]]:
     diagnosis.screen(lowered.problem, lowered.form)
-    answer, attempts = routes.solve(lowered.form, request, partial(diagnosis.rule_out, lowered))
+    answer, attempts = routes.solve(
+        lowered.form, request, partial(diagnosis.rule_out, lowered, request.watch)
+    )
     return Solved(lowered=lowered, losses=lowered.problem.losses[:, None], answer=answer), attempts
 
 

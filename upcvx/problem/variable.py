@@ -3,7 +3,7 @@
 CVXPY turns a pandas operand into a bare array, and turns ``f(a) >= g(a)`` round, before anyone can
 look; and pandas does not let CVXPY handle ``frame @ a`` at all. Neither library has a hook for
 this. So while a user's function runs, and no longer, a few of their methods are wrapped. The
-wrappers act only in that thread, and only on pandas operands, apart from noting a ``>=``.
+wrappers act only in that thread, and only on labelled operands, apart from noting a ``>=``.
 """
 
 import sys
@@ -17,7 +17,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from upcvx.base.containers import Labels, as_tuple, axes_of, is_pandas
+from upcvx.base.containers import Labels, axes_of, is_pandas
 from upcvx.base.cvxpy_internals import GeoMean, QuadForm
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
@@ -51,8 +51,12 @@ class Weights(cp.Variable):
         if notes is None or _is_positional(key):
             return super().__getitem__(key)
         positions = notes.items.select(key, "The index")
-        is_scalar = np.ndim(key) == 0 or (isinstance(key, tuple) and len(positions) == 1)
-        return super().__getitem__(int(positions[0]) if is_scalar else positions)
+        is_several = np.iterable(key) and not isinstance(key, str | tuple)
+        return super().__getitem__(positions if is_several or len(positions) != 1 else int(positions[0]))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        renumber(self)
 
     def __iter__(self) -> Iterator[cp.Expression]:
         return (super(Weights, self).__getitem__(position) for position in range(self.size))
@@ -66,18 +70,11 @@ class Weights(cp.Variable):
         axes = axes_of(values)
         if axes and axes[-1] is not None:
             notes.items = notes.items.adopting(axes[-1], "The argument of a.align")
-        ours = [axis for axis, labels in enumerate(axes) if are_items(labels, notes.items)]
+        ours = [axis for axis, labels in enumerate(axes) if notes.items.is_matched_by(labels)]
         for axis in ours or range(len(axes))[-1:]:
             order = notes.items.order(axes[axis], "The argument of a.align")
             array = array if order is None else array.take(order, axis)
         return array
-
-
-def are_items(labels: Labels | None, items: Axis) -> bool:
-    """Whether ``labels`` are those of the items, in any order."""
-    if labels is None or items.names is None or len(labels) != items.count:
-        return False
-    return set(as_tuple(labels)) == set(items.names)
 
 
 def _is_positional(key: Any) -> bool:
@@ -88,10 +85,10 @@ def _is_positional(key: Any) -> bool:
 
 
 def renumber(node: Any) -> None:
-    """Give unpickled variables, Parameters and constraints ids that nothing in this process has."""
-    for leaf in (*node.variables(), *node.parameters()):
-        leaf.id = cp.Variable().id
-    if isinstance(node, cp.Constraint):
+    """Give an unpickled expression or constraint, and all within it, ids that nothing in this process has."""
+    for argument in node.args:
+        renumber(argument)
+    if hasattr(node, "id"):
         node.id = cp.Variable().id
 
 
@@ -101,12 +98,12 @@ def taking_notes(items: Axis) -> Iterator[Notes]:
     with _wrapping, ExitStack() as undo:
         undo.callback(_notes.reset, _notes.set(notes))
         _wrap(undo, cp.Expression, "__ge__", _noting_direction)
+        _wrap(undo, cp.Constant, "__init__", _noting_labels)
         if pandas := sys.modules.get("pandas"):
-            _wrap(undo, cp.Constant, "__init__", _noting_labels)
             _wrap(undo, QuadForm, "__init__", _squaring)
             _wrap(undo, GeoMean, "__init__", _refusing_labels)
-            _wrap(undo, pandas.DataFrame, "__matmul__", _deferring)
-            _wrap(undo, pandas.Series, "__matmul__", _deferring)
+            _wrap(undo, pandas.DataFrame, "dot", _multiplying)
+            _wrap(undo, pandas.Series, "dot", _multiplying)
             if "__pandas_priority__" not in vars(cp.Expression):
                 cp.Expression.__pandas_priority__ = ABOVE_PANDAS
                 undo.callback(delattr, cp.Expression, "__pandas_priority__")
@@ -134,10 +131,12 @@ def _noting_direction(notes: Notes, method: Callable[..., Any], left: Any, right
 def _noting_labels(
     notes: Notes, method: Callable[..., None], constant: cp.Constant, value: Any, *args: Any, **kwargs: Any
 ) -> None:
-    if is_pandas(value):
-        notes.labels[id(constant)] = tuple(value.axes)
+    axes = axes_of(value)
+    if any(labels is not None for labels in axes):
+        notes.labels[id(constant)] = axes
         notes.kept.append(constant)
-        value = floats(value, "A pandas operand")
+    if id(constant) in notes.labels or np.ma.isMaskedArray(value):
+        value = floats(value, "An operand")
     method(constant, value, *args, **kwargs)
 
 
@@ -146,7 +145,7 @@ def _squaring(notes: Notes, method: Callable[..., None], form: QuadForm, x: Any,
     if id(P) in notes.labels and P.ndim == 2:
         rows, columns = notes.labels[id(P)]
         axis = Axis("label", P.shape[1], columns)
-        if are_items(rows, axis) and (order := axis.order(rows, "The matrix")) is not None:
+        if axis.is_matched_by(rows) and (order := axis.order(rows, "The matrix")) is not None:
             P = cp.Constant(P.value[order])
             notes.labels[id(P)] = (columns, columns)
             notes.kept.append(P)
@@ -157,12 +156,12 @@ def _refusing_labels(
     notes: Notes, method: Callable[..., None], mean: GeoMean, x: Any, p: Any = None, *args: Any, **kwargs: Any
 ) -> None:
     """These weights never become a constant, so they cannot be aligned afterwards."""
-    if is_pandas(p) and are_items(p.index, notes.items) and as_tuple(p.index) != notes.items.names:
+    if is_pandas(p) and notes.items.is_shuffled_in(p.index):
         raise InputError(
             "The weights of geo_mean are in another order than the items. Pass a.align(weights)."
         )
     method(mean, x, p, *args, **kwargs)
 
 
-def _deferring(notes: Notes, method: Callable[..., Any], left: Any, right: Any) -> Any:
-    return NotImplemented if isinstance(right, cp.Expression) else method(left, right)
+def _multiplying(notes: Notes, method: Callable[..., Any], left: Any, right: Any) -> Any:
+    return cp.Constant(left) @ right if isinstance(right, cp.Expression) else method(left, right)

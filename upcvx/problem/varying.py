@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, labels_of
 
 Record = TypeVar("Record")
+PerProblem: TypeAlias = Any  # one problem's value; or `Varying`, until a batch is cut into problems
 Chosen = int | slice | Array  # one problem of a batch, or several
 
 
