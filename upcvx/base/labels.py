@@ -215,8 +215,8 @@ class Axis:
         if not np.array_equal(np.sort(numbers), np.arange(self.count)):
             return False
         raise InputError(
-            f"{name} has the labels {listed(numbers)}, but the {self._plural} are not labelled by numbers, so "
-            f"these may be positions or names. Give the {self._plural} the same labels, or pass an array."
+            f"{name} has the labels {listed(numbers)}, but the {self._plural} are not labelled by numbers, "
+            f"so these may be positions or names. Give the {self._plural} the same labels, or pass an array."
         )
 
     def _listed(self, chosen: Array) -> str:

@@ -422,8 +422,3 @@ def _check_size(problem: ProblemData) -> None:
             f"{rows:,} linear rows with {stored:,} stored entries exceed the limit of {most_rows:,} rows "
             f"and {matrices.MAX_ENTRIES:,} entries. Limits on single weights belong in bounds()."
         )
-
-
-def has_orthant(paradigm: Paradigm) -> bool:
-    """Whether Lemma 2 applies."""
-    return paradigm.power is not None and paradigm.power[1] < 1 and paradigm.power[1] != 0
