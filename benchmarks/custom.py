@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 import upcvx as up
-from benchmarks.speed import compare
+from benchmarks.timing import compare, table
 
 HALVINGS = 50  # of a bracket about 100 wide, which leaves 1e-13
 
@@ -34,9 +34,11 @@ def fermi_dirac(_):
 
         yield compare(
             f"`Custom` Fermi-Dirac `weights`, 20000 x 10, losses of spread {spread}",
-            2,
             partial(paradigm.weights, losses),
             {"NumPy bisection with the inverse": partial(fermi_dirac_by_bisection, losses)},
             error,
             "error ≤",
         )
+
+
+rows = table(fermi_dirac)

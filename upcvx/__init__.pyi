@@ -39,9 +39,8 @@ from .problem.solution import Solution, Solutions
 from .solvers.answer import Attempt
 from .solvers.certificates.certificate import Certificate
 from .verification.certify import certify
-from .verification.crosschecking import CrosscheckReport, crosscheck, crosscheck_outputs
+from .verification.crosscheck import CrosscheckReport, crosscheck, crosscheck_outputs, loss_families
 from .verification.equivalence import verify_equivalence
-from .verification.families import loss_families
 from .verification.report import Report
 from .verification.verify import verify
 

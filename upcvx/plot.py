@@ -17,7 +17,7 @@ from upcvx.penalties.custom.verdict import UNIT_INTERVAL, classify_penalty, nume
 from upcvx.problem.builder import WeightProblem
 from upcvx.problem.solution import Solution
 from upcvx.solvers import affine, routes
-from upcvx.verification.crosschecking import CrosscheckReport
+from upcvx.verification.crosscheck import CrosscheckReport
 from upcvx.verification.report import Report
 
 if TYPE_CHECKING:

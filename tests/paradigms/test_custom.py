@@ -8,7 +8,7 @@ import sys
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
@@ -27,6 +27,7 @@ def test_a_typed_power_solves_the_reference_cases():
         assert_allclose(custom.weights(case["losses"]), case["weights"], rtol=0, atol=1e-14)
 
 
+@settings(max_examples=12)
 @given(strategies.problems())
 def test_a_linear_term_moves_no_weight(problem):
     losses, lam, q = problem

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 import upcvx as up
 from strategies import PARADIGMS
 from upcvx.paradigms import BUILT_IN, PARAMETERS, Explanation, Penalised
-from upcvx.penalties.power import Power
 
 LOSSES = np.array([1.3, 0.6, np.inf, 2.2, 0.9])
 DIRECTION = np.array([0.3, -1.0, 0.5, 0.2, 0.7])
@@ -20,6 +19,7 @@ EVERY = [
     up.Custom(lambda a: 0.3 * cp.exp(3 * a)),
     up.Custom(lambda a: cp.abs(a - 0.2) / 2 + a**2),
     up.Custom(lambda a: 2 * cp.huber(a, 0.3)),
+    up.Custom(lambda a: cp.maximum(a**2, 0.3 * a)),
 ]
 
 
@@ -119,7 +119,7 @@ def test_a_jacobian_built_in_pieces_matches_the_softmax_formula():
 
 def test_a_new_penalised_paradigm_needs_only_its_penalty():
     class Ridge(Penalised):
-        strength_and_penalty = (2.0, Power(2.0))
+        strength_and_penalty = up.Custom(lambda a: cp.square(a + 1) - 2 * a - 1).strength_and_penalty
 
         def explain(self):
             return Explanation("Ridge", "sum(a*f + a**2)", "NR", True, None, ())

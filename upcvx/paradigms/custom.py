@@ -2,29 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from upcvx.base.errors import InfeasibleError, InputError, SolveError
+from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation
 from upcvx.paradigms.penalised import Penalised
-from upcvx.penalties import roots
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.custom.formula import Formula
 from upcvx.penalties.custom.penalty import FormulaPenalty, curved_part, scaled_penalty
 from upcvx.penalties.custom.verdict import convex_formula
-from upcvx.penalties.power import Power
-from upcvx.penalties.power.simplex import simplex_weights
 
 if TYPE_CHECKING:
     import cvxpy as cp
-
-TOLERANCE = 1e-8  # on each weight, as for WeightProblem.solve
-HARMLESS = 1e-11  # if rounding the slope moves an equal share less than this, no proof is needed
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -65,26 +59,8 @@ class Custom(Penalised):
         """There an affine part moves no weight, and would only add its rounding errors."""
         return scaled_penalty(curved_part(self.formula))
 
-    @property
-    def power(self) -> tuple[float, float] | None:
-        strength, penalty = self.strength_and_penalty
-        return (strength, penalty.q) if isinstance(penalty, Power) else None
-
     def solve_columns(self, losses: Array) -> Array:
-        strength, penalty = self._on_the_simplex
-        if isinstance(penalty, Power):
-            return simplex_weights(losses, strength, penalty.q)
-        self._check_room(losses, penalty)
-        problem = (penalty, losses, strength, None, 0.0, np.inf, 1.0)
-        weights = roots.minimise(*problem)
-        if not np.isfinite(weights).all() or _is_noisy(penalty, len(losses)):
-            bound = roots.error_bound(*problem, weights).max()
-            if bound > TOLERANCE:
-                raise SolveError(
-                    f"Rounding errors in the slope of {self} leave its weights uncertain by {bound:.1g}. "
-                    "Write it without terms that are far larger than its curvature."
-                )
-        return weights
+        return self.solve_with(losses, *self._on_the_simplex)
 
     def lower(self, losses: Array) -> Objective:
         strength, penalty = self.strength_and_penalty
@@ -115,25 +91,3 @@ class Custom(Penalised):
             mean_order=None,
             equivalents=(),
         )
-
-    def _check_room(self, losses: Array, penalty: Penalty) -> None:
-        """Some weights lie where the penalty is defined exactly if equal ones do."""
-        low, high = penalty.interval
-        counts = np.count_nonzero(losses < np.inf, axis=0)
-        for count in (np.min(counts), np.max(counts)):
-            share = np.array(1 / count)
-            if not low < share < high and penalty.value(share) == np.inf:
-                raise InfeasibleError(
-                    f"{self} is finite only between {low:g} and {high:g}, and no {count} such weights "
-                    "sum to 1."
-                )
-
-
-@lru_cache
-def _is_noisy(penalty: Penalty, count: int) -> bool:
-    """Whether the slope's rounding errors are large beside its rise around an equal share."""
-    low, high = penalty.interval
-    shares = low + min(1 / count, (high - low) / 2) * np.array([0.5, 1.0, 1.5])
-    first, _, last = penalty.slope(shares)
-    errors = penalty.slope_error(shares) * (shares[-1] - shares[0])
-    return penalty.is_regular and not errors.max() < HARMLESS * (last - first)

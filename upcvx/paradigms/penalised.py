@@ -2,25 +2,29 @@
 
 import math
 from abc import abstractmethod
+from functools import lru_cache
 
 import numpy as np
 
-from upcvx.base.errors import InputError
+from upcvx.base.errors import InfeasibleError, InputError, SolveError
 from upcvx.base.inputs import EPS, Array
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Paradigm
 from upcvx.paradigms.changes import rebalanced
 from upcvx.penalties import roots
 from upcvx.penalties.base import Penalty
+from upcvx.penalties.power import Power
 from upcvx.penalties.power.simplex import simplex_weights
 from upcvx.penalties.roots.floats import LARGEST
 
+TOLERANCE = 1e-8  # on each weight, as for WeightProblem.solve
+HARMLESS = 1e-11  # if rounding the slope moves an equal share less than this, no proof is needed
 KINK_WIDTH = 1e-12  # a weight this near a kink, relative to its size, sits on it
 KINK_JUMP = 1e4  # times what the curvature and rounding explain, a rise of the slope is a jump
 
 
 class Penalised(Paradigm):
-    """A subclass supplies `strength_and_penalty` and `explain`, and `power` if that applies."""
+    """A subclass supplies `strength_and_penalty` and `explain`. All else follows from the penalty."""
 
     needs_nonnegative = False
     is_penalised = True
@@ -31,11 +35,29 @@ class Penalised(Paradigm):
     @abstractmethod
     def strength_and_penalty(self) -> tuple[float, Penalty]: ...
 
-    def solve_columns(self, losses: Array) -> Array:
-        if self.power is not None:
-            return simplex_weights(losses, *self.power)
+    @property
+    def power(self) -> tuple[float, float] | None:
         strength, penalty = self.strength_and_penalty
-        return roots.minimise(penalty, losses, strength, None, 0.0, np.inf, 1.0)
+        return (strength, penalty.q) if isinstance(penalty, Power) else None
+
+    def solve_columns(self, losses: Array) -> Array:
+        return self.solve_with(losses, *self.strength_and_penalty)
+
+    def solve_with(self, losses: Array, strength: float, penalty: Penalty) -> Array:
+        """The weights under any penalty, or an error where there are none or rounding hides them."""
+        if isinstance(penalty, Power):
+            return simplex_weights(losses, strength, penalty.q)
+        self._check_room(losses, penalty)
+        problem = (penalty, losses, strength, None, 0.0, np.inf, 1.0)
+        weights = roots.minimise(*problem)
+        if not np.isfinite(weights).all() or _is_noisy(penalty, len(losses)):
+            bound = roots.error_bound(*problem, weights).max()
+            if bound > TOLERANCE:
+                raise SolveError(
+                    f"Rounding errors in the slope of {self} leave its weights uncertain by {bound:.1g}. "
+                    "Write it without terms that are far larger than its curvature."
+                )
+        return weights
 
     def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
         weights = self.solve_columns(losses)
@@ -78,6 +100,18 @@ class Penalised(Paradigm):
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
         return np.where(losses < np.inf, direction, 0.0)
+
+    def _check_room(self, losses: Array, penalty: Penalty) -> None:
+        """Some weights lie where the penalty is defined exactly if equal ones do."""
+        low, high = penalty.interval
+        counts = np.count_nonzero(losses < np.inf, axis=0)
+        for count in (np.min(counts), np.max(counts)):
+            share = np.array(1 / count)
+            if not low < share < high and penalty.value(share) == np.inf:
+                raise InfeasibleError(
+                    f"{self} is finite only between {low:g} and {high:g}, and no {count} such weights "
+                    "sum to 1."
+                )
 
     def _general_derivative(self, weights: Array, direction: Array) -> Array:
         """A weight at an end or on a kink stays put. One on a flat stretch takes up the others' change."""
@@ -130,3 +164,13 @@ def _power_derivative(strength: float, q: float, weights: Array, direction: Arra
     change = rebalanced(responses, direction)
     change *= -np.minimum(np.exp(top - math.log(strength)), LARGEST)
     return change
+
+
+@lru_cache
+def _is_noisy(penalty: Penalty, count: int) -> bool:
+    """Whether the slope's rounding errors are large beside its rise around an equal share."""
+    low, high = penalty.interval
+    shares = low + min(1 / count, (high - low) / 2) * np.array([0.5, 1.0, 1.5])
+    first, _, last = penalty.slope(shares)
+    errors = penalty.slope_error(shares) * (shares[-1] - shares[0])
+    return penalty.is_regular and not errors.max() < HARMLESS * (last - first)

@@ -16,6 +16,7 @@ from upcvx.paradigms.base import Explanation, Paradigm
 from upcvx.paradigms.penalised import Penalised
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
+from upcvx.penalties.power.simplex import simplex_weights
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 LARGEST_LOG_LAM = 690  # beyond it, lam or its products with the losses leave the range of floats
 
 
-class Penalized(Penalised):
+class PowerPenalised(Penalised):
     """A penalty whose second derivative is ``m * a**(q - 2)``."""
 
     @property
@@ -35,8 +36,11 @@ class Penalized(Penalised):
         strength, q = self.power
         return strength, Power(q)
 
+    def solve_columns(self, losses: Array) -> Array:
+        return simplex_weights(losses, *self.power)
 
-class PowerLimit(Penalized):
+
+class PowerLimit(PowerPenalised):
     """A limit of the power family, whose one parameter is its strength."""
 
     def __post_init__(self) -> None:
@@ -55,7 +59,7 @@ class PowerLimit(Penalized):
 
 
 @dataclass(frozen=True)
-class Unified(Penalized):
+class Unified(PowerPenalised):
     """Minimise ``sum(a * f + lam * a**q)`` over the simplex (the paper's UP).
 
     ================  ========  ========================================

@@ -23,7 +23,8 @@ def solve(problem: Prepared) -> Array:
         low, high = _narrow(problem, origin, total)
         widths = high - low
         share = np.clip((total - low.sum(axis=0)) / widths.sum(axis=0), 0.0, 1.0)
-        weights[:, todo] = problem.clip(low + np.nan_to_num(share) * widths)
+        between = low + np.nan_to_num(share) * widths
+        weights[:, todo] = problem.clip(np.where(between < SMALLEST_NORMAL, 0.0, between))
 
         # Costs measured from the least certain item keep the digits that tell it from its neighbours.
         is_free = (high > problem.lower) & (low < problem.upper)
