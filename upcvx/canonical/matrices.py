@@ -1,7 +1,6 @@
 """The products that the solvers need of the rows' matrix A, for each way of storing it.
 
-Long rows are worked through in blocks of items. Temporaries then stay in the processor's cache, and
-a sum is rounded far fewer times than it has terms.
+Long rows are worked through in blocks of items, so that temporaries stay in the processor's cache.
 """
 
 from abc import ABC, abstractmethod
@@ -12,27 +11,25 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from upcvx.base.batch import CHUNK_ENTRIES
+from upcvx.base.batch import CHUNK_ENTRIES, chunks
 from upcvx.base.inputs import Array
-from upcvx.penalties.separable import PerProblem
+from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array, csr_array
 
 SHORTEST_BLOCK = 1024  # items; below this BLAS loses speed
-LONGEST_BLOCK = 8192  # items; above this the bound on the rounding of a sum grows for no gain in speed
-SPARSE_BLOCK = 32_768  # items; each call of SciPy's costs tens of microseconds
+PAIRWISE_FROM = 64  # items; a shorter sum is rounded about as often in any order
+PAIRED_UP_TO = 16  # nonzeros of an item, up to which adding up their pairs beats SciPy's product
 
 
 @dataclass(frozen=True, eq=False)
 class Products:
-    """``A @ a``, with what bounds its rounding error and that of ``A' @ multipliers``."""
+    """``A @ a``, with bounds on its rounding error and on that of ``A' @ multipliers``."""
 
-    values: Array  # A @ a
-    sizes: Array  # |A| @ a
-    roundings: PerProblem  # the most that any term of a row's value goes through
-    cost_sizes: Array  # |A'| @ |multipliers|
-    cost_roundings: PerProblem
+    values: Array
+    errors: Array
+    cost_errors: Array  # with two roundings to spare, for adding these costs to others
 
 
 class Matrix(ABC):
@@ -60,7 +57,7 @@ class Dense(Matrix):
     def __init__(self, array: Array) -> None:
         self.array = array
         rows, items = array.shape[:2]
-        self.block = min(max(CHUNK_ENTRIES // max(rows, 1), SHORTEST_BLOCK), LONGEST_BLOCK, items)
+        self.block = min(max(CHUNK_ENTRIES // (rows + 1), SHORTEST_BLOCK), items)
 
     def times(self, weights: Array) -> Array:
         return _times(self.array, weights)
@@ -80,27 +77,33 @@ class Dense(Matrix):
             roots = np.sqrt(scales[span])
             factor = np.empty((size, *roots.shape))
             factor[0] = roots
-            np.subtract(np.atleast_3d(block), 0.0 if centre is None else centre[:, None], out=factor[1:])
-            factor[1:] *= roots
+            rows = np.atleast_3d(block)
+            if centre is not None:
+                rows = np.subtract(rows, centre[:, None], out=factor[1:])
+            np.multiply(rows, roots, out=factor[1:])
             gram += _squared(factor)
         return gram
 
     def products(self, weights: Array, multipliers: Array) -> Products:
-        values = np.zeros_like(multipliers)
+        prices = abs(multipliers)
+        is_long = self.array.ndim == 2 and len(weights) > max(PAIRWISE_FROM, weights.shape[1])
+        values = []
         sizes = np.zeros_like(multipliers)
         cost_sizes = np.empty(weights.shape)
-        prices = abs(multipliers)
         for span, block in self._blocks():
+            if is_long:
+                terms = np.multiply(block[:, None], weights[span].T, order="C")
+                values.append(terms.sum(axis=2))
+            else:
+                values.append(_times(block, weights[span]))
             magnitudes = abs(block)
-            values += _times(block, weights[span])
             sizes += _times(magnitudes, weights[span])
             cost_sizes[span] = _times(magnitudes.swapaxes(0, 1), prices)
+        error = pairwise_error(self.block) if is_long else self.block * ROUNDOFF
         return Products(
-            values=values,
-            sizes=sizes,
-            roundings=self.block + len(weights) // self.block,
-            cost_sizes=cost_sizes,
-            cost_roundings=(prices > 0).sum(axis=0),
+            values=values[0] if len(values) == 1 else np.stack(values, axis=-1).sum(axis=-1),
+            errors=(error + pairwise_error(len(values))) * sizes,
+            cost_errors=((prices > 0).sum(axis=0) + 2) * ROUNDOFF * cost_sizes,
         )
 
     def columns(self, items: Array) -> Array:
@@ -113,65 +116,83 @@ class Dense(Matrix):
 
 
 class Sparse(Matrix):
-    """A SciPy array, kept item by item, so that each product passes over the weights once."""
+    """A SciPy CSR array."""
 
     def __init__(self, array: "csr_array") -> None:
-        self.array = array.tocsc()
+        self.array = array
 
     def times(self, weights: Array) -> Array:
-        return sum((block @ weights[span] for span, block in self._blocks), start=np.zeros(1))
+        return self._by_item @ weights
 
     def costs(self, multipliers: Array) -> Array:
-        return self.array.T @ multipliers
+        return self._by_item.T @ multipliers
 
     def gram(self, scales: Array, centre: Array | None) -> Array:
         size = self.array.shape[0] + 1
-        gram = np.zeros((size, size, scales.shape[1]))
+        gram = np.empty((size, size, scales.shape[1]))
         gram[0, 0] = scales.sum(axis=0)
         gram[0, 1:] = gram[1:, 0] = self.times(scales)
         for problem, own_scales in enumerate(scales.T):
-            for span, block in self._blocks:
-                scaled = block.tocsr()
-                scaled.data *= own_scales[span].take(scaled.indices)
-                part = (scaled @ block.T).tocoo()
-                gram[part.row + 1, part.col + 1, problem] += part.data
+            if self._width <= PAIRED_UP_TO:
+                gram[1:, 1:, problem] = self._gram_by_pairs(own_scales)
+            else:
+                gram[1:, 1:, problem] = (self.array.multiply(own_scales).tocsr() @ self._by_item.T).toarray()
         return gram
 
     def products(self, weights: Array, multipliers: Array) -> Products:
+        array = self.array
+        filled = np.flatnonzero(np.diff(array.indptr))
+        values = np.zeros_like(multipliers)
         sizes = np.zeros_like(multipliers)
-        cost_sizes = np.empty(weights.shape)
-        longest = np.zeros(len(multipliers), dtype=int)
-        for span, block in self._blocks:
-            magnitudes = abs(block)
-            sizes += magnitudes @ weights[span]
-            cost_sizes[span] = magnitudes.T @ abs(multipliers)
-            longest = np.maximum(longest, np.bincount(block.indices, minlength=len(longest)))
+        for problem, own_weights in enumerate(weights.T):
+            terms = own_weights[array.indices]
+            terms *= array.data
+            values[filled, problem] = np.add.reduceat(terms, array.indptr[filled])  # pairwise in each row
+            sizes[filled, problem] = np.add.reduceat(np.abs(terms, out=terms), array.indptr[filled])
+            del terms
+        magnitudes = self._by_item if array.data.min(initial=0.0) >= 0 else abs(self._by_item)
         return Products(
-            values=self.times(weights),
-            sizes=sizes,
-            roundings=longest[:, None] + len(self._blocks),
-            cost_sizes=cost_sizes,
-            cost_roundings=np.diff(self.array.indptr).max(),
+            values=values,
+            errors=(pairwise_error(len(weights)) + 2 * ROUNDOFF) * sizes,
+            cost_errors=magnitudes.T @ ((self._width + 2) * ROUNDOFF * abs(multipliers)),
         )
 
     def columns(self, items: Array) -> "csr_array":
-        return self.array[:, items].tocsr()
+        return self._by_item[:, items].tocsr()
 
     @cached_property
-    def _blocks(self) -> list[tuple[slice, "csc_array"]]:
-        """Views of the one array, which take no memory of their own."""
-        rows, items = self.array.shape
-        blocks = []
-        for start in range(0, items, SPARSE_BLOCK):
-            pointers = self.array.indptr[start : start + SPARSE_BLOCK + 1]
-            entries = slice(pointers[0], pointers[-1])
-            # SciPy's constructor would copy a view of a much larger array.
-            block = type(self.array)((rows, len(pointers) - 1))
-            block.data = self.array.data[entries]
-            block.indices = self.array.indices[entries]
-            block.indptr = pointers - pointers[0]
-            blocks.append((slice(start, start + SPARSE_BLOCK), block))
-        return blocks
+    def _by_item(self) -> "csc_array":
+        by_item = self.array.tocsc()
+        by_item.sum_duplicates()
+        return by_item
+
+    @cached_property
+    def _width(self) -> int:
+        """The most nonzeros that an item has."""
+        return int(np.diff(self._by_item.indptr).max())
+
+    def _gram_by_pairs(self, scales: Array) -> Array:
+        """Add up the product of each item's first and second nonzero, then first and third, and so on."""
+        size, items = self.array.shape
+        upper = np.zeros(size * size)
+        for span in chunks(items, self._width):
+            rows, entries = self._padded(span)
+            scaled = entries * scales[span]
+            for first in range(self._width):
+                cells = rows[first] * size + rows[first:]
+                np.add.at(upper, cells.ravel(), (scaled[first] * entries[first:]).ravel())
+        triangle = upper.reshape(size, size)
+        gram = triangle + triangle.T
+        np.fill_diagonal(gram, triangle.diagonal())
+        return gram
+
+    def _padded(self, span: slice) -> tuple[Array, Array]:
+        """The rows and the values of the nonzeros of some items, as (width, items), filled up with 0."""
+        by_item = self._by_item
+        starts = by_item.indptr[:-1][span]
+        places = starts + np.arange(self._width)[:, None]
+        rows = by_item.indices.take(places, mode="clip").astype(np.intp)
+        return rows, only(by_item.data.take(places, mode="clip"), places < by_item.indptr[1:][span])
 
 
 class WithOnes(Matrix):
@@ -197,7 +218,7 @@ class WithOnes(Matrix):
 def _times(array: Array, vectors: Array) -> Array:
     if array.ndim == 3:
         return np.einsum("ijb,jb->ib", array, vectors)
-    return np.dot(array, vectors) if array.flags.forc else array @ vectors  # matmul is slow on one row
+    return array * vectors if array.shape[1] == 1 else array @ vectors  # matmul has no quick loop for this
 
 
 def _squared(factor: Array) -> Array:

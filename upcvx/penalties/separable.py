@@ -36,6 +36,11 @@ def pick(values: Array, index: Array | int) -> Array:
     return values[index] if values.ndim == 1 else values[index, np.arange(values.shape[1])]
 
 
+def only(values: Array, kept: Array) -> Array:
+    """``np.where(kept, values, 0.0)``, several times quicker: clearing the bits takes no branch."""
+    return (values.view(np.int64) * kept).view(np.float64)
+
+
 def pairwise_sum(values: Array) -> Array:
     """The sum over the items. NumPy adds pairwise only along a contiguous axis."""
     return np.ascontiguousarray(values.T).sum(axis=-1)

@@ -9,7 +9,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 from upcvx.penalties.base import prior_of
-from upcvx.penalties.separable import ROUNDOFF, PerProblem, Separable, pairwise_error, pick
+from upcvx.penalties.separable import ROUNDOFF, PerProblem, Separable, only, pairwise_error, pick
 from upcvx.solvers.analytic.system import System
 
 
@@ -23,9 +23,7 @@ def priced(form: Form, multipliers: Array, extra: Array | None = None) -> Separa
 def free_sensitivities(form: Form, weights: Array) -> Array:
     """The sensitivity of each free weight, and 0 for a held one. In a linear problem it is 1."""
     free = form.domain.is_free(weights)
-    return (
-        free.astype(float) if form.is_linear else np.where(free, form.objective.sensitivities(weights), 0.0)
-    )
+    return free.astype(float) if form.is_linear else only(form.objective.sensitivities(weights), free)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +86,9 @@ class Conditions:
         if len(form.rows):
             products = form.rows.operator.products(weights, multipliers)
             excess = products.values - form.rows.limits
-            excess_noise = ROUNDOFF * ((products.roundings + 1) * products.sizes + abs(excess))
+            excess_noise = products.errors + ROUNDOFF * abs(excess)
             if multipliers.any():
-                noise += ROUNDOFF * ((products.cost_roundings + 2) * products.cost_sizes)
+                noise += products.cost_errors
                 noise += 2 * ROUNDOFF * abs(problem.costs)
         return cls(
             form=form,
@@ -118,8 +116,8 @@ class Conditions:
 
     def unblocked(self, reduced: Array, noise: Array) -> Array:
         """The size of each derivative, widened by ``noise``, unless a bound blocks the way it points."""
-        down = np.where(self.weights > self.form.domain.lower, reduced + noise, 0.0)
-        up = np.where(self.weights < self.form.domain.upper, noise - reduced, 0.0)
+        down = only(reduced + noise, self.weights > self.form.domain.lower)
+        up = only(noise - reduced, self.weights < self.form.domain.upper)
         return np.maximum(np.maximum(down, up, out=up), 0.0, out=up)
 
     def newton_step(self) -> tuple[Array, Array]:

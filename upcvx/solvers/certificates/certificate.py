@@ -8,7 +8,7 @@ import numpy as np
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.results import Result
 from upcvx.canonical.form import Form
-from upcvx.penalties.separable import PerProblem
+from upcvx.penalties.separable import PerProblem, only
 from upcvx.solvers.analytic.conditions import Conditions
 from upcvx.solvers.certificates.energy import ALLOWANCE, Errors, energy_bound, errors_of
 from upcvx.solvers.certificates.estimate import estimate
@@ -202,9 +202,11 @@ def _first_order_gap(conditions: Conditions, unblocked: Array, bound: Array) -> 
     weights = conditions.weights
     domain = conditions.form.domain
     distance = np.fmin(bound, np.inf if domain.total is None else domain.total)
-    falling = conditions.reduced > conditions.noise
-    distances = np.where(falling, np.minimum(weights, distance), distance)
-    gap = np.where(unblocked > 0, unblocked * distances, 0.0).sum(axis=0)
+    gap = distance * unblocked.sum(axis=0)
+    if not (bound < TIGHT["kkt"] * domain.size(weights)).all():  # a weight falls no further than to 0
+        falling = conditions.reduced > conditions.noise
+        distances = np.where(falling, np.minimum(weights, distance), distance)
+        gap = only(unblocked * distances, unblocked != 0).sum(axis=0)
     gap += (abs(conditions.multipliers) * (abs(conditions.excess) + conditions.excess_noise)).sum(axis=0)
     gap += abs(conditions.total_price) * (abs(conditions.surplus) + conditions.surplus_noise)
     return ALLOWANCE * gap

@@ -9,7 +9,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.penalties.base import prior_of
-from upcvx.penalties.separable import ROUNDOFF
+from upcvx.penalties.separable import ROUNDOFF, only
 from upcvx.solvers.analytic import stacks
 from upcvx.solvers.analytic.conditions import Conditions
 from upcvx.solvers.analytic.system import System
@@ -49,15 +49,15 @@ def energy_bound(conditions: Conditions, unblocked: Array) -> Errors:
     most, least = _sensitivity_range(
         conditions, np.maximum(low, domain.lower), np.minimum(high, domain.upper)
     )
-    scales = np.where(movers, least, 0.0)
+    scales = only(least, movers)
 
     active = conditions.binding | (conditions.excess > -NEARLY_ACTIVE * mass)
     restoring = restoring_energy(conditions, System.of(form, scales, active))
     slack = -conditions.excess - conditions.excess_noise
     stays_feasible = (active | (slack >= np.sqrt(restoring * scales.sum(axis=0)))).all(axis=0)
 
-    pulling = np.where(unblocked > 0, most * unblocked * unblocked, 0.0).sum(axis=0)
-    stretch = np.where(scales > 0, most / scales, 1.0).max(axis=0)
+    pulling = only(most * unblocked * unblocked, unblocked != 0).sum(axis=0)
+    stretch = only(most / scales, scales > 0).max(axis=0)
     root = ALLOWANCE * (np.sqrt(pulling) + np.sqrt(stretch * restoring))
     errors = np.sqrt(most) * (root + ALLOWANCE * np.sqrt(restoring))
     if not (errors < radius).all():  # where the penalty is flat, a held item has its margin to hold it
