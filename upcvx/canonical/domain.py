@@ -24,6 +24,9 @@ class Domain:
     def is_free(self, weights: Array) -> Array:
         return (weights > self.lower) & (weights < self.upper)
 
+    def within_bounds(self, weights: Array) -> Array:
+        return ((weights >= self.lower) & (weights <= self.upper)).all(axis=0)
+
     def clip(self, weights: Array) -> Array:
         return np.minimum(np.maximum(weights, self.lower), self.upper)
 
@@ -49,8 +52,10 @@ class Domain:
 
     def violation(self, weights: Array) -> Array:
         """The largest breach of a bound or of the total."""
-        breach = np.maximum((self.lower - weights).max(axis=0), (weights - self.upper).max(axis=0))
-        return np.maximum(breach, abs(self.surplus(weights)))
+        breach = abs(self.surplus(weights))
+        if self.within_bounds(weights).all():
+            return breach
+        return np.maximum(breach, np.maximum(self.lower - weights, weights - self.upper).max(axis=0))
 
     def take(self, problems: Array) -> Self:
         return replace(

@@ -141,15 +141,17 @@ class Sparse(Matrix):
 
     def products(self, weights: Array, multipliers: Array) -> Products:
         array = self.array
-        filled = np.flatnonzero(np.diff(array.indptr))
         values = np.zeros_like(multipliers)
         sizes = np.zeros_like(multipliers)
-        for problem, own_weights in enumerate(weights.T):
-            terms = own_weights[array.indices]
-            terms *= array.data
-            values[filled, problem] = np.add.reduceat(terms, array.indptr[filled])  # pairwise in each row
-            sizes[filled, problem] = np.add.reduceat(np.abs(terms, out=terms), array.indptr[filled])
-            del terms
+        filled = np.flatnonzero(np.diff(array.indptr))
+        for span in chunks(len(filled), array.nnz // (len(filled) + 1) + 1):
+            rows = filled[span]
+            entries = slice(array.indptr[rows[0]], array.indptr[rows[-1] + 1])
+            starts = array.indptr[rows] - entries.start
+            terms = weights.T.take(array.indices[entries], axis=1)
+            terms *= array.data[entries]
+            values[rows] = np.add.reduceat(terms, starts, axis=1).T  # pairwise in each row
+            sizes[rows] = np.add.reduceat(abs(terms), starts, axis=1).T
         magnitudes = self._by_item if array.data.min(initial=0.0) >= 0 else abs(self._by_item)
         return Products(
             values=values,

@@ -42,6 +42,12 @@ class Rows:
             return Dense(self.matrix.toarray())
         return Sparse(self.matrix)
 
+    def as_array(self) -> Array:
+        """The (rows, items) matrix of a single problem."""
+        if not isinstance(self.matrix, np.ndarray):
+            return self.matrix.toarray()
+        return self.matrix[..., 0] if self.matrix.ndim == 3 else self.matrix
+
     def times(self, weights: Array) -> Array:
         return self.operator.times(weights)
 

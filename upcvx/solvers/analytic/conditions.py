@@ -114,7 +114,12 @@ class Conditions:
         """The equations that hold the free weights: the total, and the binding or broken rows."""
         return System.of(self.form, self.sensitivities, self.binding | (self.excess > self.excess_noise))
 
-    def unblocked(self, reduced: Array, noise: Array) -> Array:
+    @cached_property
+    def unblocked(self) -> Array:
+        """A bound on the size of each derivative that no bound blocks, and 0 for the others."""
+        return self.unless_blocked(self.reduced, self.noise)
+
+    def unless_blocked(self, reduced: Array, noise: Array) -> Array:
         """The size of each derivative, widened by ``noise``, unless a bound blocks the way it points."""
         down = only(reduced + noise, self.weights > self.form.domain.lower)
         up = only(noise - reduced, self.weights < self.form.domain.upper)

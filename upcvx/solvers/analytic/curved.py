@@ -7,6 +7,8 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
+from upcvx.solvers.analytic import interior
+from upcvx.solvers.analytic.system import FEW_ROWS
 from upcvx.solvers.analytic.ascent import CONVERGED, STALLED, Ascent, Guide, first_radius, maximise
 from upcvx.solvers.analytic.conditions import Conditions, Marginals, free_sensitivities, priced
 from upcvx.solvers.analytic.dual import Dual
@@ -19,6 +21,7 @@ POLISH_STEPS = 6
 MAX_DECADES = 18  # of strength: beyond these the penalty is below the rounding of the costs
 LEAST_SAMPLE = 4096  # items, which put a multiplier within a few per cent
 SAMPLE_PER_ROW = 100  # items, which put the Hessian within a fifth
+BOLDNESS = 100  # times the usual trust radius: a sample's multipliers are near enough for plain Newton steps
 CEILING_GROWTH = 1e4
 MAX_CEILINGS = 8
 
@@ -82,7 +85,9 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
         price = Marginals.at(sample, problem, weights, free_sensitivities(sample, weights)).total_price
         multipliers = np.vstack([form.objective.costs.min(axis=0) - price, multipliers])
     small = Dual(sample, prices_total=has_total)
-    guide = Guide(hessian=small.hessian(weights) * (items / size), radius=first_radius(small, weights))
+    guide = Guide(
+        hessian=small.hessian(weights) * (items / size), radius=BOLDNESS * first_radius(small, weights)
+    )
     ascent = maximise(Dual(form, prices_total=has_total), multipliers, watch, guide)
     if not (ascent.refuted.all() or ascent.point.residual.item() <= STALLED):
         return None
@@ -94,6 +99,14 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
 
 
 def _ascend_with_care(form: Form, start: Array, watch: Watch) -> Ascent:
+    items, problems = form.objective.costs.shape
+    if (
+        problems == 1
+        and max(items, FEW_ROWS) < np.count_nonzero(~form.rows.equal)
+        and items <= interior.MAX_ITEMS
+        and not start.any()
+    ):
+        start = interior.interior_multipliers(form, watch)
     ascent = maximise(Dual(form), start, watch)
     lost = np.flatnonzero(~(ascent.point.residual <= LOST) & ~ascent.refuted)
     if len(lost):

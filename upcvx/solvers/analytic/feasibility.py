@@ -93,7 +93,7 @@ def _farkas_mix(form: Form, watch: Watch) -> Array:
         ascent = ascent or curved.ascend(nearest, np.zeros_like(form.rows.limits), watch)
         if ascent.refuted.all() or ascent.point.residual.item() <= STALLED:
             return ascent.farkas
-    return programs.least_breach(form, watch)[1]
+    return programs.least_breach(form, watch)
 
 
 def _pruned(form: Form, mix: Array) -> Array:

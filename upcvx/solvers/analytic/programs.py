@@ -1,5 +1,6 @@
 """The linear programs of a single form, through SciPy's HiGHS."""
 
+import itertools
 import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,8 +12,8 @@ from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
 from upcvx.canonical.rows import Rows
-from upcvx.penalties.separable import pairwise_sum
-from upcvx.solvers.analytic.conditions import Marginals, free_sensitivities, priced
+from upcvx.penalties.separable import Separable, pairwise_sum
+from upcvx.solvers.analytic.conditions import priced
 from upcvx.solvers.analytic.farkas import refutes
 from upcvx.solvers.analytic.greedy import cheapest_weights
 from upcvx.solvers.analytic.samples import miniature
@@ -24,12 +25,12 @@ TOLERANCE = 1e-10  # the tightest that HiGHS accepts
 DIRECT_UP_TO = 2000  # items, or ITEMS_PER_ROW for each row; HiGHS's time grows faster than their number
 ITEMS_PER_ROW = 20
 SAMPLE_SHARE = 8  # a sample has one item in this many
-CORE_PER_ROOT = 4  # a sample misplaces about sqrt(items) items for each equation; the core has room to spare
-CORE_GROWTH = 2
+CORE_PER_ROOT = 2  # a sample misplaces about sqrt(items) items for each equation; the core has room to spare
+CORE_GROWTH = 1.5
 
 
 def vertex(form: Form, watch: Watch) -> tuple[Array, Array]:
-    """Optimal weights and multipliers of a linear form; the weights are NaN if there are none.
+    """Optimal weights and multipliers of a linear form; if it has none, NaN and a mix of rows that says so.
 
     A large one is sifted. At a sample's multipliers most items lie far from the last cost, and are
     fixed at a bound. The program is solved on the core of the others, until its multipliers agree.
@@ -37,39 +38,46 @@ def vertex(form: Form, watch: Watch) -> tuple[Array, Array]:
     items = len(form.objective.costs)
     if items <= max(DIRECT_UP_TO, ITEMS_PER_ROW * len(form.rows)):
         return _solve(form, watch)
-    multipliers = vertex(miniature(form, items // SAMPLE_SHARE), watch)[1]
-    core = np.zeros(items, dtype=bool)
-    size = int(CORE_PER_ROOT * math.sqrt(items * (len(form.rows) + 1)) / 2)
-    weights, reduced = _greedy_answer(form, multipliers)
-    count = 0
-    while 2 * size < items:
-        core[np.argpartition(abs(reduced[:, 0]), size)[:size]] = True
-        core |= (form.domain.is_free(weights) | np.isinf(weights))[:, 0]
+    no_weights = np.full((items, 1), np.nan)
+    found, multipliers = vertex(miniature(form, items // SAMPLE_SHARE), watch)
+    if np.isnan(found).any():
+        if refutes(form, multipliers).all():
+            return no_weights, multipliers
+        multipliers = np.zeros_like(multipliers)
+    problem = priced(form, multipliers)
+    weights = cheapest_weights(problem)
+    reduced = _reduced_costs(form, problem, weights)
+    core = (form.domain.is_free(weights) | np.isinf(weights))[:, 0]
+    candidates = ~core
+    size = int(CORE_PER_ROOT * math.sqrt(items * (len(form.rows) + 1)))
+    for count in itertools.count(1):
+        core[_nearest(reduced, candidates, size)] = True
+        if 2 * np.count_nonzero(core) > items:
+            break
         small = on_the_core(form, np.flatnonzero(core), weights)
-        found, found_multipliers = _solve(small, watch)
-        size *= CORE_GROWTH
-        if np.isnan(found).any():
-            if refutes(form, least_breach(small, watch)[1]).all():
-                return np.full_like(weights, np.nan), multipliers
-            continue
-        weights[core] = found
-        multipliers = found_multipliers
-        reduced = _greedy_answer(form, multipliers)[1]
-        misplaced = ~core & np.where(weights > form.domain.lower, reduced > 0, reduced < 0)[:, 0]
-        misplaced &= abs(reduced[:, 0]) > TOLERANCE * abs(multipliers).max()
-        misplaced &= form.domain.lower[:, 0] < form.domain.upper[:, 0]
-        count += 1
-        watch.step("sifting", count, misplaced.mean())
-        if not misplaced.any():
-            return weights, multipliers
-        if misplaced.sum() <= size:
-            core |= misplaced
-            size //= CORE_GROWTH
+        found, multipliers = _solve(small, watch)
+        if np.isnan(found).any():  # take in the items that would lessen the breach
+            if refutes(form, multipliers).all():
+                return no_weights, multipliers
+            mix = replace(problem, costs=form.rows.costs(multipliers))
+            candidates = ~core & (cheapest_weights(mix) != weights)[:, 0]
+            candidates = candidates if candidates.any() else ~core
+        else:
+            weights[core] = found
+            reduced = _reduced_costs(form, priced(form, multipliers), weights, core)
+            misplaced = ~core & _is_misplaced(
+                form.domain, weights, reduced, TOLERANCE * abs(multipliers).max()
+            )
+            if not misplaced.any():
+                return weights, multipliers
+            watch.step("sifting", count, misplaced.mean())
+            candidates = misplaced if misplaced.sum() <= size else ~core
+        size = int(size * CORE_GROWTH)
     return _solve(form, watch)
 
 
-def least_breach(form: Form, watch: Watch) -> tuple[float, Array]:
-    """The least that the worst row can be broken by, and the mix of the rows that proves it."""
+def least_breach(form: Form, watch: Watch) -> Array:
+    """The mix of the rows that proves how far the worst of them must be broken, if at all."""
     from scipy import sparse
 
     rows = form.rows
@@ -88,9 +96,9 @@ def least_breach(form: Form, watch: Watch) -> tuple[float, Array]:
         upper=np.vstack([form.domain.upper, [np.inf]]),
     )
     is_breach = np.arange(items + 1) == items
-    solution, prices = minimise(is_breach.astype(float), elastic, domain, watch, in_total=~is_breach)
+    prices = minimise(is_breach.astype(float), elastic, domain, watch, in_total=~is_breach)[1]
     mix = np.bincount(sources, (prices * signs)[:, 0], minlength=len(rows))
-    return solution[-1].item(), mix[:, None]
+    return mix[:, None]
 
 
 def minimise(
@@ -136,14 +144,33 @@ def _solve(form: Form, watch: Watch) -> tuple[Array, Array]:
     costs = np.where(costs < np.inf, costs, 0.0)
     unit = np.median(abs(costs[costs != 0])) if costs.any() else 1.0
     weights, multipliers = minimise(costs / unit, form.rows, form.domain, watch)
+    if np.isnan(weights).any():
+        return weights, least_breach(form, watch)
     return weights, multipliers * unit
 
 
-def _greedy_answer(form: Form, multipliers: Array) -> tuple[Array, Array]:
-    """The cheapest weights at these multipliers, and each item's cost above the last one."""
-    problem = priced(form, multipliers)
-    weights = cheapest_weights(problem)
-    return weights, Marginals.at(form, problem, weights, free_sensitivities(form, weights)).values
+def _reduced_costs(
+    form: Form, problem: Separable, weights: Array, core: Array | slice = slice(None)
+) -> Array:
+    """Each item's priced cost, above that of the last item of the ``core`` that gets weight."""
+    if problem.total is None:
+        return problem.costs
+    domain = form.domain.take_items(core, problem.total)
+    part = replace(problem, costs=problem.costs[core], lower=domain.lower, upper=domain.upper)
+    pivot = form.objective.penalty.pivot(part, weights[core], domain.is_free(weights[core]))
+    return problem.costs - part.costs[pivot]
+
+
+def _is_misplaced(domain: Domain, weights: Array, reduced: Array, tolerance: float) -> Array:
+    too_high = (weights > domain.lower) & (reduced > tolerance)
+    too_low = (weights < domain.upper) & (reduced < -tolerance)
+    return (too_high | too_low)[:, 0]
+
+
+def _nearest(reduced: Array, candidates: Array, count: int) -> Array:
+    """The ``count`` candidates whose reduced costs are nearest to 0."""
+    items = np.flatnonzero(candidates)
+    return items if len(items) <= count else items[np.argpartition(abs(reduced[items, 0]), count)[:count]]
 
 
 def on_the_core(form: Form, core: Array, weights: Array) -> Form:

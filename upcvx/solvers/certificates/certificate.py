@@ -79,6 +79,8 @@ def level_of(form: Form) -> str:
 
 def certify(form: Form, weights: Array, multipliers: Array, tol: float) -> Certificate:
     """Judge near-optimal ``weights``, given a guess at the multipliers of the rows."""
+    if np.isnan(weights[0]).all():
+        return refuted(form, weights, tol)
     conditions = Conditions.at(form, weights, multipliers)
     violation = np.maximum(form.domain.violation(weights), form.rows.breaches(conditions.excess))
     if form.is_linear:
@@ -93,15 +95,13 @@ def certify(form: Form, weights: Array, multipliers: Array, tol: float) -> Certi
             tol=tol,
             unique=linear.unique,
         )
-    unblocked = conditions.unblocked(conditions.reduced, conditions.noise)
-    proved = energy_bound(conditions, unblocked)
-    bound, errors = _tightened(conditions, proved, tol)
+    bound, errors = _tightened(conditions, energy_bound(conditions), tol)
     return conclude(
         form,
         weights,
         error=errors.absolute / form.domain.size(weights),
         bound=bound,
-        gap=_first_order_gap(conditions, unblocked, bound) * form.objective.gain,
+        gap=_first_order_gap(conditions, bound) * form.objective.gain,
         violation=violation,
         tol=tol,
         relative_error=errors.relative,
@@ -197,10 +197,11 @@ def _tightened(conditions: Conditions, proved: Errors, tol: float) -> tuple[Arra
     return (best if level == "enclosure" else proved).absolute, best
 
 
-def _first_order_gap(conditions: Conditions, unblocked: Array, bound: Array) -> Array:
+def _first_order_gap(conditions: Conditions, bound: Array) -> Array:
     """By convexity the objective can fall by at most its slope times the distance to the optimum."""
     weights = conditions.weights
     domain = conditions.form.domain
+    unblocked = conditions.unblocked
     distance = np.fmin(bound, np.inf if domain.total is None else domain.total)
     gap = distance * unblocked.sum(axis=0)
     if not (bound < TIGHT["kkt"] * domain.size(weights)).all():  # a weight falls no further than to 0

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.penalties.base import prior_of
-from upcvx.penalties.separable import ROUNDOFF, only
+from upcvx.base.batch import chunks
+from functools import reduce
+from upcvx.penalties.separable import ROUNDOFF, PerProblem, only
 from upcvx.solvers.analytic import stacks
 from upcvx.solvers.analytic.conditions import Conditions
 from upcvx.solvers.analytic.system import System
 
-REGION = 1e-6  # of a weight plus the mean one: wide for an error, and narrow for the curvature
+REGION = 1e-6  # of a weight's size: wide for an error, and narrow for the curvature
 NEARLY_ACTIVE = 1e-9  # of the mass: a row with less slack could be broken by the way back to feasibility
 CONSISTENT = 1e-11  # of the mass: dependent limits that disagree by less were meant to agree
+BLOCK_ENTRIES = 16_384  # a dozen temporaries of this length fit the processor's cache
 ALLOWANCE = 1.01  # covers the rounding of the bound's own arithmetic, which only adds and multiplies sizes
 
 
@@ -35,40 +37,80 @@ def errors_of(errors: Array, weights: Array, mean: Array | float) -> Errors:
     return Errors(absolute=errors.max(axis=0), relative=(errors / np.maximum(weights, mean)).max(axis=0))
 
 
-def energy_bound(conditions: Conditions, unblocked: Array) -> Errors:
-    """``unblocked`` bounds each derivative that no bound blocks."""
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What the bound needs to know of the items: one sum, and five maxima."""
+
+    pulling: Array  # the sum of unblocked**2 times the most sensitivity
+    stretch: Array  # a mover's most sensitivity over its least
+    give: Array  # the most sensitivity of an item that its curvature holds
+    relative_give: Array  # that, over the square of its size
+    slip: Array  # 1 / margin of an item that its margin holds
+    relative_slip: Array  # that, over its size
+
+    def merged(self, other: "Survey") -> "Survey":
+        maxima = {name: np.maximum(value, getattr(other, name)) for name, value in vars(self).items()}
+        return Survey(**maxima | {"pulling": self.pulling + other.pulling})
+
+
+def energy_bound(conditions: Conditions) -> Errors:
+    """A proved bound on the error of each weight, where the conditions are regular."""
     form = conditions.form
-    domain = form.domain
     weights = conditions.weights
-    mass = domain.mass(weights)
+    mass = form.domain.mass(weights)
+    scales = np.empty(weights.shape)
     mean = mass / len(weights)
-    radius = REGION * (weights + mean)
-    low = weights - radius
-    high = weights + radius
-    movers = (low > domain.lower) & (high < domain.upper)
-    most, least = _sensitivity_range(
-        conditions, np.maximum(low, domain.lower), np.minimum(high, domain.upper)
-    )
-    scales = only(least, movers)
+    blocks = chunks(len(weights), 1, BLOCK_ENTRIES) if weights.shape[1] == 1 else [slice(None)]
+    survey = reduce(Survey.merged, (_survey(conditions, items, mean, scales[items]) for items in blocks))
 
     active = conditions.binding | (conditions.excess > -NEARLY_ACTIVE * mass)
-    restoring = restoring_energy(conditions, System.of(form, scales, active))
+    system = System.of(form, scales, active)
+    restoring = restoring_energy(conditions, system)
     slack = -conditions.excess - conditions.excess_noise
-    stays_feasible = (active | (slack >= np.sqrt(restoring * scales.sum(axis=0)))).all(axis=0)
+    stays_feasible = (active | (slack >= np.sqrt(restoring * system.gram[0, 0]))).all(axis=0)
 
-    pulling = only(most * unblocked * unblocked, unblocked != 0).sum(axis=0)
-    stretch = only(most / scales, scales > 0).max(axis=0)
-    root = ALLOWANCE * (np.sqrt(pulling) + np.sqrt(stretch * restoring))
-    errors = np.sqrt(most) * (root + ALLOWANCE * np.sqrt(restoring))
-    if not (errors < radius).all():  # where the penalty is flat, a held item has its margin to hold it
-        margins = abs(conditions.reduced) - conditions.noise
-        by_margin = np.where(domain.lower < domain.upper, root * root / (4 * margins), 0.0)
-        errors = np.where(unblocked > 0, errors, np.fmin(errors, np.where(by_margin >= 0, by_margin, np.inf)))
-    in_region = ((errors < radius) & (weights >= domain.lower) & (weights <= domain.upper)).all(axis=0)
-    found = errors_of(errors, weights, mean)
-    proved = stays_feasible & in_region
-    return Errors(
-        absolute=np.where(proved, found.absolute, np.inf), relative=np.where(proved, found.relative, np.inf)
+    root = ALLOWANCE * (np.sqrt(survey.pulling) + np.sqrt(survey.stretch * restoring))
+    reach = root + ALLOWANCE * np.sqrt(restoring)
+    absolute = np.maximum(np.sqrt(survey.give) * reach, survey.slip * root * root / 4)
+    relative = np.maximum(np.sqrt(survey.relative_give) * reach, survey.relative_slip * root * root / 4)
+    proved = stays_feasible & (relative < REGION) & form.domain.within_bounds(weights)
+    return Errors(absolute=np.where(proved, absolute, np.inf), relative=np.where(proved, relative, np.inf))
+
+
+def _survey(conditions: Conditions, items: slice, mean: PerProblem, scales: Array) -> Survey:
+    """Also writes into ``scales`` the least sensitivity of each mover, and 0 for the other items."""
+    objective = conditions.form.objective
+    weights = conditions.weights[items]
+    lower = conditions.form.domain.lower[items]
+    upper = conditions.form.domain.upper[items]
+    size = np.maximum(weights, mean)
+    radius = REGION * size
+    low = weights - radius
+    high = weights + radius
+    movers = (low > lower) & (high < upper)
+    np.maximum(low, lower, out=low)
+    np.minimum(high, upper, out=high)
+    unit = 1 / objective.strength
+    if objective.log_prior is not None:
+        prior = np.exp(objective.log_prior[items])
+        unit = unit * prior
+        low /= prior
+        high /= prior
+    most = only(unit / objective.penalty.least_curvature(low, high), lower < upper)
+    scales[...] = only(unit / objective.penalty.greatest_curvature(low, high), movers)
+
+    unblocked = conditions.unblocked[items]
+    margins = abs(conditions.reduced[items]) - conditions.noise[items]
+    by_margin = (unblocked == 0) & (margins * most >= radius)
+    give = only(most, ~by_margin)
+    slip = only(1 / margins, by_margin)
+    return Survey(
+        pulling=(give * unblocked * unblocked).sum(axis=0),
+        stretch=only(most / scales, scales > 0).max(axis=0),
+        give=give.max(axis=0),
+        relative_give=(give / (size * size)).max(axis=0),
+        slip=slip.max(axis=0),
+        relative_slip=(slip / size).max(axis=0),
     )
 
 
@@ -102,16 +144,3 @@ def is_well_conditioned(system: System) -> Array:
     perturbation = equations * (len(system.scales) + 4 * equations + 8) * ROUNDOFF
     traces = stacks.diagonal(system.inverse) * stacks.diagonal(system.gram)
     return (traces >= 0).all(axis=0) & (perturbation * traces.sum(axis=0) <= 0.5)
-
-
-def _sensitivity_range(conditions: Conditions, low: Array, high: Array) -> tuple[Array, Array]:
-    """The most and the least that a weight's sensitivity can be between ``low`` and ``high``."""
-    objective = conditions.form.objective
-    prior = prior_of(objective.log_prior)
-    if objective.log_prior is not None:
-        low = low / prior
-        high = high / prior
-    unit = prior / objective.strength
-    return unit / objective.penalty.least_curvature(low, high), unit / objective.penalty.greatest_curvature(
-        low, high
-    )

@@ -26,7 +26,7 @@ def _own_moves(conditions: Conditions, multipliers: Array) -> Array:
     if form.domain.has_total:
         mean = np.where(sensitivities > 0, sensitivities * reduced, 0.0).sum(axis=0) / yielding
         reduced -= np.where(yielding > 0, mean, 0.0)
-    rise = np.copysign(conditions.unblocked(reduced, -conditions.noise), -reduced)
+    rise = np.copysign(conditions.unless_blocked(reduced, -conditions.noise), -reduced)
     shifted = objective.penalty.shifted(conditions.weights, objective.strength, objective.log_prior, rise)
     moves = abs(form.domain.clip(shifted) - conditions.weights)
     if form.domain.has_total:  # an item gains no more than the others yield

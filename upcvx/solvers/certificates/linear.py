@@ -34,19 +34,22 @@ class LinearEvidence:
 def linear_evidence(ours: Conditions) -> LinearEvidence:
     form = ours.form
     weights = ours.weights
-    best = cheapest_weights(priced(form, ours.multipliers))
-    moved = np.flatnonzero((weights != best).any(axis=1))
-    at_best = Conditions.at(form, best, ours.multipliers) if len(moved) else ours
-    noise = at_best.noise + np.where(at_best.reduced == 0, at_best.noise, 0.0).max(axis=0)
-    tied = (abs(at_best.reduced) <= TIE * noise) & (form.domain.lower < form.domain.upper)
+    best = weights
+    at_best = ours
+    noise, tied = _ties(ours)
+    if not (_is_in_place(ours) | tied).all():
+        best = cheapest_weights(priced(form, ours.multipliers))
+        at_best = Conditions.at(form, best, ours.multipliers)
+        noise, tied = _ties(at_best)
 
+    moved = np.flatnonzero((weights != best).any(axis=1))
     distance = abs(weights[moved] - best[moved])
     distance = np.where(tied[moved] & np.isinf(distance), weights[moved], distance)
     losing = np.where(distance > 0, abs(at_best.reduced[moved]) * distance, 0.0)
     beyond_rounding = np.where(tied[moved], 0.0, losing).sum(axis=0)
     prices = abs(ours.multipliers)
     beyond_rounding += (prices * np.maximum(abs(ours.excess) - ours.excess_noise, 0.0)).sum(axis=0)
-    tie_error = np.where(tied, abs(at_best.reduced) + noise, 0.0).max(axis=0)
+    tie_error = _largest(tied, at_best.reduced) + _largest(tied, noise)
     rounding = 2 * tie_error * form.domain.mass(weights) + 2 * (prices * ours.excess_noise).sum(axis=0)
     rounding += np.where(distance > 0, noise[moved] * distance, 0.0).sum(axis=0)
     rounding += len(weights) * ROUNDOFF * beyond_rounding
@@ -81,6 +84,30 @@ def linear_unit(form: Form, weights: Array) -> Array:
     nearest = distances.min(axis=0, where=rivals, initial=np.inf)
     unit = _median(distances, raised, default=0.0) + np.where(nearest < np.inf, nearest, 1.0)
     return unit * domain.mass(weights)
+
+
+def _ties(conditions: Conditions) -> tuple[Array, Array]:
+    """The noise of each reduced cost, the pivot's included, and the items that may cost as much as it."""
+    domain = conditions.form.domain
+    noise = conditions.noise + _largest(conditions.reduced == 0, conditions.noise)
+    return noise, (abs(conditions.reduced) <= TIE * noise) & (domain.lower < domain.upper)
+
+
+def _is_in_place(conditions: Conditions) -> Array:
+    """Whether each weight is at the bound that its reduced cost favours."""
+    domain = conditions.form.domain
+    at_floor = (conditions.weights == domain.lower) & (conditions.reduced >= 0)
+    return (
+        at_floor
+        | ((conditions.weights == domain.upper) & (conditions.reduced <= 0))
+        | (domain.lower == domain.upper)
+    )
+
+
+def _largest(among: Array, values: Array) -> Array:
+    """The largest size of the ``values`` ``among`` a few items, or 0."""
+    items = np.flatnonzero(among.any(axis=1))
+    return np.where(among[items], abs(values[items]), 0.0).max(axis=0, initial=0.0)
 
 
 def _median(values: Array, among: Array, default: Array | float) -> Array:
