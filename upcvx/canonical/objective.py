@@ -24,16 +24,6 @@ class Objective:
     penalty_scale: PerProblem = 1.0  # what multiplies a penalty of the user's
 
     @property
-    def q(self) -> float:
-        return self.penalty.q  # type: ignore[attr-defined]
-
-    def log_slopes(self, weights, free):  # type: ignore
-        return np.where(free, self.penalty.log_sensitivities(weights, self.log_prior), -np.inf)  # type: ignore
-
-    def orthant_weights(self):  # type: ignore
-        return self.penalty.minimise(self.over(Domain(0.0, np.inf, None)))  # type: ignore
-
-    @property
     def log_w(self) -> Array:
         return np.zeros_like(self.costs) if self.log_prior is None else self.log_prior
 

@@ -16,7 +16,7 @@ from upcvx.solvers.analytic.greedy import cheapest_weights
 from upcvx.solvers.analytic.samples import is_large
 from upcvx.solvers.analytic.system import System
 from upcvx.solvers.answer import Answer
-from upcvx.solvers.certificates.certificate import certify, gap_unit, refuted
+from upcvx.solvers.certificates.certificate import certify, refuted
 
 __all__ = [
     "Conflict",
@@ -24,7 +24,6 @@ __all__ = [
     "confined",
     "conflict",
     "escaping_items",
-    "gap_unit",
     "is_infeasible",
     "judge",
     "marginal_costs",
@@ -41,7 +40,13 @@ def solve(form: Form, tol: float, start: Array | None = None, watch: Watch | Non
     """
     form = confined(form)
     watch = watch or Watch()
-    if is_large(form) and not form.is_linear and (answer := _from_a_sample(form, tol, watch)) is not None:
+    has_multipliers = form.domain.has_total or len(form.rows) > 0
+    if (
+        is_large(form)
+        and has_multipliers
+        and not form.is_linear
+        and (answer := _from_a_sample(form, tol, watch)) is not None
+    ):
         return answer
     multipliers = np.zeros_like(form.rows.limits) if start is None else start
     if not len(form.rows):

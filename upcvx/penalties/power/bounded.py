@@ -7,7 +7,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.means import log_ratio, power_of_log
 from upcvx.penalties.power.enclosure import response
-from upcvx.penalties.power.newton import MODERATE
+from upcvx.penalties.power.iteration import MODERATE
 from upcvx.penalties.power.simplex import simplex_weights
 from upcvx.penalties.separable import FLOOR, PerProblem, Separable, pairwise_sum, pick
 
@@ -41,12 +41,15 @@ def pegged_weights(problem: Separable, q: float, total: float) -> Array:
     """
     lower = problem.lower
     upper = problem.upper
-    if not lower.any() and upper.min() >= total:
-        return _spread(problem, q, total)
-    pegs = np.where(lower == upper, lower, np.nan)
+    weights = _spread(problem, q, total)
+    if ((weights >= lower) & (weights <= upper)).all():
+        return weights
+    fixed = lower == upper
+    pegs = np.where(fixed, lower, np.nan)
+    if (fixed & (weights != lower)).any():
+        weights = _spread_the_rest(problem, q, total, pegs)
     rounds = 0
     while True:
-        weights = _spread_the_rest(problem, q, total, pegs)
         over = np.maximum(weights - upper, 0.0)
         under = np.maximum(lower - weights, 0.0)
         balance = over.sum(axis=0) - under.sum(axis=0)
@@ -59,26 +62,31 @@ def pegged_weights(problem: Separable, q: float, total: float) -> Array:
         rounds += 1
         if rounds == ROUNDS_BEFORE_SEARCH:
             _search_breakpoints(problem, q, total, pegs)
+        weights = _spread_the_rest(problem, q, total, pegs)
 
 
 def _spread(problem: Separable, q: float, mass: PerProblem) -> Array:
     """The weights that sum to ``mass``, without bounds: those on the simplex, in other units."""
-    if isinstance(mass, float) and mass == 1:
-        return simplex_weights(problem.costs, problem.strength, q, problem.log_prior)
-    unit = np.where(mass > 0, mass, 1.0)
-    if problem.log_prior is None:
-        strength = problem.strength * unit ** (q - 1)
-        if FLOOR < strength.min() <= strength.max() < 1 / FLOOR:
-            return mass * simplex_weights(problem.costs, strength, q)
-    log_prior = np.zeros_like(problem.costs) if problem.log_prior is None else problem.log_prior
-    return mass * simplex_weights(problem.costs, problem.strength, q, log_prior - np.log(unit))
+    costs = problem.costs
+    strength = problem.strength
+    log_prior = problem.log_prior
+    if isinstance(mass, np.ndarray) or mass != 1:
+        unit = np.where(mass > 0, mass, 1.0)
+        scaled = strength * unit ** (q - 1)
+        if log_prior is None and FLOOR < scaled.min() <= scaled.max() < 1 / FLOOR:
+            strength = scaled
+        else:
+            log_prior = (np.zeros_like(costs) if log_prior is None else log_prior) - np.log(unit)
+    if costs.shape[1] > 1:
+        return mass * simplex_weights(costs, strength, q, log_prior)
+    # For a single problem the kernels then work with scalars, which are quicker than arrays of one.
+    own_prior = None if log_prior is None else log_prior[:, 0]
+    return mass * simplex_weights(costs[:, 0], np.asarray(strength).item(), q, own_prior)[:, None]
 
 
 def _spread_the_rest(problem: Separable, q: float, total: float, pegs: Array) -> Array:
     """``pegs`` holds the weights that are settled, and NaN for the others."""
     loose = np.isnan(pegs)
-    if loose.all():
-        return _spread(problem, q, total)
     mass = np.maximum(total - pairwise_sum(np.where(loose, 0.0, pegs)), 0.0)
     costs = np.where(loose, problem.costs, np.inf)
     costs[:, ~loose.any(axis=0)] = 0.0  # a stand-in for a problem with nothing left to spread

@@ -15,12 +15,13 @@ MAX_STEPS = 80  # and STEPS_PER_ROW more for each row that can be active, as eac
 STEPS_PER_ROW = 6
 MAX_ROWS_COUNTED = 100
 CONVERGED = 2e-14  # a residual of a hundred roundings
+CONVERGED_IF_LARGE = 1e-15  # where a row may hold a small share of the mass
 STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights
 GROWTH = 4.0  # of the trust region, over the length of a good step
 SHRINKAGE = (0.1, 0.5)  # the range of the share of a failed step that is tried next
 PROGRESS = 0.9  # a step past the top must cut the residual to this share
 SLOW = 0.5  # a step that leaves more of the residual hints that the rows contradict each other
-QUICK = 0.25  # while steps leave less of the residual, an updated Hessian serves as well as a new one
+QUICK = 0.05  # while steps leave less of the residual, an updated Hessian serves as well as a new one
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,8 @@ def maximise(dual: Dual, start: Array, watch: Watch, guide: Guide | None = None)
     problems = np.arange(start.shape[1])
     radius = first_radius(dual, point.weights) if guide is None else guide.radius
     hessian = None if guide is None else guide.hessian
-    going = point.residual > CONVERGED
+    converged = CONVERGED if guide is None else CONVERGED_IF_LARGE
+    going = point.residual > converged
     max_steps = MAX_STEPS + STEPS_PER_ROW * min(len(start), MAX_ROWS_COUNTED)
     for count in range(1, max_steps + 1):
         if not going.any():
@@ -74,7 +76,7 @@ def maximise(dual: Dual, start: Array, watch: Watch, guide: Guide | None = None)
         going = abs(step).max(axis=0) > 2 * EPS * abs(trial.multipliers).max(axis=0)
         slow = trial.residual > SLOW * point.residual
         point = point.unless(accepted, trial)
-        going &= point.residual > np.where(accepted & ~slow, CONVERGED, STALLED)
+        going &= point.residual > np.where(accepted, np.where(slow, CONVERGED, converged), STALLED)
         if len(suspects := np.flatnonzero(going & accepted & slow)):
             mixes = _farkas_mixes(dual, step, suspects)
             ascent.farkas[:, problems[suspects]] = mixes

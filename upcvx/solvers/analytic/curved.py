@@ -8,12 +8,12 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.solvers.analytic import interior
-from upcvx.solvers.analytic.system import FEW_ROWS
 from upcvx.solvers.analytic.ascent import CONVERGED, STALLED, Ascent, Guide, first_radius, maximise
 from upcvx.solvers.analytic.conditions import Conditions, Marginals, free_sensitivities, priced
 from upcvx.solvers.analytic.dual import Dual
 from upcvx.solvers.analytic.farkas import refutes
 from upcvx.solvers.analytic.samples import miniature
+from upcvx.solvers.analytic.system import FEW_ROWS
 
 LOST = 1e-6  # a residual from which no polish can be trusted to find the active set
 ROUGH = 1e-13  # a residual that a polish can still improve

@@ -3,7 +3,6 @@
 import itertools
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,15 +10,13 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
+from upcvx.canonical.matrices import Dense
 from upcvx.canonical.rows import Rows
 from upcvx.penalties.separable import Separable, pairwise_sum
 from upcvx.solvers.analytic.conditions import priced
 from upcvx.solvers.analytic.farkas import refutes
 from upcvx.solvers.analytic.greedy import cheapest_weights
 from upcvx.solvers.analytic.samples import miniature
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 TOLERANCE = 1e-10  # the tightest that HiGHS accepts
 DIRECT_UP_TO = 2000  # items, or ITEMS_PER_ROW for each row; HiGHS's time grows faster than their number
@@ -83,7 +80,9 @@ def least_breach(form: Form, watch: Watch) -> Array:
     rows = form.rows
     sources = np.concatenate([np.arange(len(rows)), np.flatnonzero(rows.equal)])
     signs = np.where(np.arange(len(sources)) < len(rows), 1.0, -1.0)[:, None]
-    one_sided = _as_sparse(rows)[sources].multiply(signs)
+    one_sided = sparse.csr_array(rows.as_array() if rows.matrix.ndim == 3 else rows.matrix)[sources].multiply(
+        signs
+    )
     items = len(form.domain.lower)
     elastic = Rows(
         matrix=sparse.hstack([one_sided, -np.ones_like(signs)], format="csr"),
@@ -113,12 +112,13 @@ def minimise(
 
     # HiGHS's tolerances are absolute, so the mean weight becomes about 1. Powers of two round nothing.
     unit = 2.0 ** math.frexp((domain.total or _typical_limit(rows, domain)) / len(costs))[1]
-    matrix = _as_sparse(rows)
+    matrix = rows.as_array() if isinstance(rows.operator, Dense) else rows.matrix
+    stack = np.vstack if isinstance(matrix, np.ndarray) else sparse.vstack
     equations = matrix[rows.equal]
     targets = rows.limits[rows.equal, 0]
     if domain.total is not None:
         ones = np.ones(len(costs)) if in_total is None else in_total
-        equations = sparse.vstack([equations, sparse.csr_array(ones[None])])
+        equations = stack([equations, ones[None]])
         targets = np.append(targets, domain.total)
     options = {"primal_feasibility_tolerance": TOLERANCE, "dual_feasibility_tolerance": TOLERANCE}
     found = linprog(
@@ -190,9 +190,3 @@ def _typical_limit(rows: Rows, domain: Domain) -> float:
     sizes = abs(np.concatenate([rows.limits, domain.lower, domain.upper]))
     sizes = sizes[(sizes > 0) & (sizes < np.inf)]
     return float(np.quantile(sizes, 0.25, method="lower")) if len(sizes) else 1.0
-
-
-def _as_sparse(rows: Rows) -> "csr_array":
-    from scipy.sparse import csr_array
-
-    return csr_array(rows.matrix[..., 0] if rows.matrix.ndim == 3 else rows.matrix)

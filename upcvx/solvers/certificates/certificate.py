@@ -8,11 +8,11 @@ import numpy as np
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.results import Result
 from upcvx.canonical.form import Form
-from upcvx.penalties.separable import PerProblem, only
+from upcvx.penalties.separable import only
 from upcvx.solvers.analytic.conditions import Conditions
 from upcvx.solvers.certificates.energy import ALLOWANCE, Errors, energy_bound, errors_of
 from upcvx.solvers.certificates.estimate import estimate
-from upcvx.solvers.certificates.linear import linear_evidence, linear_unit
+from upcvx.solvers.certificates.linear import linear_evidence
 
 RELATIVE_SLACK = 100  # times tol, for the relative error; up to 100 items the absolute one implies it
 TIGHT = {"enclosure": 1e-13, "kkt": 1e-12}  # a smaller energy bound leaves the second method nothing to add
@@ -156,23 +156,6 @@ def conclude(
     )
 
 
-def gap_unit(form: Form, weights: Array, prices: PerProblem = 0.0) -> Array:
-    """The size of the terms in play at ``weights``, so that an outlier at its floor loosens nothing.
-
-    ``prices`` are the costs that stand in for any coupled parts.
-    """
-    domain = form.domain
-    costs = form.objective.gaps if domain.has_total else abs(form.objective.costs)
-    if domain.total is not None:
-        prices = prices - (prices * weights).sum(axis=0) / domain.total
-    unit = (weights * abs(prices)).sum(axis=0)
-    if form.is_linear:
-        return unit + linear_unit(form, weights)
-    stiffness = weights / form.objective.sensitivities(weights)
-    terms = (weights - domain.lower) * costs + weights * stiffness
-    return unit + terms.sum(axis=0, where=weights > 0)
-
-
 def _tightened(conditions: Conditions, proved: Errors, tol: float) -> tuple[Array, Errors]:
     """The proved bound and the errors to judge by, after a second method where the energy bound is loose."""
     form = conditions.form
@@ -211,12 +194,3 @@ def _first_order_gap(conditions: Conditions, bound: Array) -> Array:
     gap += (abs(conditions.multipliers) * (abs(conditions.excess) + conditions.excess_noise)).sum(axis=0)
     gap += abs(conditions.total_price) * (abs(conditions.surplus) + conditions.surplus_noise)
     return ALLOWANCE * gap
-
-
-def objective_excess(terms: Array, reference: Array) -> Array:
-    """How far the sum of ``terms`` lies above that of ``reference``, rounded up."""
-    differs = terms != reference
-    excess = np.where(differs, terms - reference, 0.0).sum(axis=0)
-    return np.maximum(excess, 0.0) + 16 * EPS * np.where(differs, abs(terms) + abs(reference), 0.0).sum(
-        axis=0
-    )

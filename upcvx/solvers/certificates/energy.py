@@ -4,12 +4,12 @@ It is derived in docs/numerics.md, under "The energy bound".
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from upcvx.base.inputs import Array
 from upcvx.base.batch import chunks
-from functools import reduce
+from upcvx.base.inputs import Array
 from upcvx.penalties.separable import ROUNDOFF, PerProblem, only
 from upcvx.solvers.analytic import stacks
 from upcvx.solvers.analytic.conditions import Conditions
@@ -57,23 +57,22 @@ def energy_bound(conditions: Conditions) -> Errors:
     """A proved bound on the error of each weight, where the conditions are regular."""
     form = conditions.form
     weights = conditions.weights
-    mass = form.domain.mass(weights)
+    mean = form.domain.mass(weights) / len(weights)
     scales = np.empty(weights.shape)
-    mean = mass / len(weights)
     blocks = chunks(len(weights), 1, BLOCK_ENTRIES) if weights.shape[1] == 1 else [slice(None)]
     survey = reduce(Survey.merged, (_survey(conditions, items, mean, scales[items]) for items in blocks))
 
-    active = conditions.binding | (conditions.excess > -NEARLY_ACTIVE * mass)
-    system = System.of(form, scales, active)
-    restoring = restoring_energy(conditions, system)
-    slack = -conditions.excess - conditions.excess_noise
-    stays_feasible = (active | (slack >= np.sqrt(restoring * system.gram[0, 0]))).all(axis=0)
+    restoring = (
+        _restoring_the_rows(conditions, scales)
+        if len(form.rows)
+        else _restoring_the_total(conditions, scales)
+    )
 
     root = ALLOWANCE * (np.sqrt(survey.pulling) + np.sqrt(survey.stretch * restoring))
     reach = root + ALLOWANCE * np.sqrt(restoring)
     absolute = np.maximum(np.sqrt(survey.give) * reach, survey.slip * root * root / 4)
     relative = np.maximum(np.sqrt(survey.relative_give) * reach, survey.relative_slip * root * root / 4)
-    proved = stays_feasible & (relative < REGION) & form.domain.within_bounds(weights)
+    proved = (relative < REGION) & form.domain.within_bounds(weights)
     return Errors(absolute=np.where(proved, absolute, np.inf), relative=np.where(proved, relative, np.inf))
 
 
@@ -112,6 +111,23 @@ def _survey(conditions: Conditions, items: slice, mean: PerProblem, scales: Arra
         slip=slip.max(axis=0),
         relative_slip=(slip / size).max(axis=0),
     )
+
+
+def _restoring_the_total(conditions: Conditions, scales: Array) -> Array:
+    """`restoring_energy` for the total alone, which needs no system."""
+    miss = abs(conditions.surplus) + conditions.surplus_noise
+    return miss * miss / scales.sum(axis=0) if conditions.form.domain.has_total else miss
+
+
+def _restoring_the_rows(conditions: Conditions, scales: Array) -> Array:
+    """`restoring_energy` for the active rows; inf if that move might break another."""
+    form = conditions.form
+    active = conditions.binding | (conditions.excess > -NEARLY_ACTIVE * form.domain.mass(conditions.weights))
+    system = System.of(form, scales, active)
+    restoring = restoring_energy(conditions, system)
+    slack = -conditions.excess - conditions.excess_noise
+    stays_feasible = (active | (slack >= ALLOWANCE * np.sqrt(restoring * system.gram[0, 0]))).all(axis=0)
+    return np.where(stays_feasible, restoring, np.inf)
 
 
 def restoring_energy(conditions: Conditions, system: System) -> Array:
