@@ -134,7 +134,8 @@ def conclude(
     Without a ``relative_error``, the one that ``bound`` proves is reported, and not judged.
     """
     domain = form.domain
-    error = np.fmin(np.maximum(error, violation / domain.size(weights)), np.inf)
+    size = domain.size(weights)
+    error = np.where(size < np.inf, np.fmin(np.maximum(error, violation / size), np.inf), np.inf)
     ok = error <= tol
     if relative_error is None:
         relative_error = bound * len(weights) / domain.mass(weights)
