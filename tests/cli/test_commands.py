@@ -1,6 +1,7 @@
 import json
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 import upcvx as up
 from oracle import CASES, DATA, needs_data
 from upcvx.cli import main
+from upcvx.cli.solving import JSON_LIMIT
 
 MSRC = shlex.quote(str(CASES / "msrc_losses.csv"))
 
@@ -105,7 +107,7 @@ def test_a_table_that_a_spec_names_is_not_overwritten(run):
 
 
 def test_json_has_a_lower_size_limit(run, monkeypatch):
-    monkeypatch.setattr("upcvx.cli.solving.MAX_JSON_SIZE", (1, 2))
+    monkeypatch.setattr("upcvx.cli.solving.JSON_LIMIT", replace(JSON_LIMIT, losses=2))
     assert "Use --output" in run("solve 1 2 4 --lam 1 --json", 2)
     run("solve 1 2 4 --lam 1")
 

@@ -9,7 +9,7 @@ import click
 
 import upcvx
 from upcvx.base.errors import InputError
-from upcvx.cli.inputs import NEGATIVE_NUMBERS, load_job
+from upcvx.cli.inputs import NEGATIVE_NUMBERS, Job, SizeLimit, load_job
 from upcvx.cli.options import (
     by_position_option,
     force_option,
@@ -24,11 +24,12 @@ from upcvx.io.files import STANDARD_INPUT, check_target, write_csv
 
 if TYPE_CHECKING:
     from upcvx import CrosscheckReport, Paradigm, Report
-    from upcvx.cli.inputs import Job
     from upcvx.io.layout import Layout
     from upcvx.verification.report import Check
 
-MAX_VERIFIED_ROWS = 500  # each row takes a dozen conic solves
+WEIGHTS_LIMIT = SizeLimit(rows=1_200_000, losses=12_000_000, advice="Split the files.")
+# Each row takes a dozen conic solves.
+SOLVERS_LIMIT = SizeLimit(rows=1_000, losses=10_000, advice="Check the solvers on fewer.")
 
 
 @click.command()
@@ -86,6 +87,7 @@ def verify(
 
 
 def _verify_weights(job: Job, path: str, *, coefficients: bool, by_position: bool) -> CrosscheckReport:
+    job.check_size(WEIGHTS_LIMIT)
     weights = upcvx.io.load_weights(path, job.losses, by_position=by_position)
     say_notes(weights.notes, path)
     problem = job.problem
@@ -106,8 +108,7 @@ def _verify_solvers(job: Job, solvers: tuple[str, ...]) -> Report:
     rows = job.losses.values
     if not job.is_batch:
         return upcvx.verify(job.problem, solvers or None)
-    if len(rows) > MAX_VERIFIED_ROWS:
-        raise InputError(f"The solvers are checked on at most {MAX_VERIFIED_ROWS} rows; got {len(rows):,}.")
+    job.check_size(SOLVERS_LIMIT)
     reports = [upcvx.verify(job.problem.with_losses(row), solvers or None) for row in rows]
     worst: dict[tuple[str, str], Check] = {}
     for row, report in enumerate(reports):
@@ -128,11 +129,14 @@ def _badness(found: Check) -> tuple[bool, float]:
 @paradigm_options
 @click.option("--items", type=int, default=5, help="The number of losses in each row (default 5).")
 @click.option("--seed", type=int, default=0, help="Of the families (default 0).")
+@click.option("--orthant", is_flag=True, help="Draw losses for weights whose sum is free.")
 @force_option
-def families(output: str, paradigm: Paradigm | None, items: int, seed: int, force: bool) -> None:
+def families(
+    output: str, paradigm: Paradigm | None, items: int, seed: int, orthant: bool, force: bool
+) -> None:
     """Write test losses to the CSV file OUTPUT, for a solver in another language."""
     check_target(output, overwrite=force)
-    made = upcvx.loss_families(required(paradigm), seed, n_items=items)
+    made = upcvx.loss_families(required(paradigm), seed, n_items=items, domain="orthant" if orthant else None)
     labels = [name for name, rows in made.items() for _ in rows]
     write_csv(
         output,

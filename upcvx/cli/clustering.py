@@ -129,7 +129,7 @@ def cluster(
         losses=model.losses_,
         labels=found,
         scores={} if data.labels is None else _scores(data.labels, found),
-        dropped=[name for name, loss in zip(data.names, model.losses_, strict=True) if loss == np.inf],
+        dropped=model.dropped_views_,
     )
     show(result, as_json)
 

@@ -24,6 +24,15 @@ SPEC_SUFFIXES = (".toml", ".json")
 NEGATIVE_NUMBERS = {"ignore_unknown_options": True}  # so that -1 is a loss, not an option
 
 
+@dataclass(frozen=True)
+class SizeLimit:
+    """The most ``rows``, and ``losses`` in all, that a command takes, set by its memory or its time."""
+
+    rows: int
+    losses: int
+    advice: str
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """A ``problem``, the rows of ``losses`` to put into it, and the ``files`` that they came from."""
@@ -35,6 +44,14 @@ class Job:
     @property
     def is_batch(self) -> bool:
         return len(self.losses.values) > 1
+
+    def check_size(self, limit: SizeLimit) -> None:
+        rows, items = self.losses.values.shape
+        if rows > limit.rows or rows * items > limit.losses:
+            raise InputError(
+                f"{rows:,} rows of {items:,} losses exceed the limit of {limit.rows:,} rows and "
+                f"{limit.losses:,} losses. {limit.advice}"
+            )
 
 
 def load_job(words: tuple[str, ...], paradigm: Paradigm | None, layout: Layout, **settings: Any) -> Job:

@@ -2,26 +2,14 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import click
 
 from upcvx.base.errors import InputError
-
-if TYPE_CHECKING:
-    from upcvx import Paradigm
+from upcvx.paradigms import BUILT_IN, PARAMETERS, Paradigm
 
 Command: TypeAlias = Callable[..., Any]
-
-PARAMETER_HELP = {
-    "lam": "Unified: the strength of the penalty lam * a**q on each weight a.",
-    "q": "Unified or KSparse: the exponent (default 2).",
-    "gamma": "ExponentialDecay: the exponent.",
-    "p": "RootLoss: the exponent.",
-    "k": "KSparse: the number of weights to keep.",
-    "temperature": "Entropy: the temperature.",
-    "strength": "LogBarrier: the strength.",
-}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
 force_option = click.option("--force", is_flag=True, help="Replace output files that exist.")
@@ -39,14 +27,21 @@ def paradigm_options(command: Command) -> Command:
     def with_paradigm(log_loss: bool, **arguments: Any) -> Any:
         from upcvx.problem.spec import paradigm_from
 
-        spec = _take_used(arguments, PARAMETER_HELP)
+        spec = _take_used(arguments, PARAMETERS)
         if log_loss:
             spec["name"] = "LogLoss"
         return command(paradigm=paradigm_from(spec) if spec else None, **arguments)
 
-    for name, text in reversed(PARAMETER_HELP.items()):
-        click.option(f"--{name}", type=int if name == "k" else float, help=text)(with_paradigm)
+    for name, kind in reversed(PARAMETERS.items()):
+        click.option(f"--{name}", type=kind, help=_parameter_help(name))(with_paradigm)
     return with_paradigm
+
+
+def _parameter_help(name: str) -> str:
+    """The paradigm that an option chooses, in the first line of its docstring."""
+    kind = next(kind for kind in BUILT_IN if name in kind().parameters)
+    summary = (kind.__doc__ or "").partition("\n")[0].replace("`", "")
+    return f"{kind.__name__}: {summary}"
 
 
 def layout_options(command: Command) -> Command:
@@ -69,9 +64,8 @@ def _take_used(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any
     return {name: value for name in names if (value := arguments.pop(name)) is not None}
 
 
-def required(paradigm: "Paradigm | None") -> "Paradigm":
+def required(paradigm: Paradigm | None) -> Paradigm:
     if paradigm is None:
-        raise InputError(
-            "Name a paradigm: --lam and --q, --gamma, --p, --k, --temperature, --strength or --log-loss."
-        )
+        options = ", ".join(f"--{name}" for name in PARAMETERS)
+        raise InputError(f"Name a paradigm with {options} or --log-loss. --help says what each means.")
     return paradigm

@@ -9,22 +9,20 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
-from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.base.results import LazyRows, plain
-from upcvx.cli.inputs import NEGATIVE_NUMBERS, load_job
+from upcvx.cli.inputs import NEGATIVE_NUMBERS, Job, SizeLimit, load_job
 from upcvx.cli.options import force_option, json_option, layout_options, paradigm_options
 from upcvx.cli.output import MAX_PRINTED_ROWS, show_json, show_text
 from upcvx.io.files import check_target, write_csv
 
 if TYPE_CHECKING:
     from upcvx import Paradigm, Solution, Solutions
-    from upcvx.cli.inputs import Job
     from upcvx.io.layout import Layout
 
-# The most rows, and the most losses in all. A run at these limits takes up to 5 GB.
-MAX_SIZE = (10_000_000, 60_000_000)
-MAX_JSON_SIZE = (2_000_000, 20_000_000)  # JSON holds each number as an object and as text
+BATCH_LIMIT = SizeLimit(rows=10_000_000, losses=60_000_000, advice="Split the file.")
+# JSON holds each number as an object and again as text.
+JSON_LIMIT = SizeLimit(rows=2_000_000, losses=20_000_000, advice="Use --output in place of --json.")
 
 
 @click.command(context_settings=NEGATIVE_NUMBERS)
@@ -56,13 +54,13 @@ def solve(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Print certified weights.
+    """Print the certified weights a for the losses f.
 
     LOSSES are numbers, a CSV or .npy file, or - for standard input. A TOML or JSON spec may stand
     beside them or in their place.
     """
     job = load_job(losses, paradigm, layout, total=total)
-    _check_size(job.losses.values, as_json)
+    job.check_size(JSON_LIMIT if as_json else BATCH_LIMIT)
     if output:
         check_target(output, job.files, overwrite=force)
     problem = job.problem.bounds(lower=lower, upper=upper)
@@ -79,16 +77,6 @@ def solve(
         show_json({"paradigm": plain(problem.paradigm), **result.to_dict(), "labels": job.losses.labels})
     else:
         show_text(_text(result, job))
-
-
-def _check_size(losses: Array, as_json: bool) -> None:
-    max_rows, max_losses = MAX_JSON_SIZE if as_json else MAX_SIZE
-    if len(losses) > max_rows or losses.size > max_losses:
-        advice = "Use --output in place of --json, or split the file." if as_json else "Split the file."
-        raise InputError(
-            f"{len(losses):,} rows of {losses.shape[1]:,} losses exceed the limit of {max_rows:,} rows "
-            f"and {max_losses:,} losses. {advice}"
-        )
 
 
 def _rows(weights: Array) -> Iterator[list[float]]:
