@@ -79,10 +79,10 @@ def _only_on_small_losses(failures: Sequence[Trial]) -> bool:
 
 def _too_few_digits(assignment: Assignment, example: Trial) -> str:
     decimals = int(np.ceil(-np.log10(example.tolerance * example.unit))) + 1
+    total = np.asarray(example.output.values).sum()
     return (
-        f"The {assignment.returns} show too few digits to be told from wrong ones: they sum to "
-        f"{np.asarray(example.output.values).sum():.6g}, and the largest should be {example.expected.max():.3g}. Write "
-        f"at least {decimals} decimals."
+        f"The {assignment.returns} show too few digits to be told from wrong ones: they sum to {total:.6g}, "
+        f"and the largest should be {example.expected.max():.3g}. Write at least {decimals} decimals."
     )
 
 
