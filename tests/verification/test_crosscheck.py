@@ -351,3 +351,18 @@ def test_a_solver_off_by_1e_4_under_a_penalty_fails(paradigm):
 
     assert_solves(solver, template)
     assert not up.crosscheck(lambda f: 0.9999 * solver(f) + 0.0001 / 4, template).ok
+
+
+def test_a_solver_that_is_wrong_only_among_many_optima_fails():
+    template = up.WeightProblem([1, 2, 3, 4]).effective_size(at_least=2)
+
+    def solver(f):
+        return np.eye(4)[0] if np.ptp(f) == 0 else template.with_losses(f).solve("analytic").weights
+
+    report = up.crosscheck(solver, template, families=["ties"])
+    assert (report.ok, report.skipped) == (False, ())
+    assert "break effective_size" in report.diagnosis
+
+
+def test_a_counterexample_keeps_enough_items_for_the_paradigm():
+    assert len(up.crosscheck(np.zeros_like, up.KSparse(3)).counterexample.losses) == 3

@@ -15,6 +15,7 @@ from upcvx.solvers.certificates.certificate import Certificate
 from upcvx.verification.sizes import error_units, overall_size
 
 TERM_ROUNDING = 16 * EPS  # a term of the objective takes a few operations, a logarithm and a power among them
+PINNED = 1e-9  # a bound this tight leaves the default tolerance to the weights that are judged
 PROBES = 9  # items towards which the penalties are probed; the median ignores a few outliers
 PROBE_STEP = 0.1  # small enough to stay where a penalty is finite, and large enough to see its curvature
 FLAT = 1e-12  # a probe that changes the penalties by less than this share of their size saw only rounding
@@ -69,7 +70,9 @@ class Reference:
     @property
     def pins_weights(self) -> bool:
         """Whether any other weights are wrong by their distance from ours."""
-        return self.certificate.level != "gap" and self.is_unique is not False
+        if self.certificate.level != "gap":
+            return self.is_unique is not False
+        return bool(self.is_unique and self.certificate.error_bound <= PINNED * self.units.min())
 
     def violation(self, weights: Array) -> float:
         """The largest breach of a constraint, in units of weight."""

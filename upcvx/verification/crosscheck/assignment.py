@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from upcvx.base.errors import InputError
+from upcvx.base.errors import InputError, UpcvxError
 from upcvx.base.inputs import Array, choice
 from upcvx.base.labels import Axis
 from upcvx.paradigms.base import Paradigm, require_paradigm
@@ -57,6 +57,14 @@ class Assignment:
 
     def answers(self, rows: Array) -> Array:
         """The right output for each row of losses, or NaN where there is none."""
+        try:
+            return self._answers(rows)
+        except UpcvxError:
+            if len(rows) == 1:
+                return np.full_like(rows, np.nan)
+        return np.array([self.answer(row) for row in rows])
+
+    def _answers(self, rows: Array) -> Array:
         if self.is_template or self.total is None:
             model = self.model if self.is_template else self.problem(np.ones(rows.shape[1]))
             weights = model.solve_many(rows, on_error="nan").weights

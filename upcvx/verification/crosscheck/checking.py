@@ -19,7 +19,7 @@ from upcvx.verification.crosscheck import given, scales
 from upcvx.verification.crosscheck.assignment import Assignment
 from upcvx.verification.crosscheck.diagnosis import diagnose
 from upcvx.verification.crosscheck.families import FAMILY_NAMES, draw_families
-from upcvx.verification.crosscheck.referee import Output, Referee, Trial, Unjudged
+from upcvx.verification.crosscheck.referee import Referee
 from upcvx.verification.crosscheck.results import (
     CHANGED_INPUT,
     Counterexample,
@@ -28,6 +28,7 @@ from upcvx.verification.crosscheck.results import (
     left_out,
 )
 from upcvx.verification.crosscheck.shrinking import shrink
+from upcvx.verification.crosscheck.trials import Output, Trial, Unjudged
 from upcvx.verification.report import Skipped
 
 if TYPE_CHECKING:

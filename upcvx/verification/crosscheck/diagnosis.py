@@ -8,8 +8,8 @@ from upcvx.base.errors import UpcvxError
 from upcvx.base.inputs import Array
 from upcvx.verification import closed_forms
 from upcvx.verification.crosscheck.assignment import Assignment
-from upcvx.verification.crosscheck.referee import Trial
 from upcvx.verification.crosscheck.slips import Slip, known_slips
+from upcvx.verification.crosscheck.trials import Trial
 
 REPLAYED_FAILURES = 10
 REPLAYED_PASSES = 120  # as many as the families have

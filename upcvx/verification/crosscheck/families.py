@@ -62,7 +62,10 @@ class Drawer:
     def huge_units(self, count: int, case: int) -> Array:
         # Against a fixed penalty, larger losses would leave too few digits for it.
         most = 8 if self.assignment.paradigm.is_penalised else 12
-        return self.ordinary(count, case) * _decades(3, most, case)
+        losses = self.ordinary(count, case)
+        if self.assignment.total is None and scales.orthant_cap(self.assignment) == np.inf:
+            losses = np.sort(abs(losses))  # a hugely negative one would leave no minimiser
+        return losses * _decades(3, most, case)
 
     def large_offset(self, count: int, case: int) -> Array:
         losses = self.ordinary(count, case)

@@ -7,7 +7,7 @@ from typing import Self
 
 from upcvx.base.inputs import Array
 from upcvx.base.results import Result, Table
-from upcvx.verification.crosscheck.referee import Trial, Unjudged
+from upcvx.verification.crosscheck.trials import Trial, Unjudged
 from upcvx.verification.report import Skipped
 
 CHANGED_INPUT = "changed its input"

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement, islice
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.verification.crosscheck.referee import Trial, Unjudged
+from upcvx.verification.crosscheck.trials import Trial, Unjudged
 
 FEW_ITEMS = 3
 SEARCH_BUDGET = 400  # calls of the solver, when dropping items alone leaves more than a few

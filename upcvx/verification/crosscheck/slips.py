@@ -12,7 +12,7 @@ from upcvx.paradigms import Unified
 from upcvx.paradigms.power import inverse_powers
 from upcvx.verification import closed_forms
 from upcvx.verification.crosscheck.assignment import Assignment
-from upcvx.verification.crosscheck.referee import Trial
+from upcvx.verification.crosscheck.trials import Trial
 
 Solver: TypeAlias = Callable[[Array], Array]
 
