@@ -161,6 +161,12 @@ def test_large_sparse_data_stay_sparse():
     assert problem.quadratic(bending).parts[-1].term.matrix.nnz == bending.nnz
 
 
+def test_typed_rows_have_no_limit_on_their_number():
+    problem = up.WeightProblem(RNG.random(6000), up.Entropy(0.1))
+    typed = problem.subject_to(lambda a: a <= 1 / 3000).solve()
+    assert_allclose(typed.weights, problem.bounds(upper=1 / 3000).solve().weights, rtol=1e-9)
+
+
 def test_the_builder_keeps_copies_and_leaves_its_inputs_alone():
     inputs = [F.copy(), 4 * X, Y.copy(), SHARES.copy(), sp.csr_array(np.tile(4 * X, (600, 1)))]
     losses, matrix, target, shares, rows = inputs

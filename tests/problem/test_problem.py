@@ -277,7 +277,7 @@ def test_a_conflict_names_its_parts_and_no_others(problem, parts, solver):
         (lambda: BASE.bounds(upper=[1, 2]), up.InputError, "shape"),
         (lambda: BASE.bounds(upper=np.nan), up.InputError, "NaN"),
         (lambda: BASE.linear(np.ones((2, 4)), at_most=[1, 2, 3]), up.InputError, "2 rows"),
-        (lambda: BASE.linear(np.ones((60_000, 4)), at_most=1), up.InputError, "limit of 20,000"),
+        (lambda: BASE.linear(np.ones((6000, 4)), at_most=1), up.InputError, "limit of 5,000"),
         (lambda: BASE.group(["hog"]), up.InputError, "at_most"),
         (lambda: BASE.prior({"hog": 1}), up.InputError, "no entry for item 'colour'"),
         (lambda: BASE.prior([1, -1, 1, 1]), up.InputError, ">= 0"),

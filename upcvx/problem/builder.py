@@ -13,13 +13,12 @@ from upcvx.base.inputs import Array, check_distinct, check_shape, integer, numbe
 from upcvx.base.labels import Axis, is_integer, labels_of
 from upcvx.canonical.form import Form
 from upcvx.paradigms.base import Paradigm, require_paradigm
-from upcvx.problem import diagnosis, limits, lowering, many, matrices, named, solving
+from upcvx.problem import diagnosis, limits, lowering, many, named, sizes, solving
 from upcvx.problem.data import NO_PENALTY, ProblemData, total_on
 from upcvx.problem.limits import Sides
 from upcvx.problem.parts import Part, Rows
 from upcvx.problem.solution import Solution, Solutions
 from upcvx.problem.spec import read_spec
-from upcvx.problem.varying import Varying
 from upcvx.solvers.answer import Request
 
 if TYPE_CHECKING:
@@ -31,8 +30,6 @@ Table: TypeAlias = "Numbers | sparray | spmatrix"
 Constraints: TypeAlias = "Callable[[cp.Variable], cp.Constraint | Sequence[cp.Constraint]]"
 
 NAMED_MEMBERS = 8  # items in the default name of a group
-MAX_ROWS = 20_000
-MAX_RANK = 5_000  # of both rows and items; the solvers factorise a dense matrix of the lesser count
 
 
 class WeightProblem(ProblemData):
@@ -251,7 +248,7 @@ class WeightProblem(ProblemData):
             written = expressions.call(function, problem.variable, problem.items, label)
             for constraint in written.made if isinstance(written.made, list | tuple) else [written.made]:
                 label = problem._new_name(name or "subject_to constraint")
-                part = expressions.constraint_part(constraint, written, label)
+                part = expressions.constraint_part(constraint, written, label, sizes.rows_left(problem))
                 problem = problem._with(part, items=written.notes.items)
         return problem
 
@@ -366,7 +363,7 @@ class WeightProblem(ProblemData):
     def _with(self, part: Part, **fields: Any) -> Self:
         problem = self.changed(parts=(*self.parts, part), **fields)
         if isinstance(part, Rows):
-            _check_size(problem)
+            sizes.check_rows(problem)
         return problem
 
     def _with_variable(self) -> Self:
@@ -409,16 +406,3 @@ def _labels(names: Any) -> Labels:
     if isinstance(names, str | bytes | set | frozenset) or not isinstance(names, Iterable):
         raise InputError(f"The items need a list of names, or a count; got {names!r}.")
     return cast(Labels, names) if is_index(names) else as_tuple(names)
-
-
-def _check_size(problem: ProblemData) -> None:
-    parts = [part for part in problem.parts if isinstance(part, Rows)]
-    rows = sum(part.rows.count for part in parts)
-    own = [part.scaled.take(0) if isinstance(part.scaled, Varying) else part.scaled for part in parts]
-    stored = sum(matrix.size for matrix in own)
-    most_rows = MAX_ROWS if problem.items.count <= MAX_RANK else MAX_RANK
-    if rows > most_rows or stored > matrices.MAX_ENTRIES:
-        raise InputError(
-            f"{rows:,} linear rows with {stored:,} stored entries exceed the limit of {most_rows:,} rows "
-            f"and {matrices.MAX_ENTRIES:,} entries. Limits on single weights belong in bounds()."
-        )

@@ -83,14 +83,14 @@ def penalty_part(written: Written, name: str) -> Convex:
     return Convex(name=name, expression=penalty, is_penalty=True)
 
 
-def constraint_part(given: Any, written: Written, name: str) -> Part:
-    """Rows, if the constraint is affine in the weights alone; otherwise the constraint itself."""
+def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> Part:
+    """Rows, if the constraint is affine in the weights alone and they fit; or else the constraint."""
     labelled = _aligned(given, written, name)
     constraint = convex_constraint(labelled.node, name)
     limit_is_lower = _limit_comes_first(constraint, id(given) in written.notes.at_least)
     weights = written.weights
     is_linear = isinstance(constraint, Equality | Inequality | NonNeg | Zero) and constraint.variables()
-    if not is_linear or not _is_affine(constraint.expr, weights):
+    if not is_linear or constraint.size > rows_left or not _is_affine(constraint.expr, weights):
         return Convex(name=name, expression=constraint, limit_is_lower=limit_is_lower)
     with exclusive():
         weights.save_value(np.zeros(weights.size))
