@@ -129,7 +129,7 @@ def cluster(
         losses=model.losses_,
         labels=found,
         scores={} if data.labels is None else _scores(data.labels, found),
-        dropped=model.dropped_views_,
+        dropped=list(map(str, model.dropped_views_)),
     )
     show(result, as_json)
 

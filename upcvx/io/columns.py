@@ -1,4 +1,4 @@
-"""Which columns of a table hold numbers, which label its rows, and what its decimal mark is."""
+"""Which columns of a table hold numbers, and which label its rows."""
 
 import re
 from collections.abc import Iterable
@@ -14,10 +14,8 @@ COUNTER_NAME = re.compile(
     r"(.*[ _.])?(id|idx|no)\.?|run|round|epoch|step|iter(ation)?|fold|seed|trial|sample|year|day|date",
     re.IGNORECASE,
 )
-PLAIN_WORDS = re.compile(
-    r"(?!.*\d[.,]\d)\W*[^\W\d].*", re.DOTALL
-)  # a letter before any digit, and no fraction
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+# Text with a letter before any digit, and no fraction.
+PLAIN_WORDS = re.compile(r"(?!.*\d[.,]\d)\W*[^\W\d].*", re.DOTALL)
 
 
 def sort_columns(sample: Sample, names: list[str] | None, layout: Layout) -> Columns:
@@ -30,19 +28,10 @@ def sort_columns(sample: Sample, names: list[str] | None, layout: Layout) -> Col
     filled = _without(range(width), blank)
     first = filled[0]
     wanted = layout.get("index")
-    if len(filled) == 1:
-        if wanted:
-            raise InputError("it has no column of numbers beside its index.")
+    if len(filled) == 1 and not wanted:
         return Columns(width=width, numbers=filled, keys=[], blank=blank)
 
-    # With one row or no header, a word among the numbers is more likely a slip than a column of text.
-    text_stands_anywhere = len(filled) == 2 or (names is not None and len(sample.rows) > 1)
-    first_number = min(_without(filled, doubtful), default=width)
-    text = [
-        j
-        for j in doubtful
-        if (text_stands_anywhere or j == first) and _is_text(sample.column(j), after_numbers=j > first_number)
-    ]
+    text = _text_columns(sample, filled, doubtful, has_header=names is not None)
     named_as_index = compress(range(width), map(INDEX_NAME.fullmatch, titles))
     indices = [j for j in named_as_index if _can_be_index(sample.column(j))]
     if wanted is False:
@@ -54,16 +43,26 @@ def sort_columns(sample: Sample, names: list[str] | None, layout: Layout) -> Col
     if not numbers:
         raise InputError("it has no column of numbers beside its index.")
 
-    labels = [j for j in text if all(sample.column(j))]
-    keys = list(dict.fromkeys(labels[:1] + indices[:1]))
+    complete_text = [j for j in text if all(sample.column(j))]
+    keys = list(dict.fromkeys(complete_text[:1] + indices[:1]))
     if wanted and not is_row_count(sample.column(first)):
         keys = [first]
-    is_expected = wanted or len(numbers) == 1 or (len(sample.rows) > 1 and keys and keys[0] < numbers[0])
-    shown = keys[:1] if is_expected else []
+    # The output shows the labels of several rows, so those that stand first need no note.
+    leads_rows = len(sample.rows) > 1 and min(keys[:1], default=width) < numbers[0]
+    shown = keys[:1] if wanted or leads_rows or len(numbers) == 1 else []
     for j in _without(sorted({*text, *indices}), shown):
         if not is_row_count(sample.column(j)):
-            sample.notes.append(f"did not take {_described(sample, titles, j)} as numbers")
+            sample.notes.append(f"did not take {_described(sample, names, j)} as numbers")
     return Columns(width=width, numbers=numbers, keys=keys, blank=blank)
+
+
+def _text_columns(sample: Sample, filled: list[int], doubtful: list[int], *, has_header: bool) -> list[int]:
+    """Those of the ``doubtful`` columns, which start with no number, that hold text."""
+    first_number = min(_without(filled, doubtful), default=filled[-1])
+    # With one row or no header, a word among the numbers is more likely a slip than a column of text.
+    stands_anywhere = len(filled) == 2 or (has_header and len(sample.rows) > 1)
+    candidates = [j for j in doubtful if stands_anywhere or j == filled[0]]
+    return [j for j in candidates if _is_text(sample.column(j), after_numbers=j > first_number)]
 
 
 def _without(columns: Iterable[int], unwanted: Iterable[int]) -> list[int]:
@@ -106,37 +105,3 @@ def _is_index(sample: Sample, names: list[str] | None, first: int, *, has_text: 
     if likeness is Likeness.WEAK:
         sample.notes.append(f"took {described} as numbers; pass --index if it labels the rows")
     return False
-
-
-def check_commas(sample: Sample) -> None:
-    """Refuse a table whose commas could separate its columns or mark its decimals."""
-    width = max(len(row.cells) for row in sample.rows)
-    if sample.separator != "," or width % 2 or sample.starts_with_quote():
-        return
-    if sample.above and len(sample.above[-1].cells) >= sample.width > 1:
-        return
-    pairs = [row.cells for row in sample.rows if len(row.cells) > 1]
-    if not all(is_whole(cells[0]) and all(map(str.isdecimal, cells[1::2])) for cells in pairs):
-        return
-    is_one_column = width == 2 and len(sample.rows) > 1
-    if is_one_column or any(re.match(r"0\d", cells[1]) for cells in pairs):
-        raise AmbiguousLayoutError(
-            f"'{pairs[0][0]},{pairs[0][1]}' could be two numbers or one with a decimal comma. Pass "
-            "--decimal point or --decimal comma."
-        )
-
-
-def decimal_mark(sample: Sample, columns: Columns) -> str:
-    """Whether the numbers have a decimal "point" or "comma"."""
-    cells = [row.cells[j] for row in sample.rows for j in columns.numbers if j < len(row.cells)]
-    usual, unusual = (",", ".") if sample.separator == ";" else (".", ",")
-    marked = [cell for cell in cells if unusual in cell and is_number(cell)]
-    mark = usual
-    if marked and not any(usual in cell and is_number(cell) for cell in cells):
-        if all(map(THOUSANDS.fullmatch, marked)):
-            raise AmbiguousLayoutError(
-                f"{marked[0]!r} could hold a decimal mark or a thousands separator. Pass --decimal "
-                f"{'point' if unusual == '.' else 'comma'} if it is the first, or save the file without them."
-            )
-        mark = unusual
-    return "point" if mark == "." else "comma"

@@ -113,22 +113,33 @@ def _numbers_are_names(sample: Sample) -> bool:
     if len(sample.rows) < 2:
         return False
     first = sample.rows[0]
-    corner = first.cells[0]
-    start = 0 if is_number(corner) else 1
+    start = 0 if is_number(first.cells[0]) else 1
     cells = first.cells[start:]
-    if corner == "":
-        labels = sample.column(0)[1:]  # fractions below the corner would make it a missing number
-        return all(cells) and all(is_whole(label) or is_word(label) for label in labels)
-    if INDEX_NAME.fullmatch(corner):
+    counts_from_zero = cells[:1] == ["0"] and counts(cells)
+    as_header = f"took {first} as the header; pass --no-header if it holds numbers"
+    if _stands_over_an_index(sample):
+        if not counts_from_zero:
+            sample.notes.append(as_header)
         return True
     others = sample.numbers_from(row=1, column=start)
     likeness = likeness_to_labels(cells, others)
     if likeness is Likeness.STRONG:
-        is_from_pandas = len(cells) > 2 and cells[0] == "0" and counts(cells)
-        if not is_from_pandas or any(map(is_whole, others)):  # pandas writes the float 1 as 1.0
+        # pandas writes the float 1 as 1.0, so its header is the only line of whole numbers.
+        is_from_pandas = counts_from_zero and len(cells) > 2 and not any(map(is_whole, others))
+        if not is_from_pandas:
             raise AmbiguousLayoutError(f"{first} could be a header or numbers. Pass --header or --no-header.")
-        sample.notes.append(f"took {first} as the header; pass --no-header if it holds numbers")
+        sample.notes.append(as_header)
         return True
     if likeness is Likeness.WEAK:
         sample.notes.append(f"took {first} as numbers; pass --header if it names the columns")
     return False
+
+
+def _stands_over_an_index(sample: Sample) -> bool:
+    """Whether the first cell is empty or names an index, and labels follow below it."""
+    corner, *labels = sample.column(0)
+    names = sample.rows[0].cells[1:]
+    if INDEX_NAME.fullmatch(corner):
+        return are_ids(names)
+    # Above fractions, an empty corner is a missing number.
+    return corner == "" and all(names) and all(is_whole(label) or is_word(label) for label in labels)

@@ -1,6 +1,6 @@
 """Pairing the rows or columns of two files by their labels."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import product
@@ -21,11 +21,6 @@ def row_labels(table: NumberTable) -> list[Labels]:
 
 def column_labels(table: NumberTable) -> list[Labels]:
     return row_labels(table.transposed())
-
-
-def as_text(names: Iterable[Hashable] | None) -> Labels | None:
-    """The names of a problem's items, as a table would hold them."""
-    return None if names is None else tuple(map(str, names))
 
 
 def respelt(labels: Sequence[str], known: Sequence[Hashable]) -> tuple[Hashable, ...]:
@@ -53,10 +48,10 @@ def order_by_labels(kind: str, ours: list[Labels], theirs: list[Labels], name: s
             return Axis(kind, len(mine), mine).order(spelt, name)
     telling = [labels for labels in theirs if _identifies(labels)]
     if telling and any(map(_identifies, ours)):
-        raise InputError(f"{name} has the {kind}s {listed(telling[0][:7])}, not {listed(ours[0][:7])}.")
+        raise InputError(f"{name} has the {kind}s {listed(telling[0])}, not {listed(ours[0])}.")
     for labels in telling:
         if counts(sorted(labels, key=lambda label: (len(label), label))):
-            raise InputError(f"{name} has its {kind}s in the order {listed(labels[:7])}, with none to match.")
+            raise InputError(f"{name} has its {kind}s in the order {listed(labels)}, with none to match.")
     return None
 
 

@@ -11,7 +11,6 @@ from typing import Any
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import distinct
 from upcvx.io.files import PathLike, read_bytes, reading, to_text
-from upcvx.io.matching import as_text
 from upcvx.io.spec_tables import SpecTables
 from upcvx.io.tables import NumberTable
 from upcvx.paradigms import Paradigm
@@ -59,9 +58,10 @@ def read_spec(
     rows = tables.fill_losses(losses)
     tables.fill_parts()
     problem = WeightProblem.from_spec(content)
+    names = None if problem.names is None else tuple(map(str, problem.names))
     return Spec(
         problem=problem,
-        losses=replace(rows or NumberTable(problem.losses[None]), names=as_text(problem.names)),
+        losses=replace(rows or NumberTable(problem.losses[None]), names=names),
         files=tables.files,
         notes=tables.notes,
     )

@@ -10,7 +10,8 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, distinct
 from upcvx.io.body import Body
 from upcvx.io.cells import is_row_count, offset_of
-from upcvx.io.columns import check_commas, decimal_mark, sort_columns
+from upcvx.io.columns import sort_columns
+from upcvx.io.decimals import check_commas, decimal_mark
 from upcvx.io.files import PathLike, read_bytes, reading, to_text
 from upcvx.io.header import take_header
 from upcvx.io.layout import Layout, check_layout, skipped_note, take_sample

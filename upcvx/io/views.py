@@ -65,20 +65,9 @@ def load_views(
     if samples is not None:
         choice(samples, "value of samples", ("rows", "columns"))
     key = None if labels is None else str(labels)
-    class_files = [source for source in paths if _holds_classes(source, key)]
-    class_files.sort(key=lambda source: key in (source.stem, str(source)))  # the last one counts
-    arrays, tables = _read([source for source in paths if source not in class_files], samples, layout)
-    if tables and samples is None:
+    arrays, tables = _read(paths, key, samples, layout)
+    if samples is None and any(table.values.ndim == 2 for table in tables.values()):
         samples = "rows"
-    if key is not None and Path(key).suffix and not _named(key, arrays):
-        class_files.append(Path(key))
-    count = next((len(table.values) for table in tables.values()), None)
-    for source in class_files:
-        key = str(source)
-        if _is_binary(source):
-            arrays |= {f"{key}.{name}": array for name, array in load_arrays(source).items()}
-        else:
-            tables[key] = load_classes(source, count)
     matrices = {name: table.values for name, table in tables.items()} if by_position else in_one_order(tables)
     arrays |= {name: matrix.T if samples == "columns" else matrix for name, matrix in matrices.items()}
     notes = [f"{name}: {note}" for name, table in tables.items() for note in table.notes]
@@ -100,30 +89,37 @@ def _is_binary(path: Path) -> bool:
     return path.suffix.lower() in ARRAY_SUFFIXES
 
 
-def _holds_classes(path: Path, key: str | None) -> bool:
-    """Whether a text file among the views is the labels: by the ``key`` given, or by its name and content."""
-    if _is_binary(path):
-        return False
-    return key in (path.stem, str(path)) or is_class_file(path)
-
-
 def _read(
-    paths: list[Path], samples: str | None, layout: Layout
+    paths: list[Path], key: str | None, samples: str | None, layout: Layout
 ) -> tuple[dict[str, Matrix], dict[str, NumberTable]]:
-    """The arrays of the binary files, and the tables of the text files with their samples in rows."""
+    """The arrays of the binary files, and the tables of the text files with their samples in rows.
+
+    ``key`` names the classes: an array, one of ``paths``, or a further file.
+    """
     arrays: dict[str, Matrix] = {}
     tables: dict[str, NumberTable] = {}
+    class_files: dict[str, Path] = {}
 
     def unique(name: str, path: Path) -> str:
-        return f"{path}:{name}" if name in arrays or name in tables else name
+        return f"{path}:{name}" if name in arrays or name in tables or name in class_files else name
 
     for path in paths:
+        if key is not None and path == Path(key):
+            continue
         if _is_binary(path):
             arrays |= {unique(name, path): array for name, array in load_arrays(path).items()}
+        elif path.stem == key or is_class_file(path):
+            class_files[unique(path.stem, path)] = path
         else:
             table = load_table(path, **layout)
             tables[unique(path.stem, path)] = table.transposed() if samples == "columns" else table
-    return arrays, tables
+    if key is not None and Path(key).suffix and not _named(key, arrays):
+        if _is_binary(Path(key)):
+            arrays |= {f"{key}.{name}": array for name, array in load_arrays(Path(key)).items()}
+        else:
+            class_files[key] = Path(key)
+    count = next((len(table.values) for table in tables.values()), None)
+    return arrays, tables | {name: load_classes(path, count) for name, path in class_files.items()}
 
 
 def _named(key: str, arrays: dict[str, Matrix]) -> list[str]:
