@@ -1,16 +1,18 @@
 """How well the estimators do on real data, with default settings and shuffled samples."""
 
+import warnings
+from functools import partial
+
 import numpy as np
-import scipy.sparse as sp
 from scipy.io import loadmat
 from sklearn.cluster import SpectralClustering
 from sklearn.linear_model import RidgeCV
-from sklearn.metrics import normalized_mutual_info_score
+from sklearn.metrics import normalized_mutual_info_score, root_mean_squared_error
 from sklearn.semi_supervised import LabelSpreading
 
 import upcvx as up
 from upcvx import models
-from upcvx.models.graph.scaling import scaler_for
+from upcvx.models.graph.scaling import dense, scaler_for
 
 FILES = (
     "100Leaves.mat",
@@ -22,119 +24,144 @@ FILES = (
     "mfeat.npz",
 )
 SEEDS = 5
+PEER_NEIGHBORS = 20
+MISSING_SHARE = 0.3
+TRAINING_SHARE = 0.7
+ALPHAS = np.logspace(-2, 4, 13)
 
 
 def _joined(views):
     """Each view scaled as upcvx scales it, then to the same total size."""
-    scaled = [scaler_for(view.astype(float), "auto")(view) for view in views]
-    dense = [view.toarray() if sp.issparse(view) else view for view in scaled]
-    return np.hstack([view / np.linalg.norm(view) for view in dense])
+    scaled = [dense(scaler_for(view, "auto")(view)) for view in views]
+    return np.hstack([view / np.linalg.norm(view) for view in scaled])
 
 
-def _table(data, methods):
-    """``methods[name](views, labels, seed)`` gives a score, on clean views and with shuffled copies added."""
-    scores = np.zeros((len(FILES), len(methods), 2))
+def _as_given(views, rng):
+    return views
+
+
+def _with_shuffled_copies(views, rng):
+    return views + [view[rng.permutation(view.shape[0])] for view in views]
+
+
+def _with_gaps(views, rng):
+    """Samples are missing from each view at random, but each keeps at least one view."""
+    missing = rng.random((len(views), views[0].shape[0])) < MISSING_SHARE
+    lost = np.flatnonzero(missing.all(axis=0))
+    missing[rng.integers(len(views), size=len(lost)), lost] = False
+    return [np.where(gaps[:, None], np.nan, dense(view)) for view, gaps in zip(views, missing, strict=True)]
+
+
+def _table(data, methods, conditions):
+    """``methods[name](views, labels, seed)`` gives a score. A cell has one for each condition."""
+    scores = np.zeros((len(FILES), len(methods), len(conditions)))
     for row, name in zip(scores, FILES, strict=True):
         loaded = up.io.load_views(data / name)
         for seed in range(SEEDS):
             rng = np.random.default_rng(seed)
             order = rng.permutation(len(loaded.labels))
-            clean = [view[order] for view in loaded.views]
-            noisy = clean + [view[rng.permutation(len(order))] for view in clean]
-            row += [
-                [method(views, loaded.labels[order], seed) / SEEDS for views in (clean, noisy)]
-                for method in methods.values()
-            ]
+            clean = [view[order].astype(float) for view in loaded.views]
+            inputs = [condition(clean, rng) for condition in conditions]
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Dropped view")
+                for cell, method in zip(row, methods.values(), strict=True):
+                    cell += [method(views, loaded.labels[order], seed) / SEEDS for views in inputs]
     for name, row in zip((*FILES, "**mean**"), (*scores, scores.mean(axis=0)), strict=True):
-        yield {"file": name} | {
-            method: "{:.3f} / {:.3f}".format(*pair) for method, pair in zip(methods, row, strict=True)
-        }
+        cells = [" / ".join(f"{score:.3f}" for score in cell) for cell in row]
+        yield {"file": name} | dict(zip(methods, cells, strict=True))
+
+
+def _our_nmi(views, y, seed, paradigm=None):
+    model = models.MultiViewSpectralClustering(len(set(y)), paradigm=paradigm, random_state=seed)
+    return normalized_mutual_info_score(y, model.fit_predict(views))
+
+
+def _joined_nmi(views, y, seed):
+    model = SpectralClustering(
+        len(set(y)), affinity="nearest_neighbors", n_neighbors=PEER_NEIGHBORS, random_state=seed
+    )
+    return normalized_mutual_info_score(y, model.fit_predict(_joined(views)))
 
 
 def clustering(data, only):
-    def ours(paradigm):
-        return lambda views, y, seed: normalized_mutual_info_score(
-            y,
-            models.MultiViewSpectralClustering(len(set(y)), paradigm=paradigm, random_state=seed).fit_predict(
-                views
-            ),
-        )
+    methods = {
+        "default": _our_nmi,
+        "equal weights": partial(_our_nmi, paradigm=up.RootLoss(1)),
+        "AMGL": partial(_our_nmi, paradigm=up.RootLoss(0.5)),
+        "scikit-learn, joined": _joined_nmi,
+    }
+    return _table(data, methods, [_as_given, _with_shuffled_copies])
 
-    def joined(views, y, seed):
-        model = SpectralClustering(
-            len(set(y)), affinity="nearest_neighbors", n_neighbors=20, random_state=seed
-        )
-        return normalized_mutual_info_score(y, model.fit_predict(_joined(views)))
 
-    return _table(
-        data,
-        {
-            "default": ours(None),
-            "equal weights": ours(up.RootLoss(1)),
-            "AMGL": ours(up.RootLoss(0.5)),
-            "scikit-learn, joined": joined,
-        },
-    )
+def missing(data, only):
+    def after_filling(views, y, seed):
+        filled = [np.where(np.isnan(view), np.nanmean(view, axis=0), view) for view in views]
+        return _our_nmi(filled, y, seed)
+
+    return _table(data, {"rows of NaN": _our_nmi, "means filled in": after_filling}, [_with_gaps])
+
+
+def _accuracy(views, y, seed, model, prepare=list):
+    """On the unlabelled samples, with a tenth of each class labelled."""
+    rng = np.random.default_rng(seed)
+    some = np.full(len(y), -1)
+    for label in np.unique(y):
+        members = rng.permutation(np.flatnonzero(y == label))
+        some[members[: max(1, round(len(members) / 10))]] = label
+    return (model.fit(prepare(views), some).transduction_ == y)[some == -1].mean()
 
 
 def propagation(data, only):
-    def accuracy(model, prepare=list):
-        def score(views, y, seed):
-            rng, partial = np.random.default_rng(seed), np.full(len(y), -1)
-            for label in np.unique(y):
-                members = rng.permutation(np.flatnonzero(y == label))
-                partial[members[: max(1, round(len(members) / 10))]] = label
-            return (model.fit(prepare(views), partial).transduction_ == y)[partial == -1].mean()
+    ours = models.MultiGraphPropagation
+    peer = LabelSpreading("knn", n_neighbors=PEER_NEIGHBORS, alpha=0.8, max_iter=200)
+    methods = {
+        "default": partial(_accuracy, model=ours()),
+        "equal weights": partial(_accuracy, model=ours(paradigm=up.RootLoss(1), balanced=True)),
+        "AMGL": partial(_accuracy, model=ours(paradigm=up.RootLoss(0.5))),
+        "`LabelSpreading`, joined": partial(_accuracy, model=peer, prepare=_joined),
+    }
+    return _table(data, methods, [_as_given, _with_shuffled_copies])
 
-        return score
 
-    return _table(
-        data,
-        {
-            "default": accuracy(models.MultiGraphPropagation()),
-            "equal weights": accuracy(models.MultiGraphPropagation(paradigm=up.RootLoss(1), balanced=True)),
-            "AMGL": accuracy(models.MultiGraphPropagation(paradigm=up.RootLoss(0.5))),
-            "`LabelSpreading`, joined": accuracy(
-                LabelSpreading("knn", n_neighbors=20, alpha=0.8, max_iter=200), _joined
-            ),
-        },
-    )
+def _calibrated(X, y, new):
+    return models.CalibratedMultiTaskRegressor().fit(X, y).predict(new)
+
+
+def _ridge_for_each(X, y, new):
+    tasks = zip(X, y, new, strict=True)
+    return [RidgeCV(ALPHAS).fit(matrix, target).predict(later) for matrix, target, later in tasks]
+
+
+def _pooled_ridge(X, y, new):
+    model = RidgeCV(ALPHAS).fit(np.vstack(X), np.concatenate(y))
+    return [model.predict(matrix) for matrix in new]
+
+
+def _test_error(method, X, y, seed):
+    rng = np.random.default_rng(seed)
+    train = [rng.permutation(len(target)) < TRAINING_SHARE * len(target) for target in y]
+    test = [~mask for mask in train]
+
+    def rows(arrays, masks):
+        return [array[mask] for array, mask in zip(arrays, masks, strict=True)]
+
+    predicted = method(rows(X, train), rows(y, train), rows(X, test))
+    return root_mean_squared_error(np.concatenate(rows(y, test)), np.concatenate(predicted))
 
 
 def school(data, only):
     content = loadmat(data / "school.mat")
-    X, y = (
-        [m.astype(float) for m in content["X"].ravel()],
-        [v.astype(float).ravel() for v in content["Y"].ravel()],
-    )
-    spread, alphas = np.vstack(X).std(axis=0), np.logspace(-2, 4, 13)
-    X = [m / np.where(spread > 0, spread, 1.0) for m in X]
-
-    def calibrated(**options):
-        return lambda X, y, new: models.CalibratedMultiTaskRegressor(**options).fit(X, y).predict(new)
-
-    def pooled(X, y, new):
-        return list(map(RidgeCV(alphas).fit(np.vstack(X), np.concatenate(y)).predict, new))
-
+    X = [matrix.astype(float) for matrix in content["X"].ravel()]
+    y = [target.astype(float).ravel() for target in content["Y"].ravel()]
+    deviations = np.vstack(X).std(axis=0)
+    X = [matrix / np.where(deviations > 0, deviations, 1.0) for matrix in X]
     methods = {
-        "calibrated, default penalty": calibrated(),
-        "ridge for each task": lambda X, y, new: [
-            RidgeCV(alphas).fit(*task).predict(m) for *task, m in zip(X, y, new, strict=True)
-        ],
-        "pooled ridge": pooled,
+        "calibrated, default penalty": _calibrated,
+        "ridge for each task": _ridge_for_each,
+        "pooled ridge": _pooled_ridge,
     }
     for name, method in methods.items():
-        errors = []
-        for seed in range(SEEDS):
-            rng = np.random.default_rng(seed)
-            train = [rng.permutation(len(v)) < 0.7 * len(v) for v in y]
-            (fit_X, new_X), (fit_y, new_y) = (
-                [[a[mask == side] for a, mask in zip(arrays, train, strict=True)] for side in (True, False)]
-                for arrays in (X, y)
-            )
-            errors.append(
-                np.sqrt(np.mean((np.concatenate(method(fit_X, fit_y, new_X)) - np.concatenate(new_y)) ** 2))
-            )
+        errors = [_test_error(method, X, y, seed) for seed in range(SEEDS)]
         yield {
             "method": name,
             "test RMSE": f"{np.mean(errors):.2f}",

@@ -31,6 +31,7 @@ SHARPER_DEFAULTS = (ExponentialDecay(1.2), ExponentialDecay(1.05), ExponentialDe
 SMALLEST_COEFFICIENT = 1e-250  # at equal distances; below it, those of farther centres underflow
 SAMPLE_SIZE = 4096  # the least number of distinct points that k-means++ sees, if there are as many
 SAMPLE_PER_CENTRE = 100
+SEEDINGS = 5
 
 
 class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -154,12 +155,11 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if points.count < k:
             raise InputError(f"n_clusters={k} exceeds n_samples={points.count}.")
         rng = check_random_state(self.random_state)
-        sample, weights = points.sample(max(SAMPLE_SIZE, SAMPLE_PER_CENTRE * k), rng)
-        starts = []
-        for _ in range(integer(self.n_init, "n_init")):
-            centres, _ = kmeans_plusplus(sample, min(k, len(sample)), sample_weight=weights, random_state=rng)
-            starts.append(np.resize(centres, (k, sample.shape[1])))  # too few distinct points are repeated
-        return starts
+        size = max(SAMPLE_SIZE, SAMPLE_PER_CENTRE * k)
+        sample, weights = points.sample(size, rng)
+        # Beside rounds over far more points, further seedings of the sample cost little and save many.
+        seedings = SEEDINGS if points.count > SEEDINGS * size else 1
+        return [_seeded(sample, weights, k, seedings, rng) for _ in range(integer(self.n_init, "n_init"))]
 
     def _best_run(self, points: Points, paradigm: Paradigm, starts: list[Array]) -> Rounds[Centres]:
         runs = spread(partial(self._run, points, paradigm), [(start,) for start in starts], self.n_jobs)
@@ -230,6 +230,16 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         weights = weights_of(sample_weight, matrix, samples)
         values = self.paradigm_.value(self._distances(matrix, "sqeuclidean"))
         return -float((values if weights is None else values * weights).sum())
+
+
+def _seeded(sample: Array, weights: Array, k: int, seedings: int, rng: np.random.RandomState) -> Array:
+    """The best of some k-means++ seedings. If there are fewer than ``k`` points, they are repeated."""
+    count = min(k, len(sample))
+    found = [
+        kmeans_plusplus(sample, count, sample_weight=weights, random_state=rng)[0] for _ in range(seedings)
+    ]
+    best = min(found, key=lambda centres: weights @ cdist(centres, sample, "sqeuclidean").min(axis=0))
+    return np.resize(best, (k, sample.shape[1]))
 
 
 def _nearest(X: Array, centres: Array) -> Array:

@@ -16,11 +16,12 @@ from upcvx.models.linalg import lowest_eigenpairs
 
 AGREEMENT = 5.0  # standard deviations above chance
 STRONG_AGREEMENT = 0.5  # of the excess over chance in two views that both show the same clusters perfectly
+MANY_CLUSTERS = 10  # what is strong agreement on this many clusters is strong on more
 CLEAR = 0.5  # times the blur that a graph without clusters would have
 VAGUE = 0.5  # the most blur at which a graph can be said to have clusters
 NEGLIGIBLE = 1e-12  # an eigenvalue below this is the rounding of 0, since degrees are about 1
 SHARPENED = 0.85  # views that see the same clusters through separate noise have a sum of less blur than this
-ROUGH = 1e-5  # the eigensolver's tolerance, which is enough for a ratio
+ROUGH = 1e-3  # the eigensolver's tolerance, which is enough for a ratio
 MATCHING_LABELS = (
     0.9  # the share of the labels that must follow a view's clusters for those to be the classes
 )
@@ -100,7 +101,7 @@ def kept_views(graphs: MultiGraph, n_groups: int, votes: Array | None) -> Array:
     overlaps = {
         pair: views[pair[0]].shared_links(views[pair[1]]) for pair in combinations(range(len(views)), 2)
     }
-    strong_lift = 1 + STRONG_AGREEMENT * (k - 1)
+    strong_lift = 1 + STRONG_AGREEMENT * (min(k, MANY_CLUSTERS) - 1)
     if all(overlap.score > AGREEMENT and overlap.lift > strong_lift for overlap in overlaps.values()):
         return kept
 

@@ -1,6 +1,7 @@
 """The lowest eigenpairs of a Laplacian, repeated eigenvalues included."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,11 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from upcvx.base.inputs import Array
-from upcvx.models.linalg.structure import components, factor_fits, factored
+from upcvx.models.linalg.structure import Factoring, components
 
 TOLERANCE = 1e-8  # of a residual, against the largest eigenvalue
 LANCZOS_STEPS = 1000  # a graph that needs more is long and thin, and factors cheaply
-RESOLVED = 100  # tolerances; eigenvalues below this have too few digits, so the inverse is used
+RESOLVED = 20  # tolerances; eigenvalues below this cannot be told apart, so a finer method takes over
 SHIFT = 1e-9  # of the largest eigenvalue; it makes the Laplacian invertible
 FIRST_LOOK = 1e-2  # the tolerance at which the search for a missed eigenvalue starts
 MARGIN = 20  # residuals; Lanczos does not converge this far below an eigenvalue that it has not seen
@@ -93,18 +94,21 @@ def _of_connected(matrix: sp.csr_array, k: int, guess: Array | None, floor: floa
     def mirrored(vector: Array) -> Array:
         return vector - scaled @ vector
 
-    try:
-        vectors, ceiling = Lanczos(mirrored, n, LANCZOS_STEPS).dominant(k, guess, tol, 1 - floor / top)
-        floor = (1 - ceiling) * top
-        highest = np.einsum("ij,ij->j", vectors, matrix @ vectors).max()
-        resolved = max(floor, highest) >= RESOLVED * tol * top
-    except ArpackNoConvergence:
-        resolved = False
-    if not resolved:
-        operator = factored(scaled + SHIFT * sp.eye_array(n)) if factor_fits(matrix) else mirrored
-        vectors, _ = Lanczos(operator, n, None).dominant(k, guess, tol, np.inf)
-        floor = 0.0
-    return Spectrum(values=np.einsum("ij,ij->j", vectors, matrix @ vectors), vectors=vectors, floor=floor)
+    def spectrum(vectors: Array, floor: float) -> Spectrum:
+        return Spectrum(values=np.einsum("ij,ij->j", vectors, matrix @ vectors), vectors=vectors, floor=floor)
+
+    with suppress(ArpackNoConvergence):
+        for attempt in sorted({tol, TOLERANCE}, reverse=True):
+            vectors, ceiling = Lanczos(mirrored, n, LANCZOS_STEPS).dominant(
+                k, guess, attempt, 1 - floor / top
+            )
+            found = spectrum(vectors, (1 - ceiling) * top)
+            if max(found.floor, found.values.max()) >= RESOLVED * attempt * top:
+                return found
+    shifted = Factoring(scaled + SHIFT * sp.eye_array(n, format="csr"))
+    operator = shifted.inverse() if shifted.fits else mirrored
+    vectors, _ = Lanczos(operator, n, None).dominant(k, guess, tol, np.inf)
+    return spectrum(vectors, 0.0)
 
 
 class Lanczos:

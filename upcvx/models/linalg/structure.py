@@ -11,8 +11,10 @@ from scipy.sparse.linalg import splu
 
 from upcvx.base.inputs import Array
 
-DENSE_FILL = 0.05  # the factors of a fuller matrix fill in anyway, and LAPACK makes them quicker
-MAX_FACTOR_ENTRIES = 2e8  # about 2.4 GB
+DENSE_FILL = 0.25  # a fuller matrix has a wide band in any ordering
+DENSE_BAND = 0.25  # of the rows; the factors of a wider band fill in anyway, and LAPACK makes them quicker
+MAX_FACTOR_ENTRIES = 1e8  # 3.2 GB where they are stored densely
+NARROW = 3000  # the band of 100,000 points in a plane
 
 
 def components(matrix: sp.csr_array) -> list[Array]:
@@ -23,21 +25,39 @@ def components(matrix: sp.csr_array) -> list[Array]:
     return sorted(groups, key=lambda nodes: (-len(nodes), nodes[0]))
 
 
-def bandwidth(matrix: sp.csr_array) -> int:
+class Factoring:
+    """The factorisation of a positive definite matrix, and what it would cost."""
+
+    def __init__(self, matrix: sp.csr_array) -> None:
+        self.matrix = matrix
+        self.n = matrix.shape[0]
+        self.bandwidth = self.n if matrix.nnz >= DENSE_FILL * self.n**2 else _bandwidth(matrix)
+
+    @property
+    def steps(self) -> int:
+        return self.n * self.bandwidth**2
+
+    @property
+    def fits(self) -> bool:
+        """A narrow band is cut by small sets of nodes, and its factor fills in only a little of it."""
+        return self.n * self.bandwidth <= MAX_FACTOR_ENTRIES or self.bandwidth <= NARROW
+
+    def inverse(self) -> Callable[[Array], Array]:
+        """The function that solves for the columns of a matrix."""
+        # With a unit diagonal, no row is lost in the rounding of a row of far larger degree.
+        scale = sp.diags_array(self.matrix.diagonal() ** -0.5)
+        matrix = scale @ self.matrix @ scale
+        if self.bandwidth >= DENSE_BAND * self.n:
+            factors = scipy.linalg.lu_factor(matrix.toarray(order="F"), overwrite_a=True, check_finite=False)
+            solve = partial(scipy.linalg.lu_solve, factors, check_finite=False)
+        else:
+            options = {"SymmetricMode": True}
+            solve = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options).solve
+        return lambda right: scale @ solve(scale @ right)
+
+
+def _bandwidth(matrix: sp.csr_array) -> int:
     """How far edges reach in a good ordering, which bounds the fill of each row of a factor."""
     rank = np.argsort(csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True))
     edges = matrix.tocoo()
     return int(abs(rank[edges.row] - rank[edges.col]).max(initial=0))
-
-
-def factor_fits(matrix: sp.csr_array) -> bool:
-    return matrix.shape[0] * bandwidth(matrix) <= MAX_FACTOR_ENTRIES
-
-
-def factored(matrix: sp.csr_array) -> Callable[[Array], Array]:
-    """The function that applies the inverse of a positive definite matrix."""
-    if matrix.nnz >= DENSE_FILL * matrix.shape[0] ** 2:
-        factors = scipy.linalg.lu_factor(matrix.toarray(), overwrite_a=True, check_finite=False)
-        return partial(scipy.linalg.lu_solve, factors, check_finite=False)
-    options = {"SymmetricMode": True}
-    return splu(matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options).solve

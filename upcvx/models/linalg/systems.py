@@ -5,12 +5,12 @@ import scipy.sparse as sp
 
 from upcvx.base.errors import SolveError
 from upcvx.base.inputs import EPS, Array
-from upcvx.models.linalg.structure import bandwidth, factor_fits, factored
+from upcvx.models.linalg.structure import Factoring
 
 TOLERANCE = 1e-12  # of each row's residual over its diagonal, against the largest entry of the solution
-TYPICAL_STEPS = 50  # of conjugate gradients on a well-knit graph
+FEWEST_STEPS = 10  # that conjugate gradients need, even on a full graph
 PATIENT_STEPS = 1000  # a graph that needs more is long and thin, and factors cheaply
-FACTOR_SPEED = 100  # a factorisation does this many of its n * bandwidth**2 steps per nonzero of a product
+FACTOR_SPEED = 20  # a factorisation does this many of its n * bandwidth**2 steps per nonzero of a product
 LEAK = 4 * EPS  # of the diagonal, whose rounding may have swallowed a group's only links to the rest
 SETTLED_BY_STEPS = 1e-5  # of the largest entry; conjugate gradients leave smaller ones too few digits
 SETTLED_BY_FACTOR = 1e-250  # elimination only adds terms of one sign, so it is accurate until it underflows
@@ -57,19 +57,17 @@ def _solve(matrix: sp.csr_array, right: Array, start: Array | None) -> tuple[Arr
     """The solution, and the share of its largest entry down to which entries are accurate."""
     n, columns = right.shape
     matrix = sp.csr_array(matrix + sp.diags_array(LEAK * matrix.diagonal()))
-    if n * bandwidth(matrix) ** 2 / FACTOR_SPEED > TYPICAL_STEPS * matrix.nnz * columns:
-        solution, converged = _conjugate_gradients(matrix, right, start, PATIENT_STEPS)
-        if not converged and not factor_fits(matrix):
-            solution, converged = _conjugate_gradients(matrix, right, solution, n)
-            if not converged:
-                raise SolveError(
-                    "Label propagation did not converge. Raise n_neighbors, or set label_weight."
-                )
+    factoring = Factoring(matrix)
+    # Steps are taken until they have cost what a factorisation would, which at worst doubles the time.
+    affordable = int(factoring.steps / FACTOR_SPEED / (matrix.nnz * columns))
+    if affordable >= FEWEST_STEPS or not factoring.fits:
+        max_steps = min(affordable, PATIENT_STEPS) if factoring.fits else max(n, PATIENT_STEPS)
+        solution, converged = _conjugate_gradients(matrix, right, start, max_steps)
         if converged:
             return solution, SETTLED_BY_STEPS
-    # With a unit diagonal, no row is lost in the rounding of a row of far larger degree.
-    scale = sp.diags_array(matrix.diagonal() ** -0.5)
-    return scale @ factored(sp.csr_array(scale @ matrix @ scale))(scale @ right), SETTLED_BY_FACTOR
+        if not factoring.fits:
+            raise SolveError("Label propagation did not converge. Raise n_neighbors, or set label_weight.")
+    return factoring.inverse()(right), SETTLED_BY_FACTOR
 
 
 def _conjugate_gradients(

@@ -20,6 +20,7 @@ from upcvx.paradigms import Paradigm, RootLoss
 from upcvx.paradigms.base import require_paradigm
 
 CALIBRATED = RootLoss(0.5)
+EASINGS = (1.0, 0.7, 0.5, 0.25, 0.1)
 ROUNDS_TOL = 10  # times tol: the rounds cannot settle more finely than their fits do
 
 
@@ -103,11 +104,13 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             self._fit_convex(tasks, penalty, tol)
         else:
             start = group_lasso.solve(tasks, Penalty(l1=default_l1, l2=penalty.l2), tol).W
-            if self.l1 is None:
-                penalty = Penalty(
-                    l1=default_l1 * _typical_slope(paradigm, tasks.squares(start)), l2=penalty.l2
+            for l1 in _l1s_to_try(paradigm, tasks, start, default_l1) if self.l1 is None else [penalty.l1]:
+                penalty = Penalty(l1=l1, l2=penalty.l2)
+                self._alternate(
+                    tasks, penalty, tol, paradigm=paradigm, weight_model=weight_model, start=start
                 )
-            self._alternate(tasks, penalty, tol, paradigm=paradigm, weight_model=weight_model, start=start)
+                if self.coef_.any() or not start.any():
+                    break
         self.l1_ = penalty.l1
         self.intercept_ = y_means - (x_means * self.coef_).sum(axis=1)
         return self
@@ -187,8 +190,13 @@ def _default_l1(tasks: Tasks, sizes: list[int]) -> float:
     return float(deviation * (np.sqrt(tasks.count) + np.sqrt(2 * np.log(len(variances)))))
 
 
-def _typical_slope(paradigm: Paradigm, losses: Array) -> float:
-    """How fast the paradigm's value rises with a task's residual norm. It is 1 for the calibrated one."""
+def _l1s_to_try(paradigm: Paradigm, tasks: Tasks, W: Array, default_l1: float) -> list[float]:
+    """The default times how fast the paradigm's value rises with a task's residual norm, and then less.
+
+    Under a concave paradigm a worse fit lowers the coefficients, which can snowball until W is 0.
+    """
+    losses = tasks.squares(W)
     unfitted = losses > 0
     slopes = 2 * paradigm.coefficients(losses)[unfitted] * np.sqrt(losses[unfitted])
-    return float(np.sqrt(np.mean(slopes**2))) if len(slopes) else 1.0
+    typical = float(np.sqrt(np.mean(slopes**2))) if len(slopes) else 1.0
+    return [default_l1 * typical * easing for easing in EASINGS]

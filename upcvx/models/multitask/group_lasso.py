@@ -1,6 +1,8 @@
 """The multi-task group lasso, solved on a growing set of features until the duality gap closes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -135,25 +137,32 @@ class WorkingSet:
         prices = np.repeat([penalty.l1 or 1.0, 1.0], counts)
         lowest = np.where(free, RESTART * objective / len(free) / prices, 0.0)
         values = np.maximum(np.concatenate([self.eta[used], self.sigma]), lowest)
-        small, basis = _restricted(tasks, used)
+        small, to_own_rows = _restricted(tasks, used)
         scales, unused = minimise(Scales(tasks=small, penalty=penalty, values=values), free, tol)
         self.eta[used] = scales.eta
         self.sigma = scales.sigma
 
         W = np.zeros((tasks.count, tasks.n_features))
-        W[:, used] = replace(
-            scales, values=np.concatenate([np.where(unused, 0.0, scales.eta), scales.sigma])
-        ).W
-        theta = scales.theta if basis is None else each_times(basis, scales.theta)
+        eta = np.where(unused, 0.0, scales.eta)
+        W[:, used] = replace(scales, values=np.concatenate([eta, scales.sigma])).W
+        theta = to_own_rows(scales.theta)
         self.demands = self.problem.demands(theta)
         return W, theta
 
 
-def _restricted(tasks: Tasks, used: Array) -> tuple[Tasks, Array | None]:
-    """The tasks on some features, in as few rows as those span, with the basis of those rows."""
+def _restricted(tasks: Tasks, used: Array) -> tuple[Tasks, Callable[[Array], Array]]:
+    """The tasks on some features, in as few rows as those span, and the map back to their own rows."""
     X = tasks.X[:, :, used]
     if len(used) + 1 >= X.shape[1]:
-        return Tasks(X=X, Y=tasks.Y), None
-    X = np.broadcast_to(X, (tasks.count, *X.shape[1:]))
-    basis, small = np.linalg.qr(np.concatenate([X, tasks.Y[:, :, None]], axis=2))
-    return Tasks(X=small[:, :, :-1], Y=small[:, :, -1]), basis
+        return Tasks(X=X, Y=tasks.Y), lambda theta: theta
+    if not tasks.are_shared:
+        bases, small = np.linalg.qr(np.concatenate([X, tasks.Y[:, :, None]], axis=2))
+        return Tasks(X=small[:, :, :-1], Y=small[:, :, -1]), partial(each_times, bases)
+
+    # One basis serves all tasks. The last row stands for what each target has outside it.
+    rotation, small = np.linalg.qr(X[0], mode="complete")
+    inside, outside = np.hsplit(tasks.Y @ rotation, [len(used)])
+    lengths = np.linalg.norm(outside, axis=1, keepdims=True)
+    directions = outside / np.where(lengths > 0, lengths, 1.0)
+    restricted = Tasks(X=small[None, : len(used) + 1], Y=np.hstack([inside, lengths]))
+    return restricted, lambda theta: np.hstack([theta[:, :-1], theta[:, -1:] * directions]) @ rotation.T

@@ -16,7 +16,8 @@ from functools import cached_property
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.models.multitask.tasks import Penalty, Tasks, each_times
+from upcvx.models.multitask.kernels import OwnKernels, SharedKernels
+from upcvx.models.multitask.tasks import Penalty, Tasks
 
 RIDGE = 1e-13  # of the Hessian's diagonal; it copes with features that are copies of each other
 
@@ -43,18 +44,14 @@ class Scales:
         return 1 / (self.penalty.l1 + self.penalty.l2 * self.eta)
 
     @cached_property
-    def whiten(self) -> Array:
-        """A root of each task's inverse kernel. Taken by QR, it stays accurate as sigma nears 0."""
-        X = self.tasks.X
-        features = (X * np.sqrt(self.eta * self.shrink)).mT
-        features = np.broadcast_to(features, (self.tasks.count, *features.shape[1:]))
-        noise = np.sqrt(self.sigma)[:, None, None] * np.eye(X.shape[1])
-        return np.linalg.inv(np.linalg.qr(np.concatenate([features, noise], axis=1), mode="r")).mT
+    def kernels(self) -> OwnKernels | SharedKernels:
+        kind = SharedKernels if self.tasks.are_shared else OwnKernels
+        return kind(self.tasks.X, self.eta * self.shrink, self.sigma)
 
     @cached_property
     def theta(self) -> Array:
         """The dual point: each task's residual over its sigma."""
-        return each_times(self.whiten.mT, each_times(self.whiten, self.tasks.Y))
+        return self.kernels.solve(self.tasks.Y)
 
     @cached_property
     def correlations(self) -> Array:
@@ -87,17 +84,13 @@ class Scales:
         n_etas = self.tasks.n_features if l1 else 0  # without l1 the etas are fixed
         etas = slice(n_etas)
         sigmas = slice(self.tasks.n_features, None)
-
-        # The Hessian is the Gram matrix of these columns, plus the curvature of D in eta.
-        slopes = self.tasks.X[:, :, etas] * (self.correlations * l1 * self.shrink**2)[:, None, etas]
-        eta_columns = self.whiten @ slopes
-        sigma_columns = each_times(self.whiten, self.theta)
-        stacked = eta_columns.reshape(sigma_columns.size, n_etas)
-        eta_block = stacked.T @ stacked
+        # The Hessian is a Gram matrix under the inverse kernels, plus the curvature of D in eta.
+        slopes = self.correlations * l1 * self.shrink**2
+        eta_block, cross, sigma_block = self.kernels.gram(slopes[:, etas], self.theta)
         curvature = l1 * self.penalty.l2 * self.shrink[etas] * self.ratios[etas] ** 2
-        np.fill_diagonal(eta_block, (eta_block.diagonal() + curvature + added[etas]) * (1 + RIDGE))
-        cross = each_times(eta_columns.mT, sigma_columns)
-        sigma_block = (sigma_columns**2).sum(axis=1) + added[sigmas]
+        diagonal = (eta_block.diagonal() + curvature + added[etas]) * (1 + RIDGE)
+        np.fill_diagonal(eta_block, diagonal)
+        sigma_block += added[sigmas]
         inverse = np.divide(1.0, sigma_block, out=np.zeros_like(sigma_block), where=free[sigmas])
 
         reduced = eta_block - cross.T @ (inverse[:, None] * cross)

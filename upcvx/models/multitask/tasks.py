@@ -38,8 +38,12 @@ class Tasks:
     def n_features(self) -> int:
         return self.X.shape[2]
 
+    @property
+    def are_shared(self) -> bool:
+        return len(self.X) == 1
+
     def residuals(self, W: Array) -> Array:
-        if len(self.X) == 1:
+        if self.are_shared:
             return self.Y - W @ self.X[0].T
         return self.Y - each_times(self.X, W)
 
@@ -49,7 +53,7 @@ class Tasks:
 
     def correlations(self, theta: Array) -> Array:
         """Each task's row of ``theta`` times its X."""
-        if len(self.X) == 1:
+        if self.are_shared:
             return theta @ self.X[0]
         return each_times(self.X.mT, theta)
 
