@@ -124,3 +124,36 @@ def test_school(l1, l2):
     assert objective(model, X, y) == pytest.approx(
         convex_optimum([m.astype(float) for m in X], [v.astype(float) for v in y], model.l1_, l2), rel=1e-6
     )
+
+
+@pytest.mark.parametrize(("rows", "l1", "l2"), [(40, 1.0, 0), (8, 0.5, 0), (40, 0, 0.3), (8, 0.1, 0.3)])
+def test_tasks_that_share_a_matrix_match_cvxpy(rows, l1, l2):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, 25))
+    Y = X[:, :3] @ rng.normal(size=(3, 4)) + rng.normal(size=(rows, 4))
+    model = CalibratedMultiTaskRegressor(l1, l2).fit(X, Y)
+    assert objective(model, [X] * 4, Y.T) == pytest.approx(convex_optimum([X] * 4, Y.T, l1, l2), rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_faint_noise_does_not_stall_the_gap(seed):
+    X, y = tasks((60, 60, 60), 30, seed, noise=(1e-6,) * 3)
+    assert CalibratedMultiTaskRegressor(0.1).fit(X, y).dual_gap_ <= 1e-8
+
+
+def test_says_when_the_log_loss_leaves_no_feature():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(20, 100, 200))
+    y = [m[:, :10] @ rng.normal(size=10) + rng.normal(size=100) for m in X]
+    with pytest.warns(up.ConvergenceWarning, match="no feature was left.*keeps 10"):
+        CalibratedMultiTaskRegressor(paradigm=up.LogLoss()).fit(X, y)
+
+
+def test_constant_features_do_not_shrink_the_default_penalty():
+    X, y = tasks((80, 100, 90), 40)
+    padded = [np.column_stack([m, np.full((len(m), 60), 0.1 * t + 0.1)]) for t, m in enumerate(X)]
+    assert np.flatnonzero(CalibratedMultiTaskRegressor().fit(padded, y).coef_.any(axis=0)).tolist() == [
+        0,
+        1,
+        2,
+    ]

@@ -32,8 +32,8 @@ class Lottery:
         return 1 + squares / self.variance
 
     def priorities(self, squares: Array) -> Array:
-        """The points with the lowest are drawn."""
-        return self.draws(squares) / self.odds(squares)
+        """The points with the lowest are drawn. Ties stay ties in single precision."""
+        return (self.draws(squares) / self.odds(squares)).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -75,6 +75,8 @@ def documented(cls: T) -> T:
 
 class MultiGraphModel(Estimator):
     """Learns a matrix F with a row for each node, and weights for the losses ``tr(F' L_i F)``."""
+
+    _depth_of_graphs: ClassVar[int] = 1  # calls from the user's down to `_build_graphs`, for warnings
 
     max_weight: float | None
     views: ColumnGroups | None
@@ -154,7 +156,7 @@ class MultiGraphModel(Estimator):
                 "or too weak to do more than blur their clusters. "
                 "If that is a surprise, check that all views hold the samples in the same order. "
                 "To keep every view, pass a paradigm, such as upcvx.RootLoss(0.9).",
-                stacklevel=4,
+                stacklevel=self._depth_of_graphs + 3,
             )
 
     def _weighting(self) -> tuple[Paradigm, WeightModel | None, float]:

@@ -45,6 +45,8 @@ class Eigenvectors(Fit):
 
 
 class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MultiGraphModel):
+    _depth_of_graphs = 2
+
     def _embed(self, X: Matrices, k: int, name: str) -> None:
         views = self._training_views(X)
         if integer(k, name) > views.samples.count:

@@ -1,5 +1,6 @@
 """Calibrated multi-task regression (the paper's Example 4)."""
 
+import warnings
 from collections.abc import Hashable
 from typing import Self
 
@@ -12,7 +13,7 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, number
 from upcvx.learning.learner import Learner
 from upcvx.learning.weighing import WeightModel
-from upcvx.models.base import Estimator, Seed, capped
+from upcvx.models.base import ConvergenceWarning, Estimator, Seed, capped
 from upcvx.models.inputs import Matrices, is_mapping, names_along
 from upcvx.models.multitask import group_lasso, inputs
 from upcvx.models.multitask.tasks import Penalty, Tasks
@@ -20,7 +21,6 @@ from upcvx.paradigms import Paradigm, RootLoss
 from upcvx.paradigms.base import require_paradigm
 
 CALIBRATED = RootLoss(0.5)
-EASINGS = (1.0, 0.7, 0.5, 0.25, 0.1)
 ROUNDS_TOL = 10  # times tol: the rounds cannot settle more finely than their fits do
 
 
@@ -104,13 +104,11 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             self._fit_convex(tasks, penalty, tol)
         else:
             start = group_lasso.solve(tasks, Penalty(l1=default_l1, l2=penalty.l2), tol).W
-            for l1 in _l1s_to_try(paradigm, tasks, start, default_l1) if self.l1 is None else [penalty.l1]:
-                penalty = Penalty(l1=l1, l2=penalty.l2)
-                self._alternate(
-                    tasks, penalty, tol, paradigm=paradigm, weight_model=weight_model, start=start
+            if self.l1 is None:  # keep the penalty in step with the losses
+                penalty = Penalty(
+                    l1=default_l1 * _typical_slope(paradigm, tasks.squares(start)), l2=penalty.l2
                 )
-                if self.coef_.any() or not start.any():
-                    break
+            self._alternate(tasks, penalty, tol, paradigm=paradigm, weight_model=weight_model, start=start)
         self.l1_ = penalty.l1
         self.intercept_ = y_means - (x_means * self.coef_).sum(axis=1)
         return self
@@ -152,6 +150,13 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         self._record(rounds)
         self.coef_ = rounds.state.x
         self.weights_ = rounds.state.weights.copy()
+        if self.l1 is None and start.any() and not self.coef_.any():
+            warnings.warn(
+                f"Under {paradigm} each worse fit lowered the tasks' coefficients, until no feature was left "
+                f"at l1={penalty.l1:.3g}. The default paradigm keeps {start.any(axis=0).sum()} features.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
 
     def predict(self, X: Matrices) -> Array | list[Array] | dict[Hashable, Array]:
         """For one matrix, a column per task. For a list or dict of matrices, one of vectors.
@@ -186,17 +191,13 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
 
 def _default_l1(tasks: Tasks, sizes: list[int]) -> float:
     variances = (np.einsum("tmd,tmd->td", tasks.X, tasks.X) / np.array(sizes)[:, None]).mean(axis=0)
-    deviation = np.sqrt(np.median(variances[variances > 0])) if variances.any() else 1.0
+    least = variances[variances > 0].min() if variances.any() else 1.0  # most features may be constant
+    deviation = np.sqrt(max(np.median(variances), least))
     return float(deviation * (np.sqrt(tasks.count) + np.sqrt(2 * np.log(len(variances)))))
 
 
-def _l1s_to_try(paradigm: Paradigm, tasks: Tasks, W: Array, default_l1: float) -> list[float]:
-    """The default times how fast the paradigm's value rises with a task's residual norm, and then less.
-
-    Under a concave paradigm a worse fit lowers the coefficients, which can snowball until W is 0.
-    """
-    losses = tasks.squares(W)
+def _typical_slope(paradigm: Paradigm, losses: Array) -> float:
+    """How fast the paradigm's value rises with a task's residual norm. It is 1 for the calibrated one."""
     unfitted = losses > 0
     slopes = 2 * paradigm.coefficients(losses)[unfitted] * np.sqrt(losses[unfitted])
-    typical = float(np.sqrt(np.mean(slopes**2))) if len(slopes) else 1.0
-    return [default_l1 * typical * easing for easing in EASINGS]
+    return float(np.sqrt(np.mean(slopes**2))) if len(slopes) else 1.0

@@ -16,6 +16,11 @@ MAX_GROWTHS = 25
 FIRST_GROWTH = 16  # features; later growths double the set
 ROUNDING = 1e-12  # of the objective at W = 0; a nearly exact fit cannot show a smaller gap
 FINEST_INNER_TOL = 1e-13
+SLACK_MARGINS = (
+    -np.inf,
+    1e-3,
+    1e-1,
+)  # by which a feature's demand must fall short of l1, in each try to prune
 SMALLEST_SIGMA = 1e-2  # of the mean, in a new feature's first eta; an exactly fitted task would make that 0
 RESTART = 1e-3  # of its even share of the objective: where a scale that had sunk to 0 starts again
 
@@ -143,11 +148,25 @@ class WorkingSet:
         self.sigma = scales.sigma
 
         W = np.zeros((tasks.count, tasks.n_features))
-        eta = np.where(unused, 0.0, scales.eta)
-        W[:, used] = replace(scales, values=np.concatenate([eta, scales.sigma])).W
+        W[:, used] = _pruned(replace(self.problem, tasks=small), scales, unused, tol)
         theta = to_own_rows(scales.theta)
         self.demands = self.problem.demands(theta)
         return W, theta
+
+
+def _pruned(problem: GroupLasso, scales: Scales, unused: Array, tol: float) -> Array:
+    """W with exact zeros for the features that seem ``unused``, as far as that costs no more than ``tol``.
+
+    In a nearly exact fit, features that serve to fit the faint noise seem unused but are not.
+    """
+    allowed = problem.primal(scales.W) * (1 + tol)
+    ratios = scales.ratios[: len(unused)]
+    for margin in SLACK_MARGINS:
+        eta = np.where(unused & (ratios <= 1 - margin), 0.0, scales.eta)
+        W = replace(scales, values=np.concatenate([eta, scales.sigma])).W
+        if problem.primal(W) <= allowed:
+            return W
+    return scales.W
 
 
 def _restricted(tasks: Tasks, used: Array) -> tuple[Tasks, Callable[[Array], Array]]:
