@@ -81,3 +81,10 @@ def test_clear_clusters_that_are_not_the_classes_push_nothing_out():
         [*twins(view(1.5, 0)), batches], np.where(np.arange(240) % 4, -1, CLASSES)
     )
     assert model.dropped_views_ == [2]
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_line_or_a_round_cloud_has_no_clear_clusters(width):
+    for seed in range(4):
+        views = [*twins(view(1, 9)), view(0, seed)[:, :width]]
+        assert MultiViewSpectralClustering(width + 1, n_init=1).fit(views).dropped_views_ == [2]

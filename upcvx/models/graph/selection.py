@@ -15,9 +15,10 @@ from upcvx.models.graph.multigraph import MultiGraph
 from upcvx.models.linalg import lowest_eigenpairs
 
 AGREEMENT = 5.0  # standard deviations above chance
+FOLLOWING = 4.0  # the same for a view's last chance, where a good one dropped costs more than noise kept
 STRONG_AGREEMENT = 0.5  # of the excess over chance in two views that both show the same clusters perfectly
 MANY_CLUSTERS = 10  # what is strong agreement on this many clusters is strong on more
-CLEAR = 0.5  # times the blur that a graph without clusters would have
+CLEAR = 0.35  # of the blur to expect without clusters; a round cloud in a plane comes down to 0.36 of it
 VAGUE = 0.5  # the most blur at which a graph can be said to have clusters
 NEGLIGIBLE = 1e-12  # an eigenvalue below this is the rounding of 0, since degrees are about 1
 SHARPENED = 0.85  # views that see the same clusters through separate noise have a sum of less blur than this
@@ -81,7 +82,7 @@ class Evidence:
     def is_followed_by(self, other: "Evidence") -> bool:
         """Whether the other's links keep within this one's clusters. A weak view shows here first."""
         both = self.present & other.present
-        return mantel.links_within_clusters(other.among(both), self.embedding[both]).score > AGREEMENT
+        return mantel.links_within_clusters(other.among(both), self.embedding[both]).score > FOLLOWING
 
 
 def kept_views(graphs: MultiGraph, n_groups: int, votes: Array | None) -> Array:
@@ -143,5 +144,5 @@ def _chosen(views: list[Evidence], agreed: Array, clear: Array) -> Array:
     holds_up = together.is_clear() if clear[majority].any() else together.blur <= VAGUE
     if is_sharpened or holds_up:
         return majority
-    has_clusters = blurs <= VAGUE
+    has_clusters = clear | (agreed & (blurs <= VAGUE))
     return majority & has_clusters if (majority & has_clusters).any() else has_clusters
