@@ -17,6 +17,7 @@ TABLES = {
     "raw-solvers": "accuracy.raw_solvers",
     "third-party": "third_party.rows",
     "clustering": "quality.clustering",
+    "missing": "quality.missing",
     "propagation": "quality.propagation",
     "school": "quality.school",
 }
