@@ -50,6 +50,12 @@ def test_losses_that_change_their_items_are_refused(later, message):
         up.alternate(up.LogLoss(), lambda c, x: 1, lambda x: later if x else {"a": 1, "b": 2}, 0)
 
 
+def test_names_alone_start_from_equal_coefficients_and_label_the_result():
+    result = up.alternate(up.RootLoss(1), mean, lambda x: ((PLACES - x) ** 2)[::-1], names=PLACES.index)
+    assert result.x == PLACES.mean()
+    assert list(result.to_series().items()) == [(name, 0.25) for name in PLACES.index]
+
+
 def test_a_matrix_of_losses_is_fuzzy_c_means():
     skfuzzy = pytest.importorskip("skfuzzy")
     paradigm = up.ExponentialDecay(2.5)
@@ -109,6 +115,7 @@ def test_a_frame_is_aligned_on_both_axes():
     assert_allclose(result.weights, up.alternate(up.Entropy(1), means, distances, CENTRES).weights)
     assert (result.names, result.row_names) == (("x", "y", "z"), tuple(rows))
     assert "p29" in str(result)
+    assert result.to_frame().loc["p29", "y"] == result.weights[29, 1]
 
 
 def test_adaptive_neighbours_keep_k_edges_and_no_loops():

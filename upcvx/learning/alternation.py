@@ -63,7 +63,7 @@ def alternate(
         losses: ``losses(x)`` returns one loss per item; or a matrix with one weight problem in
             each row, whose values are summed.
         x0: The model to start from. Without it the first call is ``fit(equal, None)`` if
-            ``n_losses`` is given, and otherwise ``fit(None, None)``.
+            ``n_losses`` or ``names`` is given, and otherwise ``fit(None, None)``.
         n_losses: The number of losses, or the shape of their matrix.
         names: The order of the items in the coefficients and the result. By default it is that of
             the first labelled losses, with which all later ones are aligned.
@@ -89,10 +89,13 @@ def alternate(
         if not callable(function):
             raise InputError(f"{name} must be a function, got {function!r}.")
     learner = Learner(require_paradigm(paradigm), fit, losses, regularizer, weight_model)
+    order = None if names is None else distinct(list(names))
+    if n_losses is None and order is not None:
+        n_losses = len(order)
     models = list(starts) if x0 is None else [x0, *starts]
     runs = [Start(x=model) for model in models] or [Start(coefficients=_first_coefficients(n_losses))]
     if names is not None or len(runs) > 1 or n_starts != 1:  # all runs must see the items in one order
-        layout = Layout.of(losses(learner.first_model(runs[0])), None if names is None else distinct(names))
+        layout = Layout.of(losses(learner.first_model(runs[0])), order)
         learner = replace(learner, layout=layout)
         runs += [Start(runs[0].x, shares) for shares in random_coefficients(layout.shape, n_starts, seed)]
     return learner.best_of(runs, n_jobs, max_iter=max_iter, tol=tol, callback=callback, progress=progress)

@@ -1,14 +1,18 @@
 """What learning a model with its weights returns."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from upcvx.base.errors import require
 from upcvx.base.inputs import Array, Names
 from upcvx.base.results import LazyRows, Result, Table
 from upcvx.learning.point import Point
 from upcvx.learning.rounds import Rounds
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +73,21 @@ class JointResult(Result):
             names=point.layout.items.names,
             row_names=None if rows is None else rows.names,
         )
+
+    def to_series(self) -> "pd.Series | pd.DataFrame":
+        """The weights, labelled by item. For a matrix of losses it is the same as `to_frame`."""
+        if self.weights.ndim == 2:
+            return self.to_frame()
+        return self.to_frame().iloc[0].rename("weight")
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The weights, with a row for each weight problem and a column for each item."""
+        pandas = require("pandas", "pandas")
+        rows, items = (
+            None if names is None else pandas.Index(names, tupleize_cols=False)
+            for names in (self.row_names, self.names)
+        )
+        return pandas.DataFrame(np.atleast_2d(self.weights), rows, items, copy=True)
 
     def table(self) -> Table:
         items = self.names or range(self.losses.shape[-1])
