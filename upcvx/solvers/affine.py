@@ -9,7 +9,7 @@ from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.base import prior_of
-from upcvx.solvers.analytic import curved, feasibility, programs
+from upcvx.solvers.analytic import curved, feasibility, primal, programs
 from upcvx.solvers.analytic.conditions import Marginals, free_sensitivities, priced
 from upcvx.solvers.analytic.feasibility import Conflict
 from upcvx.solvers.analytic.greedy import cheapest_weights
@@ -54,7 +54,7 @@ def solve(form: Form, tol: float, start: Array | None = None, watch: Watch | Non
     elif form.is_linear:
         weights, multipliers = _vertices(form, watch)
     else:
-        weights, multipliers = curved.solve(form, multipliers, watch)
+        return _under_rows(form, tol, multipliers, watch)
     return judge(form, weights, multipliers, tol)
 
 
@@ -140,11 +140,19 @@ def _from_a_sample(form: Form, tol: float, watch: Watch) -> Answer | None:
     if ascent is None:
         return None
     point = ascent.point
-    if ascent.refuted.all():
+    if ascent.refuted.all() and point.residual.item() > tol:
         certificate = refuted(form, point.weights, tol)
         return Answer(weights=point.weights, multipliers=point.multipliers, certificate=certificate)
     answer = judge(form, point.weights, point.multipliers, tol)
     return answer if answer.certificate else None
+
+
+def _under_rows(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
+    answer = judge(form, *curved.solve(form, start, watch), tol)
+    if answer.certificate or start.shape[1] > 1 or (descent := primal.descend(form, watch)) is None:
+        return answer
+    certificate = certify(form, descent.weights, descent.multipliers, tol, estimated=descent.errors)
+    return Answer(weights=descent.weights, multipliers=descent.multipliers, certificate=certificate)
 
 
 def _vertices(form: Form, watch: Watch) -> tuple[Array, Array]:

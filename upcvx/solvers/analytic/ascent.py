@@ -13,7 +13,7 @@ from upcvx.solvers.analytic.system import FEW_ROWS
 
 MAX_STEPS = 80  # and STEPS_PER_ROW more for each row that can be active, as each may cost a kink
 STEPS_PER_ROW = 6
-MAX_ROWS_COUNTED = 100
+MAX_ROWS_COUNTED = 30
 CONVERGED = 2e-14  # a residual of a hundred roundings
 CONVERGED_IF_LARGE = 1e-15  # where a row may hold a small share of the mass
 STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights

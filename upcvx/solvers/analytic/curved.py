@@ -74,7 +74,7 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
     multipliers = np.zeros_like(form.rows.limits)
     if len(form.rows):
         first = maximise(Dual(sample), multipliers, Watch(watch.remaining))
-        if first.refuted.all() and refutes(form, first.farkas).all():
+        if first.refuted.all() and refutes(form, first.farkas, by=LOST).all():
             return Ascent(point=Dual(form).at(multipliers), farkas=first.farkas)
         if first.point.residual.item() < LOST:
             multipliers = first.point.multipliers
@@ -127,6 +127,6 @@ def _follow_the_curvature(form: Form, watch: Watch) -> Ascent:
         boosted = replace(form, objective=replace(objective, strength=objective.strength * boost))
         ascent = maximise(Dual(boosted), multipliers, watch)
         multipliers = ascent.point.multipliers
-        if ascent.refuted.all():
+        if (ascent.refuted | ~(ascent.point.residual <= LOST)).all():
             break
     return ascent

@@ -15,7 +15,7 @@ def shortfall(form: Form, mix: Array) -> Array:
     return least_cost(costs, form.domain) - (mix * form.rows.limits).sum(axis=0)
 
 
-def refutes(form: Form, mix: Array) -> Array:
-    """Whether ``mix``, which is >= 0 on the inequalities, proves that there are no weights."""
+def refutes(form: Form, mix: Array, by: float = ROUNDING) -> Array:
+    """Whether ``mix``, which is >= 0 on the inequalities, proves that all weights miss a row ``by`` this."""
     sizes = abs(mix) * (form.domain.total or abs(form.rows.limits))
-    return shortfall(form, mix) > ROUNDING * sizes.sum(axis=0)
+    return shortfall(form, mix) > by * sizes.sum(axis=0)

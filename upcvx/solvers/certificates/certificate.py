@@ -77,8 +77,13 @@ def level_of(form: Form) -> str:
     return "kkt" if len(form.rows) else "enclosure"
 
 
-def certify(form: Form, weights: Array, multipliers: Array, tol: float) -> Certificate:
-    """Judge near-optimal ``weights``, given a guess at the multipliers of the rows."""
+def certify(
+    form: Form, weights: Array, multipliers: Array, tol: float, estimated: Array | None = None
+) -> Certificate:
+    """Judge near-optimal ``weights``, given a guess at the multipliers of the rows.
+
+    ``estimated`` is the Newton estimate of each weight's error, if it was made without the multipliers.
+    """
     if np.isnan(weights[0]).all():
         return refuted(form, weights, tol)
     conditions = Conditions.at(form, weights, multipliers)
@@ -95,7 +100,7 @@ def certify(form: Form, weights: Array, multipliers: Array, tol: float) -> Certi
             tol=tol,
             unique=linear.unique,
         )
-    bound, errors = _tightened(conditions, energy_bound(conditions), tol)
+    bound, errors = _tightened(conditions, energy_bound(conditions), tol, estimated)
     return conclude(
         form,
         weights,
@@ -157,7 +162,9 @@ def conclude(
     )
 
 
-def _tightened(conditions: Conditions, proved: Errors, tol: float) -> tuple[Array, Errors]:
+def _tightened(
+    conditions: Conditions, proved: Errors, tol: float, estimated: Array | None
+) -> tuple[Array, Errors]:
     """The proved bound and the errors to judge by, after a second method where the energy bound is loose."""
     form = conditions.form
     weights = conditions.weights
@@ -173,7 +180,7 @@ def _tightened(conditions: Conditions, proved: Errors, tol: float) -> tuple[Arra
     if level == "enclosure":
         found = form.objective.penalty.error_bound(form.objective.over(form.domain), weights)
     else:
-        found = estimate(conditions) + EPS * weights
+        found = (estimate(conditions) if estimated is None else estimated[:, loose]) + EPS * weights
     second = errors_of(found, weights, form.domain.mass(weights) / len(weights))
     best = Errors(absolute=proved.absolute.copy(), relative=proved.relative.copy())
     best.absolute[loose] = np.fmin(best.absolute[loose], second.absolute)
