@@ -2,7 +2,10 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 
 import upcvx as up
 
@@ -46,6 +49,24 @@ def test_a_conflict_names_its_rows_and_its_shortfall(problem, rows, shortfall, w
     assert words in str(caught.value)
 
 
+@settings(max_examples=25)
+@given(st.integers(0, 10_000))
+def test_the_rows_named_are_a_minimal_conflict_by_linear_programming(seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.normal(size=(9, 4)) * 10.0 ** rng.integers(-3, 4, (9, 1))
+    limits = matrix.mean(axis=1) - 0.3 * matrix.std(axis=1)
+
+    def least(costs, rows):
+        return linprog(costs, matrix[rows], limits[rows], np.ones((1, 4)), [1])
+
+    assume(not least(np.zeros(4), list(range(9))).success)
+    with pytest.raises(up.InfeasibleError) as caught:
+        BASE.linear(matrix, at_most=limits).solve()
+    rows = list(caught.value.rows["linear"])
+    assert all(least(np.zeros(4), [other for other in rows if other != row]).success for row in rows)
+    assert caught.value.shortfall == pytest.approx(least(matrix[rows[-1]], rows[:-1]).fun - limits[rows[-1]])
+
+
 def test_a_large_conflict_has_a_bound_on_its_shortfall():
     count = 120_000
     problem = up.WeightProblem.over(count, up.Entropy())
@@ -68,6 +89,8 @@ def test_limits_that_miss_by_their_float32_rounding_are_feasible(count):
         assert_allclose(built.solve().weights, shares, atol=2e-7)
     pairs = doubled.group_by(np.arange(2 * count) // 2, exactly=shares).solve_many([doubled.losses])
     assert_allclose(pairs.weights.reshape(-1, 2).sum(axis=1), shares, rtol=1e-6)
+    with pytest.raises(up.InfeasibleError):
+        problem.group_by(np.arange(count), exactly=shares * np.float32(0.9999)).solve()
     with pytest.raises(up.InfeasibleError):
         problem.bounds(upper=shares * np.float32(1 - 2e-6)).solve()
     with pytest.raises(up.InfeasibleError):

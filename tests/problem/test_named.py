@@ -161,6 +161,19 @@ def test_large_sparse_data_stay_sparse():
     assert problem.quadratic(bending).parts[-1].term.matrix.nnz == bending.nnz
 
 
+@pytest.mark.parametrize(
+    "limits", [{"exactly": [0, 0.5, 0]}, {"at_most": [1, 0, 0]}, {"at_least": [1, 0, -1]}]
+)
+def test_sparse_rows_that_hold_items_at_zero_are_like_dense_ones(limits):
+    rows = np.zeros((3, 9000))
+    rows[0, :10] = 1
+    rows[1, 10:30] = 2
+    problem = up.WeightProblem(np.linspace(0, 1, 9000), up.Unified(50, 2))
+    dense, sparse = (problem.linear(matrix, **limits).solve() for matrix in (rows, sp.csr_array(rows)))
+    assert_allclose(sparse.weights, dense.weights, rtol=1e-9)
+    assert_allclose(sparse.shadow_prices["linear"], dense.shadow_prices["linear"], rtol=1e-7)
+
+
 def test_typed_rows_have_no_limit_on_their_number():
     problem = up.WeightProblem(RNG.random(6000), up.Entropy(0.1))
     typed = problem.subject_to(lambda a: a <= 1 / 3000).solve()

@@ -105,7 +105,7 @@ def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> 
         sides = limits.Sides(at_most=limit)
     matrix = matrices.compact(sign * matrix)
     axis = labelled.axes[0] if len(labelled.axes) == 1 else None
-    return limits.rows(name, matrix, Axis("row", len(limit), axis and axis.labels), sides)
+    return limits.rows(name, matrix, Axis("row", len(limit), None if axis is None else axis.labels), sides)
 
 
 def _aligned(node: Any, written: Written, name: str) -> operands.Labelled:

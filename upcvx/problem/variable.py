@@ -55,7 +55,7 @@ class Weights(cp.Variable):
         return super().__getitem__(positions if is_several or len(positions) != 1 else int(positions[0]))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__ = state
         renumber(self)
 
     def __iter__(self) -> Iterator[cp.Expression]:
