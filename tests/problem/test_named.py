@@ -216,7 +216,7 @@ def test_named_parts_in_a_spec():
         "turnover": {"previous": 0.4, "cost": 0.1, "at_most": 1},
         "divergence": {"at_most": 0.5, "kind": "chi2"},
         "effective_size": {"at_least": 2},
-        "group_by": {"categories": list("xxyyy"), "at_least": {"x": 1}},
+        "group_by": {"categories": [7, 7, 0, 0, 0], "at_least": {"7": 1}},
     }
     built = up.WeightProblem.over(5, total=2).least_squares(X, Y, 2).quadratic(X.T @ X)
     built = built.turnover(0.4, 0.1, at_most=1).divergence(0.5, "chi2").effective_size(2)

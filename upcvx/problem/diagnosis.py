@@ -9,7 +9,6 @@ from upcvx.base.errors import InfeasibleError, UnboundedError
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
-from upcvx.problem import matrices
 from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import Lowered, lower
 from upcvx.problem.parts import Cost, Part, Rows, describe_limits
@@ -60,7 +59,9 @@ class _Search:
         self.watch = watch
         self.problem = lowered.problem
         self.parts = parts
-        entries = self.problem.items.count + matrices.stored(lowered.form.rows.matrix).size
+        linear = [part for part in parts if isinstance(part, Rows)]
+        rows = sum(part.rows.count for part in linear)
+        entries = self.problem.items.count + sum(part.scaled.size for part in linear) + rows**2
         self.trials = min(max(TRIAL_ENTRIES // entries, LEAST_TRIALS), MOST_TRIALS)
 
     def drop_parts(self) -> None:

@@ -86,6 +86,7 @@ def read_spec(mapping: Mapping[str, Any]) -> tuple[dict[str, Any], list[tuple[st
         for key, step in STEPS.items()
         for entry in _entries(spec, key)
     ]
+    calls = [(method, _by_category(given) if method == "group_by" else given) for method, given in calls]
     arguments = {key: spec[key] for key in ("losses", "names", "domain", "total") if key in spec}
     if "losses" not in spec and "names" not in spec:
         arguments["names"] = _columns([given for _, given in calls])
@@ -99,6 +100,21 @@ def read_spec(mapping: Mapping[str, Any]) -> tuple[dict[str, Any], list[tuple[st
 def _entries(spec: Mapping[str, Any], key: str) -> list[Any]:
     entries = spec.get(key, [])
     return list(entries) if isinstance(entries, list | tuple) else [entries]
+
+
+def _by_category(given: dict[str, Any]) -> dict[str, Any]:
+    """The keys of a file's tables are text, even where its categories are numbers."""
+    categories = given["categories"]
+    if not isinstance(categories, list | Mapping):
+        return given
+    values = categories.values() if isinstance(categories, Mapping) else categories
+    spelt = {str(category): category for category in values if isinstance(category, int | float)}
+    tables = {
+        side: limits for side, limits in given.items() if side in LIMITS and isinstance(limits, Mapping)
+    }
+    return given | {
+        side: {spelt.get(key, key): limit for key, limit in limits.items()} for side, limits in tables.items()
+    }
 
 
 def _paradigm(spec: Mapping[str, Any]) -> Paradigm | None:
