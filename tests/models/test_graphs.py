@@ -130,3 +130,9 @@ def test_sparse_neighbours_are_exact_at_any_fill(fill):
     search = Neighbors(sp.csr_array(X), exact=False)
     squares, _ = search(sp.csr_array(X[:40]), 6)
     assert_allclose(squares * search.unit**2, np.sort(cdist(X[:40], X, "sqeuclidean"))[:, :6], atol=1e-9)
+
+
+def test_no_precomputed_graph_prevails_by_its_units():
+    graphs = [np.exp(-cdist(X, X)) for X in (view(2), view(2, 1))]
+    one, other = (cluster([graphs[0], unit * graphs[1]], affinity="precomputed") for unit in (1, 1e6))
+    assert_allclose(one.embedding_, other.embedding_, atol=1e-6)

@@ -97,7 +97,13 @@ def test_cross_validation_scores_labelled_samples():
 
 
 @pytest.mark.parametrize(
-    ("y", "cause"), [([-1] * 6, "no labelled"), ([0, 1], "2 labels"), ([0.5] * 6, "continuous")]
+    ("y", "cause"),
+    [
+        ([-1] * 6, "no labelled"),
+        ([0, 1], "2 labels"),
+        ([0.5] * 6, "continuous"),
+        (["a", None] * 3, "all text"),
+    ],
 )
 def test_bad_labels(y, cause):
     with pytest.raises(up.InputError, match=cause):

@@ -51,6 +51,8 @@ def holds_matrices(X: Any) -> bool:
 
 def entries_of(values: Any, kind: str) -> tuple[list[Any], Axis]:
     """The views or tasks in a list, dict or Series, and their axis."""
+    if not np.iterable(values):
+        raise InputError(f"The {kind}s must be a list or a dict, got {values!r}.")
     entries = list(values.values() if is_mapping(values) else values)
     if not entries:
         raise InputError(f"At least one {kind} is needed, but there is none.")
@@ -66,7 +68,9 @@ def labels_along(values: Any, along: int) -> Labels | None:
     """The labels of the `ROWS` or `COLUMNS` of a frame or Series, or the keys of a dict as its rows."""
     if is_mapping(values):
         return labels_of(values) if along == ROWS else None
-    return None if isinstance(values, list | tuple) else labels_of(values, along)
+    if isinstance(values, list | tuple) or sp.issparse(values):
+        return None
+    return labels_of(values, along)
 
 
 def in_order(values: Any, axis: Axis, name: str, along: int = ROWS) -> Any:

@@ -137,7 +137,10 @@ class MultiGraphModel(Estimator):
         self.view_names_ = views.names
         self.sample_names_ = views.samples.labels
         self._choose_views(views, options, indicators)
-        if self.paradigm is None or self.affinity != "precomputed":  # or else the model is all the user's
+        if self.affinity != "precomputed":
+            self._graphs.make_up_for_gaps(self._kept)
+        elif self.paradigm is None:  # with their own paradigm, users get their graphs as given
+            self._graphs.level(self._kept)
             self._graphs.make_up_for_gaps(self._kept)
         return [laplacian(matrix, kind) for matrix in self._graphs.matrices]
 

@@ -14,6 +14,7 @@ from upcvx.base.labels import Axis
 from upcvx.models.inputs import in_order, input_errors, is_mapping, is_pandas
 
 UNLABELLED = -1
+MARKS = (UNLABELLED, "-1", "-1.0")  # it stays a mark when y is turned into text
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,28 +29,31 @@ class PartialLabels:
         """A sample has no class if ``y`` gives it -1 or "-1", masks it, or is a dict that leaves it out."""
         if is_mapping(y):
             y = _masked_where_absent(y, samples)
+        elif isinstance(y, list | tuple) and any(entry is np.ma.masked for entry in y):
+            y = [UNLABELLED if entry is np.ma.masked else entry for entry in y]
         y = in_order(y, samples, "y")
         with input_errors():
             classes = column_or_1d(_without_gaps(y), warn=True)
         if len(classes) != samples.count:
             raise InputError(f"y has {len(classes)} labels, but the views have {samples.count} samples.")
-        known = (classes != UNLABELLED) & (classes != str(UNLABELLED))
+        known = np.all([classes != mark for mark in MARKS], axis=0)
         if np.ma.isMaskedArray(y):
             known &= ~np.ma.getmaskarray(y).ravel()
         if not known.any():
             raise InputError("y has no labelled sample: every entry is -1.")
         classes = classes[known]
-        with input_errors():
-            assert_all_finite(classes, input_name="y")
-            check_classification_targets(classes.tolist() if classes.dtype == object else classes)
+        try:
+            with input_errors():
+                assert_all_finite(classes, input_name="y")
+                check_classification_targets(classes.tolist() if classes.dtype == object else classes)
+                np.sort(classes)
+        except TypeError:
+            raise InputError("The classes in y must be all text or all numbers. Mark a gap by -1.") from None
         return cls(known=known, classes=classes)
 
     def indicators(self) -> tuple[Array, Array]:
         """The distinct classes, and a matrix with a 1 at each sample's class."""
-        try:
-            distinct, codes = np.unique(self.classes, return_inverse=True)
-        except TypeError:
-            raise InputError("y mixes kinds of classes, such as text and numbers or None.") from None
+        distinct, codes = np.unique(self.classes, return_inverse=True)
         indicators = np.zeros((len(self.known), len(distinct)))
         indicators[self.known, codes] = 1.0
         return distinct, indicators

@@ -62,6 +62,16 @@ class MultiGraph(ABC):
                     totals[chosen] += factors[view] * linked
         return rows / np.where(totals > 0, totals, 1.0)[:, None]
 
+    def level(self, kept: Array) -> None:
+        """Give the ``kept`` views one mean degree, so that none prevails by its units."""
+        totals = np.array([matrix.sum() for matrix in self.matrices])
+        linked = np.flatnonzero(totals)
+        degrees = totals[linked] / self.present[linked].sum(axis=1)
+        if len(linked) > 1 and kept[linked].any():
+            common = np.exp(np.log(degrees[kept[linked]]).mean())
+            for view, degree in zip(linked, degrees, strict=True):
+                self.matrices[view] = self.matrices[view] * (common / degree)
+
     def make_up_for_gaps(self, kept: Array) -> None:
         """Give every node its full degree in the sum of the ``kept`` views, whichever of them it lacks.
 

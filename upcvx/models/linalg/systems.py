@@ -56,7 +56,8 @@ def solve_each_row(matrix: sp.csr_array, right: Array, start: Array) -> tuple[Ar
 def _solve(matrix: sp.csr_array, right: Array, start: Array | None) -> tuple[Array, float]:
     """The solution, and the share of its largest entry down to which entries are accurate."""
     n, columns = right.shape
-    matrix = sp.csr_array(matrix + sp.diags_array(LEAK * matrix.diagonal()))
+    leaks = np.maximum(LEAK * matrix.diagonal() - abs(matrix.sum(axis=1)), 0.0)
+    matrix = sp.csr_array(matrix + sp.diags_array(leaks))
     factoring = Factoring(matrix)
     # Steps are taken until they have cost what a factorisation would, which at worst doubles the time.
     affordable = int(factoring.steps / FACTOR_SPEED / (matrix.nnz * columns))
