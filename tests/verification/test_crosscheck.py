@@ -194,6 +194,10 @@ def test_a_diagnosis_that_is_not_sure_says_what_it_saw(solver, paradigm, seen):
     assert "epsilon" not in diagnosis
 
 
+def test_zeros_alone_are_not_put_down_to_a_slip():
+    assert "only zeros" in up.crosscheck(np.zeros_like, NR, domain="orthant").diagnosis
+
+
 def test_a_slip_is_not_named_unless_it_explains_the_right_outputs_too():
     diagnosis = up.crosscheck(lambda f: by_sorting(2 * f if len(f) == 20 else f), NR).diagnosis
     assert "factor" not in diagnosis

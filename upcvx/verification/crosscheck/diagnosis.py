@@ -33,7 +33,7 @@ def diagnose(
     if all(trial.is_too_coarse and not trial.fault for trial in failures):
         return _too_few_digits(assignment, example)
     evidence = [trial for trial in failures if not trial.fault][:REPLAYED_FAILURES]
-    if evidence:
+    if any(np.asarray(trial.got).any() for trial in evidence):  # too many slips can explain zeros alone
         for slip in known_slips(assignment, evidence):
             if all(_explains(slip, trial) for trial in [*evidence, *passes[:REPLAYED_PASSES]]):
                 return slip.description
