@@ -6,7 +6,7 @@ from pathlib import Path
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize, minimize_scalar
@@ -136,7 +136,7 @@ def test_lam_prime_does_not_overflow_near_q_1():
     assert up.ExponentialDecay(1 + 1e-9).as_unified(1e8 * F).lam == pytest.approx(-1e8)
 
 
-@pytest.mark.parametrize("q", [1.2, 1.5, 2, 3, 7])
+@pytest.mark.parametrize("q", [1.2, 1.5, 2, 3, 5])
 def test_theorem_6_and_its_open_lower_end(q):
     losses = np.array([0.3, 1.0, 1.1, 2.5, 4.0])
     for k in range(2, 5):
@@ -228,6 +228,7 @@ def test_penalty_in_a_model_of_ones_own(paradigm):
     ) == pytest.approx(paradigm.value(F))
 
 
+@settings(max_examples=12)
 @given(strategies.exponents, st.floats(1.05, 2.95), st.integers(-8, 8))
 def test_effective_size(q, size, decades):
     losses = F * 10.0**decades

@@ -370,3 +370,23 @@ def test_a_solver_that_is_wrong_only_among_many_optima_fails():
 
 def test_a_counterexample_keeps_enough_items_for_the_paradigm():
     assert len(up.crosscheck(np.zeros_like, up.KSparse(3)).counterexample.losses) == 3
+
+
+@pytest.mark.parametrize("penalty", [lambda a: -cp.log(0.5 - a), lambda a: -cp.log(a - 0.1)])
+def test_the_number_of_items_suits_the_penalty(penalty):
+    paradigm = up.Custom(penalty)
+    report = up.crosscheck(paradigm.weights, paradigm)
+    assert (report.ok, report.skipped) == (True, ())
+
+
+def test_a_huge_loss_at_its_cap_earns_no_tolerance():
+    template = up.WeightProblem([-1e13, 1, 1.2], NR).bounds(upper=0.5)
+    assert up.crosscheck_outputs(template.losses, [0.5, 0.3, 0.2], template).ok
+    assert not up.crosscheck_outputs(template.losses, [0.5, 0.301, 0.199], template).ok
+
+
+def test_rounding_excuses_wrong_numbers_but_no_exception():
+    losses = [1e17, 1e17 + 16]
+    with pytest.raises(up.InputError, match="last digits"):
+        up.crosscheck(np.zeros_like, NR, families=[], losses=losses)
+    assert "raised IndexError" in up.crosscheck(lambda f: f[2], NR, families=[], losses=losses).diagnosis

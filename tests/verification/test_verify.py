@@ -215,3 +215,9 @@ def test_theorem_1_refuses_arguments_that_it_would_ignore():
     x = cp.Variable()
     with pytest.raises(up.InputError, match="constraints go with"):
         up.verify_equivalence(up.RootLoss(0.5), abs, constraints=[x >= 0], fit=lambda c, x: x, x0=POINTS)
+
+
+def test_a_solver_that_is_left_out_is_listed():
+    report = up.verify(up.WeightProblem(np.linspace(0, 1, 301), up.Unified(100, 2)))
+    assert report.ok
+    assert "SCS" in {skip.solver for skip in report.skipped} - {check.solver for check in report.checks}

@@ -203,8 +203,20 @@ def _draw(assignment: Assignment, name: str, seed: int, n_items: int | None) -> 
     if name == BINDING_LIMITS:
         return drawer.binding_limits() if assignment.is_template else []
     family = FAMILIES[name]
-    fewest = int(assignment.paradigm.parameters.get("k", 1))  # KSparse needs k items
-    if family.needs_its_counts and (n_items is not None or family.counts[0] < fewest):
+    fewest, most = _possible_counts(assignment)
+    has_its_counts = n_items is None and fewest <= min(family.counts) and max(family.counts) <= most
+    if family.needs_its_counts and not has_its_counts:
         return []
-    counts = [n_items or count + fewest - 1 for count in family.counts]
+    counts = [n_items or int(min(count + fewest - 1, most)) for count in family.counts]
     return [family.draw(drawer, counts[case % len(counts)], case) for case in range(CASES)]
+
+
+def _possible_counts(assignment: Assignment) -> tuple[int, float]:
+    """The fewest and the most items that the paradigm has weights for."""
+    paradigm = assignment.paradigm
+    if not paradigm.is_penalised or assignment.total is None:
+        return int(paradigm.parameters.get("k", 1)), np.inf
+    low, high = paradigm.strength_and_penalty[1].interval
+    fewest = int(1 / high) + 1 if high < 1 else 1
+    most = np.ceil(1 / low) - 1 if low > 0 else np.inf
+    return fewest, max(most, 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from upcvx.base.errors import UnboundedError, UpcvxError
 from upcvx.base.inputs import EPS, Array
-from upcvx.verification.closed_forms import is_strictly_penalised
+from upcvx.verification.closed_forms import bounds_of, is_strictly_penalised
 from upcvx.verification.crosscheck.assignment import Assignment
 from upcvx.verification.crosscheck.trials import Batch, Output, Trial, Unjudged
 from upcvx.verification.reference import Reference, has_tied_zeros
@@ -115,13 +115,16 @@ class Referee:
         return 2 * sensitivity + self._multiplier_noise(losses, expected)
 
     def _multiplier_noise(self, losses: Array, expected: Array) -> Array | float:
-        """How far the top weight moves when the multiplier of the sum, as large as its loss, is rounded."""
+        """How far the top free weight moves if the multiplier of the sum, as large as its loss, is rounded."""
         if self.assignment.total is None or not is_strictly_penalised(self.assignment.paradigm):
             return 0.0
         strength, penalty = self.assignment.paradigm.strength_and_penalty
-        top_losses = losses[np.arange(len(losses)), expected.argmax(axis=1)]
-        curvatures = strength * penalty.curvature(expected.max(axis=1))
-        return np.nan_to_num(MULTIPLIER_ROUNDINGS * self.precision * abs(top_losses) / curvatures, posinf=0.0)
+        lower, upper = bounds_of(self.assignment.model)
+        free = np.where((expected > lower) & (expected < upper), expected, 0.0)
+        top = free.max(axis=1)
+        top_losses = losses[np.arange(len(losses)), free.argmax(axis=1)]
+        moves = MULTIPLIER_ROUNDINGS * self.precision * abs(top_losses) / (strength * penalty.curvature(top))
+        return np.where(top > 0, np.nan_to_num(moves, posinf=0.0), 0.0)
 
     def _loose_reference(self, losses: Array) -> Reference | None:
         """The solution, if other weights may be as good."""

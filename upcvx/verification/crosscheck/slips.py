@@ -79,10 +79,7 @@ def _template_slips(assignment: Assignment) -> Iterator[Slip]:
         yield Slip("It ignores the template's constraints, penalties and prior.", free)
     for part in model.parts:
         others = tuple(other for other in model.parts if other is not part)
-        yield Slip(
-            f"It ignores the template's {part}.",
-            assignment.with_model(parts=others).answer,
-        )
+        yield Slip(f"It ignores the template's {part}.", assignment.with_model(parts=others).answer)
     if model.prior_weights is not None:
         without_prior = assignment.with_model(prior_weights=None)
         yield Slip("It ignores the template's prior.", without_prior.answer)

@@ -21,7 +21,8 @@ TOLERANCE = 5e-4  # docs/verification.md gives what sound solvers reach
 CERTIFIED_TOLERANCE = 1e-6  # for upcvx's own answer: it and the closed form are each certified to 1e-8
 MAX_EXPONENT_SHIFT = 1e-3  # a solver that rounds q by more is solving another problem
 ERROR_PER_SHIFT = 10  # a weight moves by about the shift times the logarithm of its size
-UNSEEN_SHIFT = 1e-15
+UNSEEN_SHIFT = 1e-15  # from rounding alone, and not worth a note
+SCS_UP_TO = 300  # items by default; it can spend a quarter of a minute on 1,000
 
 
 def verify(problem: WeightProblem, solvers: Sequence[str] | None = None, *, tol: float = TOLERANCE) -> Report:
@@ -34,7 +35,7 @@ def verify(problem: WeightProblem, solvers: Sequence[str] | None = None, *, tol:
     Args:
         problem: The problem to check.
         solvers: Names in CVXPY, or "analytic". The default is "analytic" and those of Clarabel, SCS
-            and ECOS that are installed.
+            and ECOS that are installed; SCS only up to 300 items.
         tol: The largest error of a weight, or relative error of a value, that passes.
 
     >>> verify(up.WeightProblem([1, 2, 4], up.ExponentialDecay(2))).ok
@@ -47,6 +48,11 @@ def verify(problem: WeightProblem, solvers: Sequence[str] | None = None, *, tol:
     names = _solver_names(solvers)
     tol = number(tol, "tol", above=0)
     findings: list[Finding] = []
+    if solvers is None and "SCS" in names and problem.items.count > SCS_UP_TO:
+        names.remove("SCS")
+        findings.append(
+            Skipped("all", "SCS", f"it is slow above {SCS_UP_TO} items; name it in solvers to run it")
+        )
     with np.errstate(all="ignore"):
         solved = Reference.solve(problem)
         for claim in [*own_claims(solved), *paper_claims(problem)]:
