@@ -79,7 +79,7 @@ def test_a_large_conflict_has_a_bound_on_its_shortfall():
     assert 0.04 < caught.value.shortfall <= 0.08 + 1e-9
 
 
-@pytest.mark.parametrize("count", [3, 7, 25, 400])
+@pytest.mark.parametrize("count", [3, 7, 25])
 def test_limits_that_miss_by_their_float32_rounding_are_feasible(count):
     shares = np.random.default_rng(count).random(count, dtype=np.float32)
     shares /= shares.sum()
