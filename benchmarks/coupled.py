@@ -59,7 +59,7 @@ def _again(n):
     X, y, losses = _history(n, 2 * n)
     last = np.full(n, 1 / n)
     losses = losses[0] + losses / 5
-    f = cp.Parameter(n)
+    f = cp.Parameter(n, value=losses[0])
     by_hand = {solver: _by_hand(n, f, X, y, last) for solver in SOLVERS}
 
     def resolve(solver):

@@ -1,6 +1,8 @@
+import _thread
 import copy
 import pickle
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import cvxpy as cp
@@ -10,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import upcvx as up
 from oracle import cases
+from upcvx.solvers import affine
+from upcvx.solvers.conic import direct
 
 SMALL = up.WeightProblem([1, 2, 4], up.Unified(1, 2))
 needs_ecos = pytest.mark.skipif("ECOS" not in cp.installed_solvers(), reason="ECOS is not installed")
@@ -56,11 +60,8 @@ def test_constrained_cases(route):
 def test_a_named_solver_stands_alone(solver):
     solution = SMALL.solve(solver, fallback=False)
     (attempt,) = solution.attempts
-    assert (solution.solver, attempt.polished, solution.weights.tolist()) == (
-        solver.upper(),
-        True,
-        [0.75, 0.25, 0],
-    )
+    assert (solution.solver, attempt.polished) == (solver.upper(), True)
+    assert_allclose(solution.weights, [0.75, 0.25, 0], rtol=1e-15)
     assert attempt.raw_error < 1e-5
 
 
@@ -142,3 +143,43 @@ def test_a_nearly_linear_problem_under_rows():
     assert_allclose(
         problem.solve("analytic", fallback=False).weights, [0.075] * 13 + [0.025] + [0] * 6, atol=1e-12
     )
+
+
+def test_the_named_route_is_the_one_whose_numbers_are_returned(monkeypatch):
+    def refuse(*arguments):
+        raise AssertionError("the analytic route ran")
+
+    monkeypatch.setattr(affine, "solve", refuse)
+    for case in cases("simplex"):
+        if case["family"] == "ordinary":
+            assert problem_of(case).solve().solver == "CLARABEL"
+
+
+def slow_problem():
+    X = np.random.default_rng(0).normal(size=(1500, 700))
+    return up.WeightProblem.over(700).penalize(lambda a: cp.norm(X @ a - 1) + cp.norm1(X @ a))
+
+
+@pytest.mark.parametrize("solver", [None, "SCS"])
+def test_the_time_limit_bounds_the_chain(solver):
+    with pytest.raises(up.SolveError, match=r"time_limit=0\.3"):
+        slow_problem().solve(solver, time_limit=0.3)
+
+
+def test_ctrl_c_stops_the_chain(monkeypatch):
+    solver = direct.Data.solver
+
+    def interrupted(*arguments):
+        _thread.interrupt_main()
+        return solver(*arguments)
+
+    monkeypatch.setattr(direct.Data, "solver", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        slow_problem().solve()
+
+
+def test_a_solve_leaves_the_warning_filters_alone(monkeypatch):
+    problem = SMALL.penalize(lambda a: cp.sum_largest(a, 2))
+    problem.solve("SCS")
+    monkeypatch.setattr(warnings, "filterwarnings", None)
+    assert problem.with_losses([2, 1, 4]).solve("SCS", max_iters=3).weights.tolist() == pytest.approx([0.25, 0.75, 0])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,15 +12,23 @@ from upcvx.base.results import Result
 from upcvx.solvers.certificates.certificate import Certificate
 from upcvx.solvers.coupled.program import Point, Program
 
+if TYPE_CHECKING:
+    from upcvx.solvers.coupled.cones import Cones
+
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
     """Where a program was solved, for its derivative and for the next solve."""
 
-    program: Program
+    program: Program  # as Newton's method had it, with surfaces
+    cones: "Cones | None"  # that those stand for
     point: Point
     unit: float  # of the form's objective, per unit of the program's
     is_determined: bool  # whether the optimality conditions fix the weights
+
+    @property
+    def is_on_a_face(self) -> bool:
+        return any(surface.equal for surface in self.program.surfaces)
 
 
 @dataclass(frozen=True, eq=False)

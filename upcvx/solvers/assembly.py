@@ -12,6 +12,7 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.functions import Centred, Function, Quadratic, Itemwise, Square
 from upcvx.canonical.hessian import Hessian, row_sizes, stacked
 from upcvx.penalties.power import Power
+from upcvx.solvers import affine
 from upcvx.solvers.coupled.program import TINY, Program
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
         compiled = translation.compiled
         penalties += translation.penalty
         blocks += translation.blocks
-    penalty_scale = np.asarray(form.objective.penalty_scale).item()
+    # Under a huge gamma the scale overflows; at this cap the paradigm is already invisible beside a penalty.
+    penalty_scale = min(np.asarray(form.objective.penalty_scale).item(), 1 / TINY)
     scaled_penalties = penalties.scaled(penalty_scale)
 
     typical = _typical_weight(form, scaled_penalties, [block for block in blocks if block is not None])
@@ -274,9 +276,7 @@ def _typical_weight(form: Form, penalties: Function, blocks: list[Block]) -> flo
 def _best_on_the_ray(form: Form, penalties: Function, blocks: list[Block]) -> float:
     """With no total: the size at which equal weights break the fewest limits, and then cost least."""
     lower, upper = form.domain.lower, form.domain.upper
-    if form.coupled is None and not form.is_linear and form.objective.penalty.is_regular:
-        from upcvx.solvers import affine
-
+    if form.coupled is None and not form.is_linear:
         sizes = affine.minimise(form, form.objective)
         sizes = sizes[(sizes > 0) & (sizes < np.inf)]
         if len(sizes):

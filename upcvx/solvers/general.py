@@ -11,7 +11,7 @@ from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.canonical.functions import Function, Itemwise, Mixed
 from upcvx.solvers.answer import Answer, Optimum
-from upcvx.solvers.assembly import Assembly, assemble
+from upcvx.solvers.assembly import Assembly, assemble, is_regular
 from upcvx.solvers.certificates.certificate import Certificate
 from upcvx.solvers.conic import direct
 from upcvx.solvers.coupled import activity, balls, certificate, interior, newton
@@ -31,17 +31,13 @@ def polish(program: Program, raw: Raw, watch: Watch) -> Iterate | None:
     smooth = activity.with_smooth_cones(program, raw.point, raw.duals)
     if smooth is None:
         return None
-    iterate = newton.polish(smooth[0], activity.guess_active(*smooth), POLISH_STEPS, watch)
-    if iterate is None or (apexes := smooth[0].apexes) is None:
-        return iterate
-    duals = iterate.point.multipliers[: len(smooth[0].limits)][-len(apexes.offset) :]
-    return iterate if apexes.dual_breach(duals) <= 0 else None
+    return newton.polish(smooth[0], activity.guess_active(*smooth), POLISH_STEPS, watch)
 
 
 def search(program: Program, start: Answer | Array | None, watch: Watch) -> Iterator[Iterate]:
     """Optima found with no conic solver: by Newton's method alone, or else after an interior-point run."""
-    point = _starting_point(program, start, watch)
-    if point is not None and (iterate := newton.polish(program, point, SEARCH_STEPS, watch)):
+    first = _resumed(program, start) or _afresh(program, start, watch)
+    if first is not None and (iterate := newton.polish(*first, SEARCH_STEPS, watch)):
         yield iterate
     for point in interior.points(program, watch) if program.cones is None else ():
         if iterate := polish(program, Raw("optimal", point=point), watch):
@@ -49,26 +45,32 @@ def search(program: Program, start: Answer | Array | None, watch: Watch) -> Iter
             return
 
 
-def _starting_point(program: Program, start: Answer | Array | None, watch: Watch) -> Point | None:
-    multipliers = np.zeros(len(program.all_equal))
+def _resumed(program: Program, start: Answer | Array | None) -> tuple[Program, Point] | None:
+    """The last optimum, if its program had the same variables and constraints."""
     last = start.optimum if isinstance(start, Answer) else None
-    if last is not None and (last.point.x.shape, last.point.multipliers.shape) == (
-        program.costs.shape,
-        multipliers.shape,
-    ):
-        if program.cones is not None and not program.cones.is_smooth.all():
+    if last is None or last.program.rows.shape != program.rows.shape:
+        return None
+    if program.cones is not None:
+        if last.cones is program.cones:
+            program = replace(program, cones=None, surfaces=last.program.surfaces)
+        elif last.cones is not None and last.cones.cones == program.cones.cones and not last.is_on_a_face:
+            program = replace(program, cones=None, surfaces=(program.cones,))
+        else:
             return None
-        x, multipliers = last.point.x, last.point.multipliers
-        multipliers = np.where(program.all_equal, multipliers, np.maximum(multipliers, 0.0))
-    elif any(isinstance(term, Itemwise) for _, curve in program.curves for term in curve.terms):
-        return balls.start(program, watch)  # from a ball's centre, where it has no slope, Newton is lost
-    elif program.width > program.items or program.cones is not None or not program.objective.terms:
+    if not np.array_equal(program.all_equal, last.program.all_equal):
+        return None
+    return program, Point(program.clipped(last.point.x), last.point.multipliers)
+
+
+def _afresh(program: Program, start: Answer | Array | None, watch: Watch) -> tuple[Program, Point] | None:
+    if any(isinstance(term, Itemwise) for _, curve in program.curves for term in curve.terms):
+        point = balls.start(program, watch)  # from a ball's centre, where it has no slope, Newton is lost
+        return point and (program, point)
+    if program.width > program.items or program.cones is not None or not program.objective.terms:
         return None  # Newton's method has no guess at auxiliary variables, and no step without curvature
-    elif start is None:
-        x = np.full(program.items, program.typical)
-    else:
-        x = np.ravel(start.weights if isinstance(start, Answer) else start)
-    return Point(np.minimum(np.maximum(x, program.lower), program.upper), multipliers)
+    weights = start.weights if isinstance(start, Answer) else start
+    x = np.full(program.items, program.typical) if weights is None else np.ravel(weights)
+    return program, Point(program.clipped(x), np.zeros(len(program.limits)))
 
 
 def weights_of(form: Form, x: Array) -> Array:
@@ -80,7 +82,7 @@ def weights_of(form: Form, x: Array) -> Array:
 def stepped(form: Form, assembly: Assembly, iterate: Iterate) -> tuple[Array, Array]:
     """The weights and the rows' multipliers after one last step, which takes them to the last digit."""
     program = assembly.program
-    x = np.minimum(np.maximum(iterate.point.x + iterate.step, program.lower), program.upper)
+    x = program.clipped(iterate.point.x + iterate.step)
     return weights_of(form, x), _row_multipliers(form, assembly, iterate.point)
 
 
@@ -121,6 +123,8 @@ def _answer(form: Form, assembly: Assembly, conditions: Conditions, verdict: Cer
     weights = weights_of(form, point.x)
     penalty, breach = _as_written(assembly, np.append(weights, point.x[len(weights) :]))
     verdict = _also_breaching(verdict, breach, conditions.size)
+    if not is_regular(form):  # its own penalty was among the typed ones
+        penalty = evaluate(form, weights)[0]
     gain = np.asarray(form.objective.gain).item()
     multipliers = _row_multipliers(form, assembly, point)
     prices = [
@@ -142,7 +146,7 @@ def _answer(form: Form, assembly: Assembly, conditions: Conditions, verdict: Cer
             None if price is None else price.reshape(constraint.shape, order="F")
             for price, constraint in zip(prices[named:], assembly.typed.constraints, strict=True)
         ),
-        optimum=Optimum(conditions.program, point, assembly.unit, is_determined=verdict.level == "kkt"),
+        optimum=Optimum(program=conditions.program, cones=assembly.program.cones, point=point, unit=assembly.unit, is_determined=verdict.level == "kkt"),
     )
 
 
@@ -203,7 +207,7 @@ def evaluate(form: Form, weights: Array) -> tuple[float, float]:
     # Only the rows that were read as arrays hold with the auxiliary variables at 0.
     read = len(program.limits) - (len(compiled.limits) if compiled else 0)
     x[:n] = np.where((x[:n] >= 0) & (x[:n] < TINY), TINY, x[:n])
-    conditions = Conditions.at(replace(program, cones=None), Point(x, np.zeros(len(program.limits))))
+    conditions = Conditions.at(program, Point(x, np.zeros(len(program.limits))))
     first = int(form.domain.has_total) + len(form.rows)
     return penalty, float(np.fmin(np.max(conditions.breaches()[first:read], initial=breach), np.inf))
 

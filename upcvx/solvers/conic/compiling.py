@@ -141,7 +141,7 @@ def _cones(dims: object) -> tuple[Cone, ...]:
         *(Cone("semidefinite", order * (order + 1) // 2) for order in dims.psd),
         *[Cone("exponential", 3)] * dims.exp,
         *(Cone("power", 3, (p, 1 - p)) for p in dims.p3d),
-        *(Cone("general power", len(shares) + 1, tuple(shares)) for shares in dims.pnd),
+        *(Cone("power", len(shares) + 1, tuple(shares)) for shares in dims.pnd),
     )
 
 

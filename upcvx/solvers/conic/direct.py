@@ -288,9 +288,9 @@ def _cone(cone: Cone) -> object:
         return clarabel.SecondOrderConeT(cone.size)
     if cone.kind == "exponential":
         return clarabel.ExponentialConeT()
-    if cone.kind == "power":
+    if cone.kind == "power" and cone.size == 3:
         return clarabel.PowerConeT(cone.exponents[0])
-    if cone.kind == "general power":
+    if cone.kind == "power":
         return clarabel.GenPowerConeT(list(cone.exponents), 1)
     return clarabel.PSDTriangleConeT(cone.order)
 

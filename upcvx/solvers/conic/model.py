@@ -120,9 +120,9 @@ def _membership(cone: Cone, entries: cp.Expression) -> cp.Constraint:
         return cp.SOC(entries[0], entries[1:])
     if cone.kind == "exponential":
         return cp.ExpCone(*entries)
-    if cone.kind == "power":
+    if cone.kind == "power" and cone.size == 3:
         return cp.PowCone3D(*entries, cone.exponents[0])
-    if cone.kind == "general power":
+    if cone.kind == "power":
         return cp.PowConeND(entries[:-1], entries[-1], np.array(cone.exponents))
     return cp.reshape(cone.unpacking @ entries, (cone.order, cone.order), order="C") >> 0
 

@@ -7,33 +7,38 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.canonical.hessian import row_sizes
 from upcvx.solvers.coupled.conditions import Conditions
-from upcvx.solvers.coupled.program import Point, Program
+from upcvx.solvers.coupled.faces import Apexes, LowRank
+from upcvx.solvers.coupled.program import Point, Program, Surface
 
 SNAP_RADIUS = 1e-2  # of a typical weight; further from a bound, a slope is the solver's inaccuracy
+MAX_SLICE_ENTRIES = 10_000_000  # a face of a semidefinite cone keeps a dense matrix for each variable
 
 
 def with_smooth_cones(program: Program, point: Point, duals: Array) -> tuple[Program, Point] | None:
-    """Each cone as one inequality with a multiplier, or as equations if it sits at its apex.
-
-    None if a cone has no such form.
-    """
+    """Each cone as the smooth constraints that describe it near ``point``; None if those are too many."""
     cones = program.cones
     if cones is None:
         return program, point
-    if not cones.is_smooth.all():
+    is_semidefinite = cones.kinds == "semidefinite"
+    if 2 * cones.sizes[is_semidefinite].sum() * program.width > MAX_SLICE_ENTRIES:
         return None
     entries = cones.entries(point.x)
-    gradient = cones.shape(entries)[1]
-    multipliers = np.maximum(-cones.summed(gradient * duals) / cones.summed(gradient**2), 0.0)
-    depth = -cones.shape(duals)[0]
-    at_apex = cones.is_round & (entries[cones.starts] < depth * program.typical)
-    if not at_apex.any():
-        return program, Point(point.x, np.append(point.multipliers, multipliers))
-    apexes = cones.subset(at_apex)
-    program = program.with_rows(-apexes.matrix, apexes.offset, equal=True)
-    program = replace(program, cones=None if at_apex.all() else cones.subset(~at_apex), apexes=apexes)
-    multipliers = np.concatenate([point.multipliers, duals[at_apex[cones.owners]], multipliers[~at_apex]])
-    return program, Point(point.x, multipliers)
+    depths = -cones.shape(duals).excess
+    at_apex = (cones.kinds == "second order") & (entries[cones.starts] < depths * program.typical)
+    is_smooth = ~at_apex & ~is_semidefinite
+    found: list[tuple[Surface, Array]] = []
+    if is_smooth.any():
+        gradient = cones.shape(entries).gradient
+        along_the_normal = -cones.summed(gradient * duals) / cones.summed(gradient**2)
+        found.append((cones.subset(is_smooth), np.maximum(along_the_normal[is_smooth], 0.0)))
+    if at_apex.any():
+        found.append((Apexes(cones.subset(at_apex)), duals[at_apex[cones.owners]]))
+    for index in np.flatnonzero(is_semidefinite):
+        single = cones.subset(np.arange(len(cones)) == index)
+        found.append(LowRank.at(single, point.x, duals[cones.owners == index], program.typical))
+    surfaces, multipliers = zip(*found, strict=True)
+    smooth = replace(program, cones=None, surfaces=surfaces)
+    return smooth, Point(point.x, np.concatenate([point.multipliers, *multipliers]))
 
 
 def with_priced_cones(program: Program, point: Point, duals: Array) -> tuple[Program, Point]:
@@ -49,7 +54,7 @@ def with_priced_cones(program: Program, point: Point, duals: Array) -> tuple[Pro
 
 def guess_active(program: Program, point: Point) -> Point:
     """An interior point, with whatever has a multiplier above its slack put exactly on its boundary."""
-    x = np.minimum(np.maximum(point.x, program.lower), program.upper)
+    x = program.clipped(point.x)
     conditions = Conditions.at(program, Point(x, point.multipliers))
     active = program.all_equal | (_importance(conditions) * program.typical > -conditions.excess)
     n = program.items

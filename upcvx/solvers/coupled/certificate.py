@@ -10,6 +10,7 @@ from upcvx.canonical.hessian import Hessian, gram
 from upcvx.solvers.certificates.certificate import Certificate
 from upcvx.solvers.coupled.conditions import ActiveSet, Conditions
 from upcvx.solvers.coupled.newton import Iterate
+from upcvx.solvers.coupled.program import TINY
 from upcvx.solvers.coupled.system import System
 
 RELATIVE_SLACK = 100  # a weight's error relative to its size may be this many times tol
@@ -37,8 +38,9 @@ def of_polished(iterate: Iterate, tol: float) -> Certificate:
         blur = _blur(conditions, firm, conditions.system(firm))
     errors = abs(iterate.step[: program.items]) + blur
     weights = iterate.point.x[: program.items]
-    error = max(errors.max(), certificate.violation) / conditions.size + EPS
-    relative_error = (errors / np.maximum(weights, weights.mean() or program.typical)).max() + EPS
+    size = program.total or (weights.max() if weights.max() > 2 * TINY else program.typical)
+    error = max(errors.max(), certificate.violation) / size + EPS
+    relative_error = (errors / np.maximum(weights, max(weights.mean(), size / program.items))).max() + EPS
     if error <= tol and relative_error <= RELATIVE_SLACK * tol:
         return replace(
             certificate, level="kkt", ok=True, error=error, relative_error=relative_error, unique=True
@@ -186,9 +188,9 @@ def _matrix_bound(conditions: Conditions, gap: Gap, least: Hessian) -> float:
     """The bound from the coupled curvature, and from the multipliers that pin the active constraints."""
     program = conditions.program
     multipliers = np.where(program.all_equal, np.inf, conditions.point.multipliers)
-    # Only a linear row's slack is linear in the move, and a cone may leave its apex.
+    # Only a linear row's slack is linear in the move.
     multipliers[[row for row, _ in program.curves]] = 0.0
-    multipliers[len(program.limits) - (0 if program.apexes is None else len(program.apexes.offset)) :] = 0.0
+    multipliers[len(program.limits) :] = 0.0
     level = gap.first_order
     firmest = FIRMEST / conditions.size
     of_rows = np.minimum(multipliers**2 / level, firmest) / 2

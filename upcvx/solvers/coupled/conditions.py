@@ -63,8 +63,8 @@ class Conditions:
         extents = abs(x)
         extents[n:] += program.typical  # an auxiliary variable is known no better than the weights behind it
         excess_sizes += magnitudes @ extents
-        if program.cones is not None:
-            boundary = program.cones.boundary(x, multipliers[len(excess) :])
+        for surface, prices in program.priced_surfaces(multipliers):
+            boundary = surface.boundary(x, prices)
             excess = np.append(excess, boundary.excess)
             excess_sizes = np.append(excess_sizes, boundary.size + program.typical)
             jacobian = stacked([jacobian, boundary.jacobian], width)

@@ -1,13 +1,15 @@
 """Cone constraints, as CVXPY compiles them, and each one as a smooth inequality on its boundary.
 
-second order (t, u)      |u| - t             <= 0
-exponential (x, y, z)    y exp(x / y) - z    <= 0
-power (x, y, z)          |z| - x^p y^(1-p)   <= 0
+    second order (t, u)      |u| - t             <= 0
+    exponential (x, y, z)    y exp(x / y) - z    <= 0
+    power (x, z)             |z| - prod(x**p)    <= 0
+
+A semidefinite cone has no such form, nor has a cone at its apex; faces.py holds those.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,8 +17,7 @@ import scipy.sparse as sp
 from upcvx.base.inputs import Array
 from upcvx.canonical.hessian import Hessian, Matrix, stacked
 
-Kind = Literal["second order", "exponential", "power", "semidefinite", "general power"]
-SMOOTH_KINDS = ("second order", "exponential", "power")
+Kind = Literal["second order", "exponential", "power", "semidefinite"]
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,23 @@ class Cone:
     exponents: tuple[float, ...] = ()  # of a power cone, which sum to 1
 
     def breach(self, entries: Array) -> float:
+        """Roughly how far ``entries`` lie outside; not positive if they lie inside."""
         if self.kind == "second order":
             return float(np.linalg.norm(entries[1:]) - entries[0])
         if self.kind == "semidefinite":
             matrix = (self.unpacking @ entries).reshape(self.order, self.order)
             return float(-np.linalg.eigvalsh(matrix)[0])
-        if self.kind == "exponential":
-            x, y, z = entries
-            off_the_edge = max(x, abs(y), -z)
-            if y <= 0 or z <= 0:
-                return float(np.fmin(off_the_edge, y * np.exp(x / y) - z if y > 0 else np.inf))
-            return float(min(off_the_edge, y * np.exp(x / y) - z, x - y * np.log(z / y)))
-        bases = entries[:-1]
-        return float(max(-bases.min(), abs(entries[-1]) - np.prod(np.maximum(bases, 0.0) ** self.exponents)))
+        if self.kind == "power":
+            bases = entries[:-1]
+            mean = np.prod(np.maximum(bases, 0.0) ** self.exponents)
+            return float(max(-bases.min(), abs(entries[-1]) - mean))
+        x, y, z = entries
+        ways_in = [max(x, abs(y), -z)]  # to the edge on which y = 0
+        if y > 0:
+            ways_in.append(y * np.exp(x / y) - z)
+        if y > 0 and z > 0:
+            ways_in.append(x - y * np.log(z / y))
+        return float(min(ways_in))
 
     def from_dual(self, duals: Array) -> Array:
         """The linear map that takes the dual cone onto this one."""
@@ -61,6 +66,20 @@ class Cone:
 
 
 @dataclass(frozen=True, eq=False)
+class Shape:
+    """Each cone's excess, and its derivatives in the cone's entries s.
+
+    The second derivative along ds is ``sum(bend * (ds - turn * sum(lean * ds))**2)`` over a cone's rows.
+    """
+
+    excess: Array
+    gradient: Array
+    bend: Array
+    turn: Array
+    lean: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Boundary:
     """The cones' inequalities at a point."""
 
@@ -73,6 +92,8 @@ class Boundary:
 @dataclass(frozen=True, eq=False)
 class Cones:
     """``offset + matrix @ x`` lies in ``cones``, one after another."""
+
+    equal: ClassVar[bool] = False
 
     matrix: sp.csr_array
     offset: Array
@@ -95,16 +116,18 @@ class Cones:
         return np.repeat(np.arange(len(self)), self.sizes)
 
     @cached_property
-    def _kinds(self) -> Array:
+    def kinds(self) -> Array:
         return np.array([cone.kind for cone in self.cones])
+
+    @cached_property
+    def _exponents(self) -> Array:
+        """By row; 0 for all but the bases of a power cone."""
+        padded = [cone.exponents + (0.0,) * (cone.size - len(cone.exponents)) for cone in self.cones]
+        return np.concatenate(padded)
 
     @cached_property
     def _working_matrix(self) -> Matrix:
         return stacked([self.matrix], self.matrix.shape[1])
-
-    @property
-    def is_smooth(self) -> Array:
-        return np.isin(self._kinds, SMOOTH_KINDS)
 
     def entries(self, x: Array) -> Array:
         return self.offset + self._working_matrix @ x
@@ -113,89 +136,84 @@ class Cones:
         """The sum of ``values`` over the rows of each cone."""
         return np.bincount(self.owners, values, minlength=len(self))
 
-    @property
-    def is_round(self) -> Array:
-        return self._kinds == "second order"
-
     def subset(self, kept: Array) -> "Cones":
         rows = kept[self.owners]
         cones = tuple(cone for cone, keep in zip(self.cones, kept, strict=True) if keep)
         return Cones(self.matrix[rows], self.offset[rows], cones)
 
-    def shape(self, entries: Array) -> tuple[Array, Array, Array, Array]:
-        """Each smooth cone's excess at ``entries``, with its derivatives in them.
-
-        A cone's Hessian is ``diag(bend) - bend * outer(turn, turn)`` if it is of second order, and
-        ``outer(turn, turn)`` otherwise.
-
-        Returns:
-            The excess by cone; the gradient, ``turn`` and ``bend`` by row.
-        """
-        excess = np.zeros(len(self))
-        gradient, turn, bend = np.zeros((3, len(entries)))
-
-        tail = self.is_round[self.owners]
-        heads = self.starts[self.is_round]
-        tail[heads] = False
-        norms = np.sqrt(self.summed(np.where(tail, entries**2, 0.0)))
-        excess[self.owners[heads]] = norms[self.owners[heads]] - entries[heads]
-        bend[tail] = np.where(norms > 0, 1 / norms, 0.0)[self.owners[tail]]
-        turn[tail] = gradient[tail] = entries[tail] * bend[tail]
-        gradient[heads] = -1.0
-
-        chosen = self._kinds == "exponential"
-        first = self.starts[chosen]
-        x, y, z = entries[first], entries[first + 1], entries[first + 2]
-        growth = np.where(y > 0, np.exp(x / y), np.nan)
-        excess[chosen] = y * growth - z
-        gradient[first] = growth
-        gradient[first + 1] = growth * (1 - x / y)
-        gradient[first + 2] = -1.0
-        turn[first] = np.sqrt(growth / y)
-        turn[first + 1] = -np.sqrt(growth / y) * x / y
-
-        chosen = self._kinds == "power"
-        first = self.starts[chosen]
-        x, y, z = entries[first], entries[first + 1], entries[first + 2]
-        p = np.array([cone.exponents[0] for cone in self.cones if cone.kind == "power"])
-        mean = x**p * y ** (1 - p)
-        excess[chosen] = abs(z) - mean
-        gradient[first] = -p * mean / x
-        gradient[first + 1] = (p - 1) * mean / y
-        gradient[first + 2] = np.sign(z)
-        turn[first] = np.sqrt(p * (1 - p) * mean) / x
-        turn[first + 1] = -np.sqrt(p * (1 - p) * mean) / y
-        return excess, gradient, turn, bend
-
-    def boundary(self, x: Array, multipliers: Array) -> Boundary:
-        entries = self.entries(x)
-        excess, gradient, turn, bend = self.shape(entries)
-        matrix = self._working_matrix
-        turns = self._by_cone(turn) @ matrix
-        is_round = self.is_round
-        bent = np.flatnonzero(bend * multipliers[self.owners])
-        # A second-order cone bends only across its normal, so that part of each row is what counts.
-        across = matrix[bent] - turns[self.owners[bent]] * turn[bent, None]
-        factors = (
-            (across, (bend * multipliers[self.owners])[bent]),
-            (turns[np.flatnonzero(~is_round)], multipliers[~is_round]),
-        )
-        return Boundary(
-            excess=excess,
-            size=self.summed(abs(gradient) * (abs(self.offset) + abs(matrix) @ abs(x))),
-            jacobian=self._by_cone(gradient) @ matrix,
-            hessian=Hessian(factors=factors),
-        )
-
     def breach(self, entries: Array) -> float:
         """Roughly how far ``entries`` lie outside their cones."""
-        pieces = np.split(entries, self.starts[1:])
-        return max((cone.breach(piece) for cone, piece in zip(self.cones, pieces, strict=True)), default=0.0)
+        return max(map(Cone.breach, self.cones, np.split(entries, self.starts[1:])))
 
     def dual_breach(self, duals: Array) -> float:
         """Roughly how far ``duals`` lie outside the dual cones."""
-        pieces = np.split(duals, self.starts[1:])
-        return self.breach(np.concatenate([c.from_dual(y) for c, y in zip(self.cones, pieces, strict=True)]))
+        mapped = map(Cone.from_dual, self.cones, np.split(duals, self.starts[1:]))
+        return max(map(Cone.breach, self.cones, mapped))
+
+    def shape(self, entries: Array) -> Shape:
+        shape = Shape(np.zeros(len(self)), *np.zeros((4, len(entries))))
+        self._second_order(entries, shape)
+        self._exponential(entries, shape)
+        self._power(entries, shape)
+        return shape
+
+    def _second_order(self, entries: Array, shape: Shape) -> None:
+        chosen = self.kinds == "second order"
+        heads = self.starts[chosen]
+        tails = chosen[self.owners]
+        tails[heads] = False
+        norms = np.sqrt(self.summed(np.where(tails, entries**2, 0.0)))
+        shape.excess[chosen] = norms[chosen] - entries[heads]
+        shape.bend[tails] = np.where(norms > 0, 1 / norms, 0.0)[self.owners[tails]]
+        normal = entries[tails] * shape.bend[tails]
+        shape.gradient[heads] = -1.0
+        shape.gradient[tails] = normal
+        shape.turn[tails] = normal
+        shape.lean[tails] = normal
+
+    def _exponential(self, entries: Array, shape: Shape) -> None:
+        chosen = self.kinds == "exponential"
+        first = self.starts[chosen]
+        x, y, z = entries[first + np.arange(3)[:, None]]
+        growth = np.where(y > 0, np.exp(x / y), np.nan)
+        shape.excess[chosen] = y * growth - z
+        shape.gradient[first] = growth
+        shape.gradient[first + 1] = growth * (1 - x / y)
+        shape.gradient[first + 2] = -1.0
+        shape.bend[first] = growth / y
+        shape.turn[first] = 1.0
+        shape.lean[first + 1] = x / y
+
+    def _power(self, entries: Array, shape: Shape) -> None:
+        chosen = self.kinds == "power"
+        last = (self.starts + self.sizes - 1)[chosen]
+        bases = self._exponents > 0
+        means = np.exp(self.summed(self._exponents * np.log(np.where(bases, entries, 1.0))))
+        x = entries[bases]
+        shape.excess[chosen] = abs(entries[last]) - means[chosen]
+        shape.turn[bases] = x
+        shape.lean[bases] = self._exponents[bases] / x
+        shape.gradient[bases] = -means[self.owners[bases]] * shape.lean[bases]
+        shape.gradient[last] = np.sign(entries[last])
+        shape.bend[bases] = -shape.gradient[bases] / x
+
+    def boundary(self, x: Array, multipliers: Array) -> Boundary:
+        shape = self.shape(self.entries(x))
+        matrix = self._working_matrix
+        bends = shape.bend * multipliers[self.owners]
+        bent = np.flatnonzero(bends)
+        leans = self._by_cone(shape.lean) @ matrix
+        across = matrix[bent] - leans[self.owners[bent]] * shape.turn[bent, None]
+        return Boundary(
+            excess=shape.excess,
+            size=self.summed(abs(shape.gradient) * (abs(self.offset) + abs(matrix) @ abs(x))),
+            jacobian=self._by_cone(shape.gradient) @ matrix,
+            hessian=Hessian(factors=((across, bends[bent]),)),
+        )
+
+    def holds(self, x: Array, multipliers: Array) -> bool:
+        """An inequality with a multiplier of the right sign needs no further check."""
+        return True
 
     def _by_cone(self, values: Array) -> sp.csr_array:
         """The matrix that sums each cone's rows with these coefficients."""

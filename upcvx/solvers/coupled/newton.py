@@ -76,7 +76,9 @@ def polish(program: Program, point: Point, max_steps: int, watch: Watch) -> Iter
         residual = _residual(conditions, chosen)
         watch.step("Newton", count, residual * conditions.roundoff)
         if unchanged and (residual <= 1 or last_residual / 2 < residual < STALLED):
-            return Iterate.of(conditions, chosen, exact=True)
+            surfaces = program.priced_surfaces(conditions.point.multipliers)
+            is_optimal = all(surface.holds(conditions.point.x, prices) for surface, prices in surfaces)
+            return Iterate.of(conditions, chosen, exact=True) if is_optimal else None
         last_residual = residual if unchanged else np.inf
         conditions, active, settled = _advance(Iterate.of(conditions, chosen))
     return None

@@ -7,9 +7,10 @@ x holds the weights a, and after them any auxiliary variables. The objective and
 that their slopes are near 1. docs/numerics.md, "Coupled parts", describes the methods.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
@@ -18,14 +19,14 @@ from upcvx.canonical.functions import Function, Kink, Quadratic
 from upcvx.canonical.hessian import Matrix, stacked
 
 if TYPE_CHECKING:
-    from upcvx.solvers.coupled.cones import Cones
+    from upcvx.solvers.coupled.cones import Boundary, Cones
 
 TINY = 1e-100  # stands in for a weight of 0 where a slope is infinite; its powers are still normal numbers
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """Variables, with a multiplier for each row and then for each cone."""
+    """Variables, with a multiplier for each row and then for each of the surfaces' constraints."""
 
     x: Array
     multipliers: Array
@@ -39,6 +40,19 @@ class Raw:
     exponent: float | None = None  # of the paradigm's penalty, if the solver got a power
     point: Point | None = None
     duals: Array = field(default_factory=lambda: np.zeros(0))  # one for each row of the cones
+
+
+class Surface(Protocol):
+    """Smooth constraints that describe some cones near a point."""
+
+    equal: ClassVar[bool]
+
+    def __len__(self) -> int: ...
+
+    def boundary(self, x: Array, multipliers: Array) -> "Boundary": ...
+
+    def holds(self, x: Array, multipliers: Array) -> bool:
+        """Whether a solution of these constraints solves those of the cones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +71,7 @@ class Program:
     curves: tuple[tuple[int, Function], ...] = ()  # the rows that are not linear, each with its curved part
     curvature: Quadratic | None = None  # on all of x
     cones: "Cones | None" = None
-    apexes: "Cones | None" = None  # cones held at their apex, whose entries are the last rows
+    surfaces: tuple[Surface, ...] = ()  # what takes the cones' place in Newton's method
     floor: Array | None = None  # where a separable term's curvature is infinite below, and above
     ceiling: Array | None = None
 
@@ -66,8 +80,11 @@ class Program:
         return len(self.costs)
 
     def size(self, x: Array) -> float:
-        """What an error is measured against: the total, or else the largest weight."""
-        return self.total or float(x[: self.items].max()) or self.typical
+        """How large the weights are: the total, or else the largest weight that is or was expected."""
+        return self.total or max(float(x[: self.items].max()), self.typical)
+
+    def clipped(self, x: Array) -> Array:
+        return np.minimum(np.maximum(x, self.lower), self.upper)
 
     def plain_bounds(self) -> tuple[Array, Array]:
         """The weights' bounds, with 0 in place of its stand-in."""
@@ -77,7 +94,14 @@ class Program:
     @cached_property
     def all_equal(self) -> Array:
         """For each multiplier, whether it belongs to an equation."""
-        return np.concatenate([self.equal, np.zeros(len(self.cones or ()), dtype=bool)])
+        return np.concatenate([self.equal, *(np.full(len(s), s.equal) for s in self.surfaces)])
+
+    def priced_surfaces(self, multipliers: Array) -> Iterator[tuple[Surface, Array]]:
+        """Each surface with its own multipliers."""
+        start = len(self.limits)
+        for surface in self.surfaces:
+            yield surface, multipliers[start : start + len(surface)]
+            start += len(surface)
 
     @cached_property
     def kinks(self) -> tuple[tuple[int | None, Kink], ...]:
