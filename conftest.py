@@ -1,5 +1,6 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import importlib.util
 import os
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -11,6 +12,8 @@ import pytest
 from hypothesis import settings
 
 import upcvx as up
+
+collect_ignore = [] if importlib.util.find_spec("torch") else ["upcvx/torch"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

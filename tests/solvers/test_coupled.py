@@ -18,6 +18,7 @@ import upcvx as up
 from coupled_cases import NAMED, problem_of
 from coupled_family import draw
 from oracle import DATA, cases, needs_data
+from upcvx.solvers.coupled import activity
 
 COUPLED = cases("coupled")
 RNG = np.random.default_rng(0)
@@ -118,7 +119,9 @@ def test_atoms_against_cvxpy_by_hand(penalty):
     assert_allclose(exported_weights.value, weights, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["log det", "geometric mean", "soft maximum", "norm at its apex", "shifted form"])
+@pytest.mark.parametrize(
+    "name", ["log det", "geometric mean", "soft maximum", "norm at its apex", "shifted form"]
+)
 def test_derivatives_against_finite_differences(name):
     problem = up.WeightProblem(F, up.Unified(0.3, 2)).penalize(PENALTIES[name])
     direction = np.cos(np.arange(N))
@@ -133,7 +136,7 @@ def test_derivatives_against_finite_differences(name):
         (lambda a, b: 3 * cp.norm(a - BASE) <= b, 0.3),
         (lambda a, b: b >= cp.sum_largest(a, 2), 0.5),
         (lambda a, b: cp.NonNeg(b + cp.sum(cp.entr(a))), -1.8),
-        (lambda a, b: cp.NonNeg(b - cp.max(a)), 0.2),
+        (lambda a, b: cp.NonNeg(b - cp.max(a)), 0.23),
         (lambda a, b: 1e6 * cp.norm1(a - BASE) <= b, 2e5),
         (lambda a, b: cp.abs(a - BASE) <= b, 0.05),
     ],
@@ -148,14 +151,14 @@ def test_shadow_prices_against_finite_differences(limit, at):
     assert abs(np.sum(solved(at).shadow_prices["limit"])) == pytest.approx(-slope, rel=1e-6)
 
 
-def test_where_no_polish_applies_strong_convexity_bounds_the_weights():
-    # A 1.5-norm has no curvature to polish with where a weight is 0. Symmetry gives the answer.
-    problem = up.WeightProblem([0, 0, 5], up.Unified(1, 2)).penalize(lambda a: cp.pnorm(a, 1.5))
-    solution = problem.solve()
+def test_where_no_polish_applies_strong_convexity_bounds_the_weights(monkeypatch):
+    monkeypatch.setattr(activity, "MAX_SLICE_ENTRIES", 0)
+    solution = up.WeightProblem(F, up.Unified(0.3, 2)).penalize(PENALTIES["log det"]).solve()
+    error = abs(solution.weights - by_hand(PENALTIES["log det"])[0]).max()
     assert solution.certificate.level == "gap"
-    assert abs(solution.weights - [0.5, 0.5, 0]).max() <= solution.certificate.error_bound < 1e-3
+    assert error <= solution.certificate.error_bound < 1e-3
     with pytest.raises(up.InputError, match="no derivative"):
-        solution.jacobian_product([1, 0, 0])
+        solution.jacobian_product(F)
 
 
 def test_an_optimum_that_is_not_unique_says_so():
@@ -173,7 +176,9 @@ def test_twins_at_the_edge_are_not_called_unique():
 
 def exact_least_squares(donors, target):
     """On the simplex, a homogeneous non-negative fit has the same direction."""
-    weights = nnls(np.vstack([donors - target[:, None], np.ones(donors.shape[1])]), np.eye(len(target) + 1)[-1])[0]
+    weights = nnls(
+        np.vstack([donors - target[:, None], np.ones(donors.shape[1])]), np.eye(len(target) + 1)[-1]
+    )[0]
     return weights / weights.sum()
 
 
@@ -194,7 +199,10 @@ def test_synthetic_california():
     target = sales.pop("California")
     problem = up.WeightProblem.over(sales.columns)
     exact = exact_least_squares(sales.to_numpy(), target.to_numpy())
-    for built in (problem.least_squares(sales, target), problem.penalize(lambda a: cp.sum_squares(sales @ a - target))):
+    for built in (
+        problem.least_squares(sales, target),
+        problem.penalize(lambda a: cp.sum_squares(sales @ a - target)),
+    ):
         solution = built.solve()
         assert_allclose(solution.weights, exact, rtol=0, atol=1e-10)
         assert solution["Utah"] == pytest.approx(0.393908023, abs=1e-9)
@@ -257,7 +265,9 @@ def test_the_users_own_variables_get_their_values():
 
 def test_risk_parity_on_the_orthant():
     covariance = 1e-4 * X.T @ X
-    weights = up.WeightProblem.over(N, up.LogBarrier(1), domain="orthant").quadratic(covariance).solve().weights
+    weights = (
+        up.WeightProblem.over(N, up.LogBarrier(1), domain="orthant").quadratic(covariance).solve().weights
+    )
     assert_allclose(weights * (covariance @ weights), 0.5, rtol=1e-12)
 
 

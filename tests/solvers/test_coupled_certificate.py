@@ -52,7 +52,10 @@ def test_a_solver_that_ignores_a_penalty_is_caught(monkeypatch):
     solve = direct.solve
 
     def ignorant(program, *arguments):
-        return solve(replace(program, objective=replace(program.objective, terms=program.objective.terms[:1])), *arguments)
+        return solve(
+            replace(program, objective=replace(program.objective, terms=program.objective.terms[:1])),
+            *arguments,
+        )
 
     monkeypatch.setattr(direct, "solve", ignorant)
     with pytest.raises(up.SolveError):

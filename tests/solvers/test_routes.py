@@ -182,4 +182,6 @@ def test_a_solve_leaves_the_warning_filters_alone(monkeypatch):
     problem = SMALL.penalize(lambda a: cp.sum_largest(a, 2))
     problem.solve("SCS")
     monkeypatch.setattr(warnings, "filterwarnings", None)
-    assert problem.with_losses([2, 1, 4]).solve("SCS", max_iters=3).weights.tolist() == pytest.approx([0.25, 0.75, 0])
+    assert problem.with_losses([2, 1, 4]).solve("SCS", max_iters=3).weights.tolist() == pytest.approx(
+        [0.25, 0.75, 0]
+    )

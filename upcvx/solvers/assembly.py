@@ -9,7 +9,7 @@ from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import power_of_log
 from upcvx.canonical.coupled import Block, Coupled, Placement, Typed
 from upcvx.canonical.form import Form
-from upcvx.canonical.functions import Centred, Function, Quadratic, Itemwise, Square
+from upcvx.canonical.functions import Centred, Function, Itemwise, Quadratic, Square
 from upcvx.canonical.hessian import Hessian, row_sizes, stacked
 from upcvx.penalties.power import Power
 from upcvx.solvers import affine

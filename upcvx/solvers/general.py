@@ -146,7 +146,13 @@ def _answer(form: Form, assembly: Assembly, conditions: Conditions, verdict: Cer
             None if price is None else price.reshape(constraint.shape, order="F")
             for price, constraint in zip(prices[named:], assembly.typed.constraints, strict=True)
         ),
-        optimum=Optimum(program=conditions.program, cones=assembly.program.cones, point=point, unit=assembly.unit, is_determined=verdict.level == "kkt"),
+        optimum=Optimum(
+            program=conditions.program,
+            cones=assembly.program.cones,
+            point=point,
+            unit=assembly.unit,
+            is_determined=verdict.level == "kkt",
+        ),
     )
 
 

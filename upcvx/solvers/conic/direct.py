@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
-from upcvx.canonical.functions import Mixed, Quadratic, Itemwise, Term, tilt_of
+from upcvx.canonical.functions import Itemwise, Mixed, Quadratic, Term, tilt_of
 from upcvx.canonical.hessian import Matrix, dense, gram, nonzeros
 from upcvx.penalties.power import Power
 from upcvx.solvers.coupled.cones import Cone

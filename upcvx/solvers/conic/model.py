@@ -8,7 +8,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
-from upcvx.canonical.functions import Function, Mixed, Quadratic, Itemwise, Square, tilt_of
+from upcvx.canonical.functions import Function, Itemwise, Mixed, Quadratic, Square, tilt_of
 from upcvx.penalties.power import Power
 from upcvx.solvers.conic import running
 from upcvx.solvers.coupled.cones import Cone

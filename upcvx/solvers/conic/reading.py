@@ -13,7 +13,7 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 from upcvx.base import cvxpy_internals as atoms
 from upcvx.base.inputs import Array
 from upcvx.canonical.coupled import Block
-from upcvx.canonical.functions import Function, Kink, Mixed, Quadratic, Itemwise, Square
+from upcvx.canonical.functions import Function, Itemwise, Kink, Mixed, Quadratic, Square
 from upcvx.canonical.hessian import Matrix, dense
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power

@@ -70,7 +70,9 @@ def guess_active(program: Program, point: Point) -> Point:
             continue
         there = slopes + _own_slope_change(conditions, np.where(near, target, weights))
         margins = side * there if side else price - abs(there - np.sign(weights - target) * price)
-        snapped[:n] = np.where(near & (abs(weights - target) < margins * program.typical), target, snapped[:n])
+        snapped[:n] = np.where(
+            near & (abs(weights - target) < margins * program.typical), target, snapped[:n]
+        )
     return Point(snapped, np.where(active, point.multipliers, 0.0))
 
 
@@ -91,4 +93,6 @@ def _own_slope_change(conditions: Conditions, weights: Array) -> Array | float:
     if conditions.program.floor is None:
         return 0.0
     now = conditions.point.x[: len(weights)]
-    return sum(price * (term.gradient(weights) - term.gradient(now)) for term, price in conditions.itemwise_terms())
+    return sum(
+        price * (term.gradient(weights) - term.gradient(now)) for term, price in conditions.itemwise_terms()
+    )

@@ -90,7 +90,9 @@ class LowRank:
         null = np.vstack([-whitening @ whitening.T @ matrix[:rank, rank:], np.eye(self._nullity)])
         priced_null = null @ dual_vectors * np.sqrt(np.maximum(dual_values, 0.0))
         tilts = _sandwiched(whitening, self.slices[:rank], priced_null).reshape(-1, width)
-        size = (abs(self.offset) + abs(self.slices) @ abs(x)).max() * abs(null).sum(axis=0).max(initial=0) ** 2
+        size = (abs(self.offset) + abs(self.slices) @ abs(x)).max() * abs(null).sum(axis=0).max(
+            initial=0
+        ) ** 2
         return Boundary(
             excess=-self._unpacking.T @ (null.T @ matrix @ null).ravel(),
             size=np.full(len(self), size),

@@ -18,7 +18,9 @@ from upcvx.solvers.coupled.system import System
 STALLED = 1e3  # times its noise: a residual this small that no longer halves has met its real noise
 STRAIGHT = 1e-3  # a step below this share of the way to a steep end is as good straight as curved
 PROBE = 1e-2  # the share of that way over which the curvature's growth is measured
-WILD = 10.0  # times the weights' size: so long a step has met no curvature, and goes only to its first obstacle
+WILD = (
+    10.0  # times the weights' size: so long a step has met no curvature, and goes only to its first obstacle
+)
 OVERSHOOT = 1e-9  # carries a step past that obstacle despite rounding
 MAX_HALVINGS = 30
 
@@ -124,7 +126,9 @@ def _first_obstacle(iterate: Iterate, low: Array, high: Array) -> tuple[float, A
     conditions, step = iterate.conditions, iterate.step
     to_breakpoints = (np.where(step < 0, low, high) - iterate.point.x) / step
     rises = conditions.jacobian @ step
-    to_rows = np.where(~iterate.chosen.active & (rises > 0), np.maximum(-conditions.excess, 0.0) / rises, np.inf)
+    to_rows = np.where(
+        ~iterate.chosen.active & (rises > 0), np.maximum(-conditions.excess, 0.0) / rises, np.inf
+    )
     share = min(to_breakpoints.min(where=step != 0, initial=1.0), to_rows.min(initial=1.0))
     share = min(share * (1 + OVERSHOOT), 1.0)
     return share, to_rows <= share
