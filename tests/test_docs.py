@@ -1,4 +1,4 @@
-"""Every example in the README and the docs runs, and prints what the page says."""
+"""Every example in the README, the docs and the recipes runs, and prints what the page says."""
 
 import contextlib
 import doctest
@@ -11,35 +11,46 @@ import pytest
 from upcvx.cli import main
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
-PAGES = [
-    page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if re.search("```(pycon|console)", page.read_text("utf-8"))
-]
+BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\S*)\n(.*?)```", re.DOTALL)
+COMMAND = re.compile(r"^\$ upcvx (.*)\n([^$]*)", re.MULTILINE)
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+PAGES = [
+    page.relative_to(ROOT).as_posix()
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    if re.search("```(python|pycon|console)", page.read_text("utf-8"))
+]
+
+
+def check_session(text, names, page):
+    session = doctest.DocTestParser().get_doctest(text, {}, page, None, 0)
+    session.globs = names  # not a copy, so that all blocks of a page share one namespace
+    runner = doctest.DocTestRunner(verbose=False, optionflags=FLAGS)
+    report = []
+    result = runner.run(session, out=report.append, clear_globs=False)
+    assert not result.failed, "".join(report)
+
+
+def check_commands(text, capsys):
+    for command, expected in COMMAND.findall(text):
+        with contextlib.suppress(SystemExit):
+            main(shlex.split(command))
+        printed = capsys.readouterr().out
+        assert doctest.OutputChecker().check_output(expected.strip(), printed.strip(), FLAGS), printed
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_examples(page, tmp_path, monkeypatch, capsys):
+    if page == "docs/torch.md":
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
-    for file, language, text in BLOCK.findall(page.read_text("utf-8")):
+    for file, language, text in BLOCK.findall((ROOT / page).read_text("utf-8")):
         if file:
-            Path(file).write_text(text)
+            Path(file).write_text(text, "utf-8")
         elif language == "python":
             exec(text, names)
         elif language == "pycon":
-            test = doctest.DocTestParser().get_doctest(text, names, page.name, None, 0)
-            assert (
-                not doctest.DocTestRunner(verbose=False, optionflags=FLAGS)
-                .run(test, clear_globs=False)
-                .failed
-            )
-            names = test.globs
-        for command, expected in re.findall(r"^\$ upcvx (.*)\n([^$]*)", text, re.MULTILINE):
-            with contextlib.suppress(SystemExit):
-                main(shlex.split(command))
-            printed = capsys.readouterr().out
-            assert doctest.OutputChecker().check_output(expected.strip(), printed.strip(), FLAGS), printed
+            check_session(text, names, page)
+        elif language == "console":
+            check_commands(text, capsys)
