@@ -147,6 +147,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(saved, text, option,
         ("0,1,2\n0.5,1.0,2.0\n", "as the header"),
         (",2,3\n4,5,6\n7,8,9\n", "as the header"),
         ("a,b,c\n1,failed,2\n3,failed,4\n", "did not take column 'b'"),
+        ('loss\n0.9\n""\n0.5\n', "skipped line 3, which is empty"),
         ("5,2,9\n0.5,1.5,2.5\n", "as numbers; pass --header"),
         ("a,b\n5,0.5\n2,1.5\n", "as numbers; pass --index"),
     ],
@@ -157,7 +158,7 @@ def test_what_is_skipped_or_doubtful_is_noted(saved, text, note):
 
 
 def test_a_clean_file_has_no_notes(saved):
-    assert load_losses(saved(",run,a,b\n0,x,1,2\n1,y,3,4\n")).notes == ()
+    assert load_losses(saved(",run,a,b\n0,x,1,2\n1,y,3,4\n,,,\n\n")).notes == ()
 
 
 @given(

@@ -1,6 +1,7 @@
 """The rows of a table below its header, read a block at a time so that memory stays near the file's size."""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Context, Decimal
@@ -11,10 +12,11 @@ import numpy as np
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
-from upcvx.io.cells import Row, for_float, glimpse, is_number, rows_of
+from upcvx.io.cells import SEPARATORS, Row, for_float, glimpse, is_number, rows_of
 
 BLOCK_CHARACTERS = 250_000
 FLOAT_DIGITS = 15  # a float holds this many, so more tell nothing further about rounding
+EMPTY_LINE = re.compile(rf'\n[ "{SEPARATORS}]*(\n|\Z)')
 LENIENT = Context(traps=[])  # an absurd exponent gives NaN
 TITLE_ADVICE = "To pass over titles that hold numbers, use --skip-lines."
 
@@ -68,6 +70,12 @@ class Body:
             keys=[tuple(chain.from_iterable(pieces)) for pieces in keys_by_column],
             comments=[row for block in blocks for row in block.comments],
         )
+
+    def first_empty_line(self) -> int | None:
+        """The first line among the rows that is empty, as a spreadsheet saves a row of missing numbers."""
+        end = len(self.text.rstrip(" \n" + SEPARATORS))
+        found = EMPTY_LINE.search(self.text, self.start, end)
+        return None if found is None else self.text.count("\n", 0, found.start()) + 2
 
     def precision(self) -> tuple[int, int]:
         """The most decimal places, and the most significant digits, that any number shows."""

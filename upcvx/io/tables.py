@@ -155,6 +155,8 @@ def _parse_text(text: str, layout: Layout) -> NumberTable:
     skipped = sample.above + content.comments
     if skipped:
         sample.notes.insert(0, skipped_note(skipped))
+    if empty_line := body.first_empty_line():
+        sample.notes.append(f"skipped line {empty_line}, which is empty, and any others like it")
     return NumberTable(
         values=content.values,
         names=None if names is None else tuple(names[j] or f"column {j + 1}" for j in columns.numbers),
