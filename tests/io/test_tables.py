@@ -79,6 +79,7 @@ def test_one_problem(saved, text, names):
         ("0.9ms\n0.4\n", "'0.9ms'"),
         ("a,b,c\n1,00:04,2\n1,00:05,2\n", "'00:04'"),
         ("a,b,Total\n1,2,3\n2,2,4\n", "sums up the others"),
+        ("a,b,Mean\n1,2,1.5\n2,2,2\n", "sums up the others"),
         ("My losses\n1 2 4\n", "one name short"),
         ("a,b\n1,2\n3\n", "line 3, column 2"),
         ("name,loss\na,n/a\nb,2\n", "'n/a'"),
@@ -184,6 +185,11 @@ def test_a_fault_far_down_is_found_by_its_line(saved, monkeypatch, line, cause):
     monkeypatch.setattr(body, "BLOCK_CHARACTERS", 1000)
     with pytest.raises(up.InputError, match=f"line 2003,? .*{cause}"):
         load_losses(saved("a;b\n;\n" + "0,5;1\n" * 2000 + line))
+
+
+def test_a_number_far_down_an_empty_column_is_not_lost(saved):
+    with pytest.raises(up.InputError, match="line 2001 holds '7' in the empty column 2"):
+        load_losses(saved("0.5,,1\n" * 2000 + "0.5,7,1\n"))
 
 
 @given(st.text(st.characters(categories=["Ll", "Lo", "So", "Sc"]), min_size=1, max_size=5))
