@@ -208,6 +208,15 @@ def test_targets_stand_beside_what_was_reached():
     assert "sector[oil]: 0.6 (at most 0.6); shadow price -0.6" in str(solution)
 
 
+def test_a_frame_of_categories_gives_cells():
+    people = pd.DataFrame({"age": ["old", "young", "old", "old"], "region": [1, 1, 1, 2]}, index=list("wxyz"))
+    shares = pd.Series({("young", 1): 0.5, ("old", 2): 0.1, ("old", 1): 0.4})
+    problem = up.WeightProblem.over(people.index, up.Entropy())
+    assert_allclose(problem.group_by(people[::-1], exactly=shares).solve().weights, [0.2, 0.5, 0.2, 0.1])
+    with pytest.raises(up.InputError, match="'x' has no category"):
+        problem.group_by(people.replace("young", None), at_most=1)
+
+
 def test_named_parts_in_a_spec():
     spec = {
         "total": 2,
@@ -237,7 +246,7 @@ BASE = up.WeightProblem(F, up.Entropy())
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: BASE.least_squares(X.T, Y), "a column for each of 5 items"),
+        (lambda: BASE.least_squares(X.T, Y), "Pass X.T"),
         (lambda: BASE.least_squares(X, Y[1:]), "8 observations"),
         (lambda: BASE.least_squares(X, Y * np.nan), "y must be finite"),
         (lambda: BASE.least_squares(X, Y, -1), "concave"),

@@ -151,12 +151,14 @@ class WeightProblem(ProblemData):
     ) -> Self:
         """Limit the total weight of each category, by one number or by ``{category: limit}``.
 
-        ``categories`` has one for each item. A category that the limits leave out is free.
+        ``categories`` has one for each item; in a frame of several columns, it is a row's tuple.
+        A category that the limits leave out is free.
 
         >>> problem = WeightProblem([1, 2, 4]).group_by(["oil", "oil", "tech"], at_most={"oil": 0.7})
         >>> problem.solve().weights
         array([0.7, 0. , 0.3])
         """
+        categories = limits.cells(categories)
         problem = self._meeting(categories, "categories")
         sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
         name = self._new_name(name or "group_by")

@@ -97,6 +97,16 @@ def group(name: str, members: Array, items: Axis, sides: Sides) -> Rows:
     return one_row(name, matrices.memberships(np.zeros_like(members), members, (1, items.count)), sides)
 
 
+def cells(categories: Any) -> Any:
+    """A frame as one category for each of its rows; None where any entry is missing."""
+    if not is_instance(categories, "pandas", "DataFrame"):
+        return categories
+    if categories.shape[1] == 1:
+        return categories.iloc[:, 0]
+    tuples = list(categories.itertuples(index=False, name=None))
+    return sys.modules["pandas"].Series(tuples, categories.index).where(categories.notna().all(axis=1))
+
+
 def group_by(name: str, categories: Any, items: Axis, sides: Sides, total: float | None) -> Rows:
     """A row for each category, in sorted order."""
     if depth(categories) == 0 or len(categories) == 0:

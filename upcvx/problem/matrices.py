@@ -26,11 +26,22 @@ def read(given: Any, items: Axis, name: str, missing: float | None = None) -> Ma
         return _read_sparse(given, items, name)
     if depth(given) == 0:
         raise InputError(f"{name} needs a column for each item, got {given!r}.")
+    if depth(given) == 2 and _is_transposed(given, items):
+        raise InputError(f"{name} needs a column for each item, but has a row for each. Pass {name}.T.")
     if is_nested(given) or labels_of(given) is not None:
         given = items.align(given, name, missing, copy=False)
     table = np.atleast_2d(floats(given, name))
     _check_shape(table.shape, items, name)
     return _copied(table)
+
+
+def _is_transposed(table: Any, items: Axis) -> bool:
+    if not hasattr(table, "shape") or table.shape[1] == items.count:
+        return False
+    rows = labels_of(table, 0)
+    return table.shape[0] == items.count and (
+        rows is None or items.labels is None or items.is_matched_by(rows)
+    )
 
 
 def _copied(table: Array) -> Array:
@@ -65,9 +76,10 @@ def _suits_dense(shape: tuple[int, ...], nonzeros: int) -> bool:
 
 
 def _check_size(given: Any, name: str) -> None:
-    """Refuse a matrix before it is copied. SciPy counts only what a sparse one stores."""
-    if getattr(given, "size", 0) > MAX_ENTRIES:
-        raise InputError(f"{name} has {given.size:,} stored entries; the limit is {MAX_ENTRIES:,}.")
+    """Refuse a matrix before it is copied."""
+    size = given.nnz if is_sparse(given) else math.prod(getattr(given, "shape", ()))
+    if size > MAX_ENTRIES:
+        raise InputError(f"{name} has {size:,} stored entries; the limit is {MAX_ENTRIES:,}.")
 
 
 def _check_shape(shape: tuple[int, ...], items: Axis, name: str) -> None:

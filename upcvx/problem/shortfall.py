@@ -97,7 +97,9 @@ def _by_proof(lowered: Lowered, name: str) -> Shortfall | None:
     if not share:
         return None
     size = float(proof.shortfall / share)
-    return Shortfall(size, f"While the others hold, {name} has a shortfall of at least {size:.6g}.")
+    return Shortfall(
+        size, f"While the others hold, {name} misses its limit: a shortfall of at least {size:.6g}."
+    )
 
 
 def _of_limit(lowered: Lowered, part: NamedLimit, rest: tuple[Part, ...]) -> Shortfall | None:
@@ -127,7 +129,7 @@ def _of_typed(problem: ProblemData, part: Convex, rest: tuple[Part, ...]) -> Sho
     worst = cp.sum(excess) if excess.size == 1 else cp.max(excess)
     typed = Typed(variable=problem.variable, constraints=coupled.typed.constraints, penalties=(worst,))
     size = float(_solve(replace(_with_costs(form, 0.0), coupled=replace(coupled, typed=typed))).penalty)
-    return Shortfall(size, f"{_at_best(bool(rest))} {part.name} has a shortfall of {size:.6g}.")
+    return Shortfall(size, f"At best {part.name} has a shortfall of {size:.6g}{_given(bool(rest))}.")
 
 
 def _with_costs(form: Form, costs: Array | float) -> Form:
@@ -142,8 +144,12 @@ def _solve(form: Form) -> Answer:
 
 def _missed(name: str, reached: float, limit: float, has_others: bool) -> Shortfall:
     size = float(abs(reached - limit))
-    return Shortfall(size, f"{_at_best(has_others)} {name} reaches {reached:.6g}: a shortfall of {size:.6g}.")
+    fact = "reaches only" if reached < limit else "cannot go below"
+    side = "a shortfall" if reached < limit else "an excess"
+    return Shortfall(
+        size, f"The value of {name} {fact} {reached:.6g}{_given(has_others)}: {side} of {size:.6g}."
+    )
 
 
-def _at_best(has_others: bool) -> str:
-    return "While the others hold, at best" if has_others else "At best"
+def _given(has_others: bool) -> str:
+    return " while the others hold" if has_others else ""
