@@ -12,6 +12,7 @@ TABLES = {
     "balls": "balls.rows",
     "fitting": "fitting.rows",
     "layers": "layers.rows",
+    "large": "large.rows",
     "scale": "scale.rows",
     "accuracy": "accuracy.solving",
     "raw-solvers": "accuracy.raw_solvers",

@@ -41,6 +41,42 @@ def exact_weights(losses, lam, q, prior=None, lower=0.0, upper=1.0):
         return weights(high)
 
 
+def exact_under_rows(losses, lam, q, matrix, limits, equal, guess, lower=0.0, upper=np.inf):
+    """Newton's method on the rows and bounds that hold at ``guess``, with 120 digits.
+
+    The rows are ``matrix @ a <= limits``, with equality where ``equal``, and the total is one of them.
+    Returns the weights once every optimality condition is checked, or None at a degenerate vertex.
+    """
+    lower, upper = np.broadcast_to(lower, len(losses)), np.broadcast_to(upper, len(losses))
+    free = np.flatnonzero((guess > lower) & (guess < upper)).tolist()
+    tight = np.flatnonzero(equal | (matrix @ guess > limits - 1e-12)).tolist()
+    if not free or np.linalg.matrix_rank(matrix[tight][:, free]) < len(tight):
+        return None
+    with mp.workdps(120):
+        A, a, lam, q = mp.matrix(matrix.tolist()), mp.matrix(guess.tolist()), mp.mpf(lam), mp.mpf(q)
+        system = mp.zeros(len(free) + len(tight))
+        for j, row in enumerate(tight, len(free)):
+            for i, item in enumerate(free):
+                system[i, j] = system[j, i] = A[row, item]
+        for _ in range(7):
+            slopes = [float(loss) + lam * q * x ** (q - 1) for loss, x in zip(losses, a, strict=True)]
+            slacks = mp.matrix(limits.tolist()) - A * a
+            for i, item in enumerate(free):
+                system[i, i] = lam * q * (q - 1) * a[item] ** (q - 2)
+            solution = mp.lu_solve(system, [-slopes[item] for item in free] + [slacks[row] for row in tight])
+            for i, item in enumerate(free):
+                a[item] += solution[i]
+        prices = dict(zip(tight, solution[len(free) :], strict=True))
+        assert max(map(abs, solution[: len(free)])) < 1e-40
+        assert min(slacks) > -1e-40
+        assert all(equal[row] or price >= 0 for row, price in prices.items())
+        for item, slope in enumerate(slopes):
+            reduced = slope + sum(price * A[row, item] for row, price in prices.items())
+            assert lower[item] <= a[item] <= upper[item]
+            assert item in free or (reduced >= 0 if a[item] == lower[item] else reduced <= 0)
+        return list(a)
+
+
 def error(weights, exact):
     """The largest difference, with no rounding of its own."""
     with mp.workdps(60):

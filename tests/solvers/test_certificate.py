@@ -23,7 +23,7 @@ def disturbed(weights, size, rng):
 def judged(problem, weights, multipliers):
     """The solvers' own certificate, with no reference solution to lean on."""
     with np.errstate(all="ignore"):
-        return affine.judge(problem._lowered().form, weights[:, None], multipliers, 1e-8).certificate.row(0)
+        return affine.judge(problem.to_form(), weights[:, None], multipliers, 1e-8).certificate.row(0)
 
 
 @given(strategies.problems(), seeds, noise)
@@ -61,7 +61,7 @@ def test_kkt_bound_with_rows_that_mpmath_solves_as_bounds(losses, q, seed, size)
     problem = up.WeightProblem(losses, up.Unified(lam, q)).linear(np.eye(n), at_most=upper)
     exact = exact_weights(losses, lam, q, upper=upper)
     with np.errstate(all="ignore"):
-        answer = affine.solve(problem._lowered().form, 1e-8)
+        answer = affine.solve(problem.to_form(), 1e-8)
     weights, multipliers = answer.weights, answer.multipliers
     weights = disturbed(weights[:, 0], size, rng)
     verdict = judged(problem, weights, multipliers * (1 + size))
@@ -89,7 +89,7 @@ def test_kkt_rejects_digits_lost_to_huge_multipliers():
         up.WeightProblem([1, 2, 3, 4.5], up.Entropy(1)).group([0, 1], exactly=0.3).group([2, 3], exactly=0.7)
     )
     with np.errstate(all="ignore"):
-        answer = affine.solve(problem._lowered().form, 1e-8, np.full((2, 1), 1e11))
+        answer = affine.solve(problem.to_form(), 1e-8, np.full((2, 1), 1e11))
     weights, multipliers = answer.weights, answer.multipliers
     assert not judged(problem, weights[:, 0], multipliers).ok
 
@@ -129,7 +129,7 @@ def test_a_best_item_of_tiny_prior(q):
 @given(strategies.problems())
 def test_the_widened_response_brackets_the_exact_one(problem):
     losses, lam, q = problem
-    lowered, best = up.WeightProblem(losses, up.Unified(lam, q))._lowered().form, np.argmin(losses)
+    lowered, best = up.WeightProblem(losses, up.Unified(lam, q)).to_form(), np.argmin(losses)
     with np.errstate(all="ignore"):
         low, high = (
             response(lowered.objective.over(lowered.domain), q, np.array([best]), np.array([0.3]), side)[:, 0]

@@ -47,6 +47,8 @@ def descend(form: Form, watch: Watch) -> Descent | None:
     point = np.minimum(np.append(weights, np.where(slacks > STALLED * size, slacks, 0.0)), equations.upper)
     free = (point > equations.lower) & (point < equations.upper)
     last_length = np.inf
+    last_release = np.full_like(point, np.inf)
+    random = np.random.default_rng(0)
     for count in range(1, min(STEPS + STEPS_PER_VARIABLE * width, int(MAX_WORK / work))):
         sensitivities = np.where(free, _sensitivities(form, point), 0.0)
         priorities = np.where(equations.lower < equations.upper, sensitivities, -1.0)
@@ -72,7 +74,10 @@ def descend(form: Form, watch: Watch) -> Descent | None:
                 multipliers=reduced[items : items + len(form.rows), None],
                 errors=(abs(step) + hidden)[:items, None],
             )
+        if abs(point - last_release).max() <= NOISY * size:  # at a degenerate vertex, any fixed rule may cycle
+            released = np.arange(len(point)) == random.choice(np.flatnonzero(released))
         free |= released
+        last_release = point
         last_length = np.inf
     return None
 
