@@ -27,8 +27,8 @@ def test_an_exponent_near_a_whole_number_keeps_its_curvature(q, curvature):
     assert as_typed(2 * cp.sum(cp.Variable(3) ** q)).curvature == curvature
 
 
-def test_what_was_not_rounded_is_left_alone():
-    constraint = cp.norm2(cp.Variable(3) ** 1.5) <= 1
+def test_plain_exponents_are_left_alone():
+    constraint = cp.norm2(cp.Variable(3) ** 2) <= 1
     assert as_typed(constraint) is constraint
 
 

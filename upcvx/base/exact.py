@@ -10,18 +10,17 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import cvxpy as cp
-from cvxpy.atoms.affine.wraps import Wrap
-from cvxpy.atoms.geo_mean import GeoMean
 
-from upcvx.base.cvxpy_internals import Pnorm, Power, QuadForm
+from upcvx.base.cvxpy_internals import GeoMean, Pnorm, Power, QuadForm, Wrap
 
 Node = TypeVar("Node", bound="cp.Expression | cp.Constraint")
 
+PLAIN_EXPONENTS = (-1, 0, 0.5, 1, 2, 4)  # these take a second-order cone or two, which any solver has
 PLAIN_SIZES = (1 / 64, 64.0)  # of a matrix's largest entry, for which CVXPY's tolerance of 1e-10 is apt
 
 
 def as_typed(node: Node) -> Node:
-    """An expression or constraint with exact exponents; ``node`` itself if nothing was rounded.
+    """An expression or constraint with exact exponents; ``node`` itself if it has only plain ones.
 
     Call it before any DCP check, because rounding can change the curvature.
 
@@ -31,11 +30,9 @@ def as_typed(node: Node) -> Node:
     node = with_arguments(node, [as_typed(argument) for argument in node.args])
     if isinstance(node, QuadForm):
         return _at_unit_size(node)
-    if not getattr(node, "approx_error", 0):
-        return node
-    if isinstance(node, Power):
+    if isinstance(node, Power) and not node.p.parameters() and float(node.p.value) not in PLAIN_EXPONENTS:
         return cp.power(node.args[0], node.p.value, approx=False)
-    if isinstance(node, Pnorm):
+    if isinstance(node, Pnorm) and node.original_p not in PLAIN_EXPONENTS:
         return cp.pnorm(node.args[0], node.original_p, node.axis, node.keepdims, approx=False)
     if isinstance(node, GeoMean):
         is_plain = len(node.p) == node.args[0].size and node.ndim == 0
