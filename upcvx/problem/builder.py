@@ -269,9 +269,6 @@ class WeightProblem(ProblemData):
         with np.errstate(all="ignore"):
             return lowering.lower(self).form
 
-    def _lowered(self) -> lowering.Lowered:
-        return lowering.lower(self)
-
     def to_cvxpy(self, solver: str | None = None) -> "tuple[cp.Problem, cp.Expression]":
         """A DCP ``cvxpy.Problem``, and the expression of the weights in it.
 
