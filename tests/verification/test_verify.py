@@ -119,6 +119,7 @@ OPENED = {
     "kl ball": up.WeightProblem(F, total=2).prior([1, 2, 3, 4]).divergence(at_most=0.1),
     "chi2 ball": up.WeightProblem(F).divergence(at_most=0.1, kind="chi2", base=[0.5, 0, 0.25, 0.25]),
     "effective size": up.WeightProblem(F, total=3).effective_size(at_least=3),
+    "linear penalty": up.WeightProblem(F, up.Unified(-0.6, 1), "orthant").bounds(upper=1),
     "one point": PLAIN.effective_size(at_least=4),
 }
 
@@ -127,7 +128,7 @@ OPENED = {
 def test_both_routes_pass_on_any_penalty_domain_and_part(name):
     report = up.verify(OPENED[name], ["CLARABEL", "analytic"])
     assert report.ok, report
-    assert {check.solver for check in report.checks} == {"CLARABEL", "analytic"}
+    assert {check.solver for check in report.checks} >= {"CLARABEL", "analytic"}
 
 
 @pytest.mark.parametrize(
@@ -145,6 +146,16 @@ def test_a_slip_in_lowering_a_part_fails(monkeypatch, name, owner, method, slip)
     afresh = problem.changed(parts=tuple(map(replace, problem.parts)))
     monkeypatch.setattr(owner, method, slip)
     assert not up.verify(afresh, "analytic").ok
+
+
+def test_a_slip_that_both_routes_share_fails(monkeypatch):
+    with monkeypatch.context() as patch:
+        squares = functions.least_squares
+        patch.setattr(functions, "least_squares", lambda X, y, strength: squares(X, y, 2 * strength))
+        assert failed(up.verify(PLAIN.least_squares(X, [1, 2]))) == {("objective as written", "closed form")}
+    strength, penalty = BINARY.strength_and_penalty
+    monkeypatch.setitem(vars(BINARY), "strength_and_penalty", (2 * strength, penalty))
+    assert not up.verify(up.WeightProblem(F, BINARY, total=2)).ok
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ class Referee:
         return 2 * sensitivity + self._multiplier_noise(losses, expected)
 
     def _multiplier_noise(self, losses: Array, expected: Array) -> Array | float:
-        """How far the top free weight moves if the multiplier of the sum, as large as its loss, is rounded."""
+        """How far the top free weight moves if the sum's multiplier, as large as its loss, is rounded."""
         if self.assignment.total is None or not is_strictly_penalised(self.assignment.paradigm):
             return 0.0
         strength, penalty = self.assignment.paradigm.strength_and_penalty

@@ -14,6 +14,7 @@ from upcvx.verification import closed_forms
 from upcvx.verification.reference import Reference
 from upcvx.verification.report import Check, Finding, Skipped
 from upcvx.verification.sizes import error_units
+from upcvx.verification.verify.objective import objective_checks
 from upcvx.verification.verify.restating import restated
 
 PAPER_CLAIMS = ("Lemma 2", "Lemma 6", "Theorem 5")
@@ -56,6 +57,7 @@ def own_claims(solved: Reference) -> Iterator[Claim | Finding]:
     """The solution of the user's problem, found without its lowering."""
     problem = solved.problem
     name = f"{problem.domain} solution"
+    yield from objective_checks(solved)
     is_plain = not problem.parts and problem.prior_weights is None and problem.total == 1
     if is_plain and solved.certificate.level != "gap":
         yield Claim(name, problem, problem.paradigm.weights(problem.losses))
