@@ -390,3 +390,31 @@ def test_rounding_excuses_wrong_numbers_but_no_exception():
     with pytest.raises(up.InputError, match="last digits"):
         up.crosscheck(np.zeros_like, NR, families=[], losses=losses)
     assert "raised IndexError" in up.crosscheck(lambda f: f[2], NR, families=[], losses=losses).diagnosis
+
+
+def test_rounded_coefficients_pass_at_any_scale():
+    # At losses 3 and 4 they are in the ratio 16 to 9, so 0.355 goes with 0.1997.
+    def judged(coefficients, rounding):
+        return up.crosscheck_outputs([3, 4], coefficients, ED, returns="coefficients", rounding=rounding).ok
+
+    assert judged([0.355, 0.2], 0.0005)
+    assert judged([35.5, 20.0], 0.05)
+    assert not judged([0.355, 0.2], 0.0)
+    assert not judged([0.355, 0.202], 0.0005)
+
+
+def test_coefficients_are_judged_by_their_weights_among_many_optima():
+    template = up.WeightProblem([0, 0, 1], ED).bounds(upper=0.7)
+
+    def judged(weights):
+        return up.crosscheck_outputs([0, 0, 1], np.square(weights), template, returns="coefficients").ok
+
+    assert judged([0.65, 0.35, 0])
+    assert not judged([0.75, 0.25, 0])
+
+
+@pytest.mark.parametrize(("kind", "divergence"), [("kl", 0.36806), ("chi2", 0.64)])
+def test_a_broken_divergence_is_named(kind, divergence):
+    for level, verdict in ((0.99 * divergence, "Feasibility"), (1.01 * divergence, "Stationarity")):
+        template = up.WeightProblem([1, 2]).divergence(at_most=level, kind=kind)
+        assert verdict in up.crosscheck_outputs([1, 2], [0.9, 0.1], template).diagnosis
