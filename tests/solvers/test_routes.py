@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import upcvx as up
 from oracle import cases
 from upcvx.solvers import affine
-from upcvx.solvers.conic import direct
+from upcvx.solvers.conic import data
 
 SMALL = up.WeightProblem([1, 2, 4], up.Unified(1, 2))
 needs_ecos = pytest.mark.skipif("ECOS" not in cp.installed_solvers(), reason="ECOS is not installed")
@@ -167,13 +167,13 @@ def test_the_time_limit_bounds_the_chain(solver):
 
 
 def test_ctrl_c_stops_the_chain(monkeypatch):
-    solver = direct.Data.solver
+    solver = data.Data.solver
 
     def interrupted(*arguments):
         _thread.interrupt_main()
         return solver(*arguments)
 
-    monkeypatch.setattr(direct.Data, "solver", interrupted)
+    monkeypatch.setattr(data.Data, "solver", interrupted)
     with pytest.raises(KeyboardInterrupt):
         slow_problem().solve()
 

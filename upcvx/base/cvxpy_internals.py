@@ -20,12 +20,14 @@ from cvxpy.atoms.geo_mean import GeoMean
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
+from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
 
 HuberAtom = type(cp.huber(0.0))  # its name differs between releases
 
 __all__ = [
     "AddExpression",
     "AffAtom",
+    "ConeDims",
     "DivExpression",
     "Elementwise",
     "GeoMean",

@@ -34,6 +34,10 @@ class Block:
         curve = Function(function.terms, function.kinks)
         return cls(linear, np.array([at_most - function.constant]), curve=curve, rate=rate)
 
+    def excess(self, weights: Array) -> Array:
+        curved = 0.0 if self.curve is None else self.curve.value(weights)
+        return self.matrix @ weights + curved - self.limits
+
 
 @dataclass(frozen=True, eq=False)
 class Placement:

@@ -59,7 +59,7 @@ class Centred(Power):
         return super().expression(levels) + self.tilt * levels
 
 
-def tilt_of(penalty: Power) -> float:
+def tilt_of(penalty: Penalty) -> float:
     """The multiple of x that ``penalty`` adds to its plain power."""
     return penalty.tilt if isinstance(penalty, Centred) else 0.0
 

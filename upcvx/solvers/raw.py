@@ -9,7 +9,7 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.coupled import Typed
 from upcvx.canonical.form import Form
-from upcvx.solvers.assembly import assemble
+from upcvx.solvers.assembly import assemble, is_regular
 from upcvx.solvers.conic import model
 from upcvx.solvers.conic.running import SOLVED, exclusive
 
@@ -36,14 +36,9 @@ def to_cvxpy(form: Form, solver: str | None = None) -> tuple[cp.Problem, cp.Expr
         if typed.variable is None:
             built = model.Model.of(assembly.program, solver)
             return built.problem, built.x
-        objective = (
-            form.objective
-            if typed is getattr(form.coupled, "typed", None)
-            else replace(form.objective, strength=0.0)
-        )
-        untyped = replace(
-            form, objective=objective, coupled=form.coupled and replace(form.coupled, typed=Typed())
-        )
+        untyped = replace(form, coupled=form.coupled and replace(form.coupled, typed=Typed()))
+        if not is_regular(form):  # its own penalty is among the typed ones
+            untyped = replace(untyped, objective=replace(form.objective, strength=0.0))
         program = assemble(untyped, unit=assembly.unit).program
         built = model.Model.of(program, solver)
         factor = float(np.sum(form.objective.penalty_scale)) / (assembly.unit * program.typical)

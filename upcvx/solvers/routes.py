@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from upcvx.base.errors import InputError, SolveError
 from upcvx.base.inputs import Array
+from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.penalties.power import Power
 from upcvx.solvers import affine
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 ANALYTIC = "analytic"
 CLARABEL = "CLARABEL"
 MODELS = "CLARABEL (Newton)"
-CONIC_FIRST_UP_TO = 100  # items; a conic solver adds only time to a larger problem
+CONIC_FIRST_UP_TO = 100  # items or rows; a conic solver adds only time to a larger problem
 POLISH_RADIUS = 1e-2  # from further away a polish would replace a solver's answer, not refine it
 FULL_PRECISION = 1e-13  # by default, an answer with a larger error lets the analytic route try for a better
 
@@ -80,26 +81,27 @@ def _analytic(task: Task, name: str) -> Outcome:
         from upcvx.solvers import general
 
         for iterate in general.search(task.assembly.program, task.start, request.watch):
-            answer = general.polished_answer(form, task.assembly, iterate, request.tol)
+            answer = general.polished_answer(task.assembly, iterate, request.tol)
             if answer.certificate:
                 break
-    status = "optimal" if answer is not None and answer.certificate else "stalled"
-    return Outcome(status, answer, raw_weights=answer and answer.weights, exponent=_exponent(form))
+    if answer is None:
+        return Outcome("stalled", exponent=_exponent(form))
+    status = "optimal" if answer.certificate else "stalled"
+    return Outcome(status, answer, raw_weights=answer.weights, exponent=_exponent(form))
 
 
 def _conic(task: Task, name: str) -> Outcome:
-    from upcvx.solvers import general
-    from upcvx.solvers.conic import direct
+    from upcvx.solvers.conic import data, direct
 
     program, request = task.assembly.program, task.request
     options = request.options if name == _first_name(task) else {}
-    if name != CLARABEL or options or not direct.supports(program):
+    if name != CLARABEL or options or not data.supports(program):
         from upcvx.solvers.conic import model
 
         return _finished(task, model.solve(program, name, options, request.watch))
     outcome = _finished(task, direct.solve(program, request.watch))
     if not task.is_affine and not outcome.polished and outcome.raw_weights is not None:
-        outcome = _finished(task, direct.solve(program, request.watch, general.TIGHT))
+        outcome = _finished(task, direct.solve(program, request.watch, direct.TIGHT))
     return replace(outcome, exponent=_exponent(task.form))
 
 
@@ -122,11 +124,11 @@ def _finished(task: Task, raw: "Raw") -> Outcome:
     iterate = general.polish(assembly.program, raw, task.request.watch)
     if iterate is not None:
         if task.is_affine:
-            answer = affine.judge(form, *general.stepped(form, assembly, iterate), tol)
+            answer = affine.judge(form, *general.stepped(assembly, iterate), tol)
             verdict = answer.certificate.row(0)
             is_final = verdict.error <= FULL_PRECISION and verdict.unique is not False
         else:
-            answer = general.polished_answer(form, assembly, iterate, tol)
+            answer = general.polished_answer(assembly, iterate, tol)
             is_final = True
         if _distance(form, raw_weights, answer.weights) > POLISH_RADIUS:
             return outcome
@@ -134,7 +136,7 @@ def _finished(task: Task, raw: "Raw") -> Outcome:
             return replace(outcome, answer=answer, polished=True, is_final=is_final)
     if task.is_affine:
         return outcome
-    return replace(outcome, answer=general.unpolished_answer(form, assembly, raw, tol))
+    return replace(outcome, answer=general.unpolished_answer(assembly, raw, tol))
 
 
 def _has_analytic_route(task: Task) -> bool:
@@ -151,7 +153,7 @@ def _is_installed(name: str) -> bool:
 ROUTES = (
     Route(ANALYTIC, _has_analytic_route, _analytic),
     Route(CLARABEL, lambda task: True, _conic),
-    Route(MODELS, lambda task: not task.is_affine and bool(task.assembly.own.terms), _by_models),
+    Route(MODELS, lambda task: not task.is_affine and task.assembly.own.term is not None, _by_models),
     Route("SCS", lambda task: _is_installed("SCS"), _conic),
     Route("ECOS", lambda task: _is_installed("ECOS"), _conic),
 )
@@ -168,9 +170,9 @@ def _first_name(task: Task) -> str:
 
         return running.solver_name(request.solver)
     items = len(form.domain.lower)
-    is_large = items > CONIC_FIRST_UP_TO or len(form.rows) > items + CONIC_FIRST_UP_TO / 10
+    is_large = items > CONIC_FIRST_UP_TO or len(form.rows) > CONIC_FIRST_UP_TO
     needs_no_cvxpy = form.coupled is not None and form.coupled.typed.variable is None
-    needs_no_cvxpy |= not isinstance(form.objective.penalty, Power)
+    needs_no_cvxpy |= is_regular(form) and not isinstance(form.objective.penalty, Power)
     prefers_analytic = is_large or needs_no_cvxpy or task.start is not None
     return ANALYTIC if prefers_analytic and not request.options and _has_analytic_route(task) else CLARABEL
 
@@ -224,12 +226,18 @@ def solve(
 
 
 def _attempt(form: Form, name: str, outcome: Outcome, answer: Answer | None) -> Attempt:
-    known = answer is not None and outcome.raw_weights is not None
+    raw_error = float("nan")
+    if answer is not None and outcome.raw_weights is not None:
+        raw_error = (
+            0.0
+            if outcome.raw_weights is answer.weights
+            else _distance(form, outcome.raw_weights, answer.weights)
+        )
     return Attempt(
         solver=name,
         status=outcome.status,
         accepted=answer is not None and outcome.answer is answer,
-        raw_error=_distance(form, outcome.raw_weights, answer.weights) if known else float("nan"),
+        raw_error=raw_error,
         polished=outcome.polished,
         exponent=outcome.exponent,
     )
@@ -244,7 +252,7 @@ def _exponent(form: Form) -> float | None:
     return penalty.q if isinstance(penalty, Power) and not form.is_linear else None
 
 
-def is_infeasible(form: Form) -> bool:
+def is_infeasible(form: Form, watch: Watch | None = None) -> bool:
     """Whether the constraints of a single problem contradict each other."""
     if affine.is_infeasible(form):
         return True
@@ -252,7 +260,7 @@ def is_infeasible(form: Form) -> bool:
         return False
     from upcvx.solvers import general
 
-    return general.is_infeasible(form)
+    return general.is_infeasible(form, watch or Watch())
 
 
 def evaluate(form: Form, weights: Array) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
-from upcvx.base.cvxpy_internals import cone_data
+from upcvx.base.cvxpy_internals import ConeDims, cone_data
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.canonical.coupled import Placement
@@ -31,6 +31,11 @@ class Compiled:
     cones: Cones | None
     placements: list[Placement | None]  # None for a constraint that has no limit, such as a cone
     own_variables: list[tuple[cp.Variable, Array, Array]]  # each with its positions in x, and their units
+
+    def variation(self, typical: float) -> float:
+        """How much the objective's slopes vary as the variables move by ``typical``."""
+        bend = 0.0 if self.curvature is None else 2 * self.curvature.max() * typical
+        return float(abs(self.costs).max() + bend)
 
 
 class Compiler:
@@ -134,7 +139,7 @@ def _shifted(constraint: cp.Constraint, shift: cp.Variable | None) -> cp.Constra
     return constraint.expr >= shift if isinstance(constraint, NonNeg) else constraint.expr <= shift
 
 
-def _cones(dims: object) -> tuple[Cone, ...]:
+def _cones(dims: ConeDims) -> tuple[Cone, ...]:
     """In the order of CVXPY's data for Clarabel."""
     return (
         *(Cone("second order", size) for size in dims.soc),

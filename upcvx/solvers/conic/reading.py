@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
 from upcvx.base import cvxpy_internals as atoms
@@ -233,5 +234,7 @@ def _quadratic(coefficient: float, matrix: Matrix, entries: Affine) -> Function:
     pulled = _linear(2 * coefficient * image.offsets, entries)
     is_identity = image.matrix is matrix
     whole = matrix if is_identity else entries.matrix.T @ image.matrix
-    quadratic = Quadratic(dense(whole) if isinstance(matrix, np.ndarray) else whole.tocsr(), coefficient)
+    quadratic = Quadratic(
+        dense(whole) if isinstance(matrix, np.ndarray) else sp.csr_array(whole), coefficient
+    )
     return Function((quadratic,), linear=pulled.linear, constant=pulled.constant / 2)

@@ -18,6 +18,7 @@ SMALLEST_WEIGHT = 1e-9  # of a typical one; a model around less is too stiff for
 def solve(program: Program, watch: Watch) -> Raw:
     """The paradigm's penalty, which is the objective's first term, is replaced by its expansion."""
     own, *others = program.objective.terms
+    assert isinstance(own, Itemwise)
     n = program.items
     lower, upper = program.lower[:n], program.upper[:n]
     weights = np.clip(program.typical, lower, upper)

@@ -19,13 +19,28 @@ from upcvx.solvers.conic.running import exclusive
 class Translation:
     """What could be read of the typed parts, and the compilation of the rest."""
 
+    typed_weights: cp.Variable
     penalty: Function
     blocks: list[Block | None]  # by constraint; None if it was compiled
     compiled_penalties: list[cp.Expression]
+    compiled_constraints: list[cp.Constraint]
     compiler: Compiler | None
     left: list[bool]  # for each penalty and constraint, whether the compiler has any of it
     compiled: Compiled | None
     values: list[Array]  # of the Parameters
+
+    def compiled_values(self, x: Array) -> tuple[float, list[Array]]:
+        """The compiled penalties' sum, and the compiled constraints' breaches, as CVXPY evaluates them.
+
+        The user's own variables take their values from ``x``, and keep them.
+        """
+        assert self.compiled is not None
+        with exclusive():
+            self.typed_weights.save_value(x[: self.typed_weights.size])
+            for variable, positions, units in self.compiled.own_variables:
+                variable.save_value((x[positions] * units).reshape(variable.shape, order="F"))
+            penalty = sum(float(np.sum(penalty.value)) for penalty in self.compiled_penalties)
+            return penalty, [np.ravel(part.violation(), order="F") for part in self.compiled_constraints]
 
 
 def parameters(typed: Typed) -> list[cp.Parameter]:
@@ -66,11 +81,14 @@ def _translate(typed: Typed, values: list[Array], last: Translation | None) -> T
     constraints = [c for c, block in zip(typed.constraints, blocks, strict=True) if block is None]
     left += [block is None for block in blocks]
     compiler = None
-    if any(left):
-        reusable = last is not None and last.left == left
-        compiler = last.compiler if reusable else Compiler(typed.variable, penalties, constraints)
+    if last is not None and last.left == left:
+        compiler = last.compiler
+    elif any(left):
+        compiler = Compiler(typed.variable, penalties, constraints)
     return Translation(
+        typed_weights=typed.variable,
         penalty=function,
+        compiled_constraints=constraints,
         blocks=blocks,
         compiled_penalties=penalties,
         compiler=compiler,
@@ -78,19 +96,3 @@ def _translate(typed: Typed, values: list[Array], last: Translation | None) -> T
         compiled=None if compiler is None else compiler.compile(),
         values=values,
     )
-
-
-def compiled_values(typed: Typed, translation: Translation, x: Array) -> tuple[float, list[Array]]:
-    """The compiled penalties' sum, and the compiled constraints' breaches, as CVXPY evaluates them.
-
-    ``x`` holds the weights, and the auxiliary variables if the user has variables of their own. Those
-    are left at their values.
-    """
-    assert translation.compiled is not None
-    constraints = [c for c, block in zip(typed.constraints, translation.blocks, strict=True) if block is None]
-    with exclusive():
-        typed.variable.save_value(x[: typed.variable.size])
-        for variable, positions, units in translation.compiled.own_variables:
-            variable.save_value((x[positions] * units).reshape(variable.shape, order="F"))
-        penalty = sum(float(np.sum(penalty.value)) for penalty in translation.compiled_penalties)
-        return penalty, [np.ravel(constraint.violation(), order="F") for constraint in constraints]

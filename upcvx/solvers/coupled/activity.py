@@ -48,7 +48,7 @@ def with_priced_cones(program: Program, point: Point, duals: Array) -> tuple[Pro
         return program, point
     size = abs(duals).max() or 1.0
     plane = -(duals / size) @ cones.matrix
-    program = program.with_rows(plane[None], np.array([duals @ cones.offset / size]), equal=False)
+    program = program.with_rows(plane[None], np.array([duals @ cones.offset / size]))
     return replace(program, cones=None), Point(point.x, np.append(point.multipliers, size))
 
 
@@ -62,7 +62,7 @@ def guess_active(program: Program, point: Point) -> Point:
     lower, upper = program.lower[:n], program.upper[:n]
     snapped = x.copy()
     # Kinks come last, since a weight at a kink near its bound has a slope towards that bound.
-    targets = [(lower, 0.0, 1.0), (upper, 0.0, -1.0)]
+    targets: list[tuple[Array, Array | float, float]] = [(lower, 0.0, 1.0), (upper, 0.0, -1.0)]
     targets += [(centre, price, 0.0) for centre, price in conditions.kink_prices(active)]
     for target, price, side in targets:
         near = (abs(weights - target) < SNAP_RADIUS * program.typical) & (lower <= target) & (target <= upper)
@@ -90,7 +90,7 @@ def _importance(conditions: Conditions) -> Array:
 
 def _own_slope_change(conditions: Conditions, weights: Array) -> Array | float:
     """What moving to ``weights`` adds to each one's slope through its own terms, if any is steep."""
-    if conditions.program.floor is None:
+    if conditions.program.steep is None:
         return 0.0
     now = conditions.point.x[: len(weights)]
     return sum(

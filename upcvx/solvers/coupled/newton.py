@@ -155,12 +155,12 @@ def _curved(iterate: Iterate, step: Array) -> Array:
     """
     program, x = iterate.conditions.program, iterate.point.x
     moved = x + step
-    if program.floor is None or program.ceiling is None:
+    if (steep := program.steep) is None:
         return moved
     n = program.items
     weights = x[:n]
-    from_floor = weights - program.floor <= program.ceiling - weights
-    ends = np.where(from_floor, program.floor, program.ceiling)
+    from_floor = weights - steep.floor <= steep.ceiling - weights
+    ends = np.where(from_floor, steep.floor, steep.ceiling)
     gaps = weights - ends
     shares = step[:n] / gaps
     far = abs(shares) > STRAIGHT

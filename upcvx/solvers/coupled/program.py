@@ -42,6 +42,14 @@ class Raw:
     duals: Array = field(default_factory=lambda: np.zeros(0))  # one for each row of the cones
 
 
+@dataclass(frozen=True, eq=False)
+class SteepEnds:
+    """For each weight, where a term's curvature is infinite below it and above it."""
+
+    floor: Array
+    ceiling: Array
+
+
 class Surface(Protocol):
     """Smooth constraints that describe some cones near a point."""
 
@@ -72,8 +80,7 @@ class Program:
     curvature: Quadratic | None = None  # on all of x
     cones: "Cones | None" = None
     surfaces: tuple[Surface, ...] = ()  # what takes the cones' place in Newton's method
-    floor: Array | None = None  # where a separable term's curvature is infinite below, and above
-    ceiling: Array | None = None
+    steep: SteepEnds | None = None
 
     @property
     def width(self) -> int:
@@ -109,11 +116,12 @@ class Program:
         functions = ((None, self.objective), *self.curves)
         return tuple((row, kink) for row, function in functions for kink in function.kinks)
 
-    def with_rows(self, rows: Matrix, limits: Array, equal: bool) -> "Program":
+    def with_rows(self, rows: Matrix, limits: Array) -> "Program":
+        """With the further inequalities ``rows @ x <= limits``."""
         return replace(
             self,
             rows=stacked([self.rows, rows], self.width),
-            equal=np.append(self.equal, np.full(len(limits), equal)),
+            equal=np.append(self.equal, np.zeros(len(limits), dtype=bool)),
             limits=np.append(self.limits, limits),
         )
 
@@ -123,7 +131,8 @@ class Program:
             return self
         import scipy.sparse as sp
 
-        n, added = self.items, self.items * len(self.kinks)
+        n = self.items
+        added = n * len(self.kinks)
         height, width = self.rows.shape
         costs = np.concatenate([self.costs, np.zeros(added)])
         old = sp.coo_array(self.rows)

@@ -1,0 +1,16 @@
+"""Single problems with coupled parts: what the routes ask of their programs."""
+
+from upcvx.solvers.general.answers import polished_answer, stepped, unpolished_answer, weight_change
+from upcvx.solvers.general.evaluation import evaluate, is_infeasible
+from upcvx.solvers.general.search import polish, search
+
+__all__ = [
+    "evaluate",
+    "is_infeasible",
+    "polish",
+    "polished_answer",
+    "search",
+    "stepped",
+    "unpolished_answer",
+    "weight_change",
+]
