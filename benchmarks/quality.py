@@ -32,7 +32,11 @@ ALPHAS = np.logspace(-2, 4, 13)
 
 def _joined(views):
     """Each view scaled as upcvx scales it, then to the same total size."""
-    scaled = [dense(scaler_for(view, "auto")(view)) for view in views]
+    scaled = []
+    for view in views:
+        scaler = scaler_for(view, "auto")
+        points = dense(scaler(view))
+        scaled.append(points if scaler.unit_rows else points - points.mean(axis=0))
     return np.hstack([view / np.linalg.norm(view) for view in scaled])
 
 

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import adjusted_rand_score
 
+import upcvx as up
 from upcvx.models import FuzzyCMeans, MultiGraphPropagation, MultiViewSpectralClustering
 from upcvx.models.graph.neighbors import Neighbors
 
@@ -136,3 +137,10 @@ def test_no_precomputed_graph_prevails_by_its_units():
     graphs = [np.exp(-cdist(X, X)) for X in (view(2), view(2, 1))]
     one, other = (cluster([graphs[0], unit * graphs[1]], affinity="precomputed") for unit in (1, 1e6))
     assert_allclose(one.embedding_, other.embedding_, atol=1e-6)
+
+
+def test_a_filled_in_mean_does_not_soak_up_links():
+    X = np.random.default_rng(0).normal(size=(90, 20))
+    X[:30] = 0.0
+    graph = cluster([X, view(3)], paradigm=up.RootLoss(1)).affinities_[0]
+    assert graph[30:][:, :30].sum() < 0.3 * graph[30:].sum()

@@ -51,7 +51,7 @@ def holds_matrices(X: Any) -> bool:
 
 def entries_of(values: Any, kind: str) -> tuple[list[Any], Axis]:
     """The views or tasks in a list, dict or Series, and their axis."""
-    if not np.iterable(values):
+    if not hasattr(values, "__iter__"):
         raise InputError(f"The {kind}s must be a list or a dict, got {values!r}.")
     entries = list(values.values() if is_mapping(values) else values)
     if not entries:

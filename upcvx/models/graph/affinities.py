@@ -90,8 +90,9 @@ class NeighborGraph:
         points = self.scaler(view[self.nodes[self.copies.first]])
         self.neighbors = Neighbors(points, exact=options.exact)
         squares, found = _self_first(*self.neighbors(points, min(self.k + 2, self.n_points)))
-        sizes = self.copies.counts[found].astype(float)
-        sizes[:, 0] += self._surplus(repeats) - 1  # a node is not its own neighbour
+        self.sizes = self._sizes()
+        sizes = self.sizes[found]
+        sizes[:, 0] = self.copies.counts - 1 + self._surplus(repeats)  # a node is not its own neighbour
         weights = self._weights(squares, sizes)
 
         own = self.copies.set_of
@@ -102,6 +103,15 @@ class NeighborGraph:
         typical_copies = int(np.median(self.copies.counts)) - 1
         others_in_group = self.n_points // max(2, n_groups) - 1
         return min(MOST_NEIGHBORS, max(FEWEST_NEIGHBORS - typical_copies, others_in_group))
+
+    def _sizes(self) -> Array:
+        """How many nodes each point counts as, for the links into it.
+
+        Sparse rows coincide naturally. In a full view, a point with unusually many nodes is more
+        likely a filled-in value, such as the mean, and would soak up the links of all near it.
+        """
+        counts = self.copies.counts.astype(float)
+        return counts if self.neighbors.sparse else np.minimum(counts, np.median(counts))
 
     def _surplus(self, repeats: Array) -> Array:
         """The weight of each point's repeated samples, where they alone would fill a neighbourhood.
@@ -152,7 +162,7 @@ class NeighborGraph:
     def neighbor_means(self, view: Matrix, values: Array) -> Array:
         """For each row of ``view``, the mean of the nodes' ``values``, weighted by its links."""
         squares, found = self.neighbors(self.scaler(view), min(max(self.k, 1) + 1, self.n_points))
-        weights = self._weights(squares, self.copies.counts[found].astype(float))
+        weights = self._weights(squares, self.sizes[found])
         at_points = self.copies.sums(values[self.nodes])
         starts = np.arange(0, found.size + 1, found.shape[1])
         links = sp.csr_array((weights.ravel(), found.ravel(), starts), shape=(len(found), self.n_points))

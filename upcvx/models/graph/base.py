@@ -137,7 +137,7 @@ class MultiGraphModel(Estimator):
         self.view_names_ = views.names
         self.sample_names_ = views.samples.labels
         self._choose_views(views, options, indicators)
-        if self.affinity != "precomputed":
+        if not isinstance(self._graphs, GivenGraphs):
             self._graphs.make_up_for_gaps(self._kept)
         elif self.paradigm is None:  # with their own paradigm, users get their graphs as given
             self._graphs.level(self._kept)

@@ -62,16 +62,6 @@ class MultiGraph(ABC):
                     totals[chosen] += factors[view] * linked
         return rows / np.where(totals > 0, totals, 1.0)[:, None]
 
-    def level(self, kept: Array) -> None:
-        """Give the ``kept`` views one mean degree, so that none prevails by its units."""
-        totals = np.array([matrix.sum() for matrix in self.matrices])
-        linked = np.flatnonzero(totals)
-        degrees = totals[linked] / self.present[linked].sum(axis=1)
-        if len(linked) > 1 and kept[linked].any():
-            common = np.exp(np.log(degrees[kept[linked]]).mean())
-            for view, degree in zip(linked, degrees, strict=True):
-                self.matrices[view] = self.matrices[view] * (common / degree)
-
     def make_up_for_gaps(self, kept: Array) -> None:
         """Give every node its full degree in the sum of the ``kept`` views, whichever of them it lacks.
 
@@ -176,11 +166,22 @@ class GivenGraphs(MultiGraph):
         self.matrices = [matrix[order][:, order].sorted_indices() for matrix in matrices]
         self.present = np.array([np.diff(matrix.indptr) > 0 for matrix in self.matrices])
         self.n_points = self.present.sum(axis=1).tolist()
+        self.factors = np.ones(len(matrices))
+
+    def level(self, kept: Array) -> None:
+        """Give the views the typical mean degree of the ``kept`` ones, so that none prevails by its units."""
+        degrees = np.array([matrix.sum() for matrix in self.matrices]) / np.maximum(self.n_points, 1)
+        linked = degrees > 0
+        if linked.sum() > 1:
+            self.factors[linked] = np.exp(np.log(degrees[linked & kept]).mean()) / degrees[linked]
+            self.matrices = [
+                factor * matrix for factor, matrix in zip(self.factors, self.matrices, strict=True)
+            ]
 
     def recognise(self, views: Views) -> tuple[Array, Array]:
         n = views.samples.count
         return np.full(n, -1), np.ones((len(self.matrices), n), dtype=bool)
 
     def neighbor_sums(self, view: int, matrix: Matrix, values: Array) -> tuple[Array, Array]:
-        links = given_links(matrix)
+        links = self.factors[view] * given_links(matrix)
         return links @ values[self.nodes.set_of], links.sum(axis=1)

@@ -23,9 +23,7 @@ VAGUE = 0.5  # the most blur at which a graph can be said to have clusters
 NEGLIGIBLE = 1e-12  # an eigenvalue below this is the rounding of 0, since degrees are about 1
 SHARPENED = 0.85  # views that see the same clusters through separate noise have a sum of less blur than this
 ROUGH = 1e-3  # the eigensolver's tolerance, which is enough for a ratio
-MATCHING_LABELS = (
-    0.9  # the share of the labels that must follow a view's clusters for those to be the classes
-)
+MATCHING_LABELS = 0.9  # the share of labels that must follow a view's clusters, if those are the classes
 
 
 @dataclass(frozen=True, eq=False)
