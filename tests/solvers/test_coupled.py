@@ -290,3 +290,33 @@ def test_a_start_gives_the_same_answer_in_fewer_steps(capsys):
     warm, warm_steps = solved(F + 0.01 * BASE, first)
     assert_allclose(warm.weights, cold.weights, atol=1e-14)
     assert warm_steps < cold_steps
+
+
+@pytest.mark.parametrize("level", [1e2, 1e6, 1e9])
+def test_a_common_level_hides_no_difference(level):
+    errors = (np.random.default_rng(0).normal(size=(120, 3)) * [1, 1.5, 2] * 1024).round() / 1024
+    exact = np.linalg.solve(errors.T @ errors, np.ones(3))
+    series, problem = level + errors, up.WeightProblem.over(3)
+    for built in (
+        problem.least_squares(series, np.full(120, level)),
+        problem.penalize(lambda a: cp.sum_squares(series @ a - level)),
+        problem.quadratic(level + errors.T @ errors),
+    ):
+        assert_exact(built.solve(), exact / exact.sum())
+
+
+def test_the_price_of_the_total_includes_a_common_level():
+    def solved(total):
+        problem = up.WeightProblem(F, up.Unified(1, 2), total=total).least_squares(X + 30, Y + 30)
+        problem = problem.quadratic(X.T @ X + 500)
+        return problem.subject_to(lambda a: cp.sum_squares((V.T + 20) @ a - 20) <= 0.02, name="ball").solve()
+
+    assert solved(1).shadow_prices["ball"] < 0
+    slope = (solved(1 + 1e-7).value - solved(1 - 1e-7).value) / 2e-7
+    assert solved(1).shadow_prices["sum"] == pytest.approx(slope, rel=1e-7)
+
+
+def test_an_ill_conditioned_optimum_is_not_called_one_of_many():
+    series = 1e6 * np.array([1, 1, 2, 2]) + np.random.default_rng(0).normal(size=(50, 4))
+    solution = up.WeightProblem.over(4).least_squares(series, np.full(50, 1.5e6)).solve()
+    assert solution.certificate.unique is not False

@@ -1,6 +1,6 @@
 """Convex parts that tie weights together: named ones as arrays, typed ones as CVXPY expressions."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,13 @@ class Block:
         curve = Function(function.terms, function.kinks)
         return cls(linear, np.array([at_most - function.constant]), curve=curve, rate=rate)
 
+    def with_curve(self, function: Function) -> "Block":
+        """This row with ``function`` in place of its curve."""
+        if function is self.curve:
+            return self
+        whole = replace(function, linear=function.linear + self.matrix[0])
+        return Block.of(whole, self.limits[0], self.matrix.shape[1], self.rate)
+
     def excess(self, weights: Array) -> Array:
         curved = 0.0 if self.curve is None else self.curve.value(weights)
         return self.matrix @ weights + curved - self.limits
@@ -41,10 +48,16 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """Where a user's constraint went: its rows, and how far each limit rises as the user's does."""
+    """Where a block went: its rows in the program, each of which is one of its own times a factor."""
 
     rows: Array
-    rates: Array
+    factors: Array
+    rate: float = 1.0  # as in `Block`
+
+    @property
+    def rates(self) -> Array:
+        """The rise of each row's limit per unit rise of the limit that the user wrote."""
+        return self.rate * self.factors
 
 
 @dataclass(frozen=True, eq=False)

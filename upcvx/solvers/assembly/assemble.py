@@ -11,8 +11,9 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.functions import Function, Quadratic
 from upcvx.canonical.hessian import Matrix, row_sizes, stacked
 from upcvx.solvers.assembly import bounds, units
+from upcvx.solvers.assembly.centring import Centring
 from upcvx.solvers.assembly.own import Own, is_regular, with_own_penalty
-from upcvx.solvers.coupled.program import TINY, Program
+from upcvx.solvers.coupled.program import TINY, Point, Program
 
 if TYPE_CHECKING:
     from upcvx.solvers.conic.compiling import Compiled
@@ -27,14 +28,26 @@ class Assembly:
     program: Program
     unit: float  # of the form's objective, per unit of the program's
     own: Own
-    penalties: Function  # the coupled ones that are arrays, in the user's units
+    penalty_scale: float
+    penalties: Centring  # the coupled ones that are arrays, in the user's units
     placements: list[Placement | None]  # of each named limit, then of each typed constraint
+    centrings: list[Centring | None]  # of the curved ones among those
     typed: Typed
     translation: "Translation | None"
 
     @property
     def compiled(self) -> "Compiled | None":
         return None if self.translation is None else self.translation.compiled
+
+    def lost_slope(self, point: Point) -> float:
+        """What centring took from the Lagrangian's slope in every weight, in the form's units."""
+        weights = point.x[: self.program.items]
+        lost = self.penalty_scale * self.penalties.lost_slope(weights)
+        for centring, placed in zip(self.centrings, self.placements, strict=True):
+            if centring is not None and placed is not None:
+                price = self.unit * point.multipliers[placed.rows[0]] * placed.factors[0]
+                lost += price * centring.lost_slope(weights)
+        return lost
 
     @property
     def form_rows(self) -> slice:
@@ -57,6 +70,13 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
         compiled = translation.compiled
         penalties += translation.penalty
         blocks += translation.blocks
+    objective_centring = Centring.of(penalties, form.domain.total)
+    penalties = objective_centring.centred
+    centrings = [block and block.curve and Centring.of(block.curve, form.domain.total) for block in blocks]
+    blocks = [
+        block.with_curve(c.centred) if block and c else block
+        for block, c in zip(blocks, centrings, strict=True)
+    ]
     read_blocks = [block for block in blocks if block is not None]
 
     typical = units.typical_weight(form, penalties, read_blocks)
@@ -99,7 +119,9 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
         program=program,
         unit=unit,
         own=own,
-        penalties=penalties,
+        penalties=objective_centring,
+        penalty_scale=penalty_scale,
+        centrings=centrings,
         placements=placements,
         typed=typed,
         translation=translation,
@@ -153,7 +175,7 @@ class _RowList:
         factors = 1 / units.power_of_two(np.where((sizes > 0) & (sizes < np.inf), sizes, abs(block.limits)))
         if block.curve is not None:
             self.curves.append((self.count, block.curve.scaled(factors[0])))
-        placement = Placement(rows=self.count + np.arange(len(factors)), rates=block.rate * factors)
+        placement = Placement(rows=self.count + np.arange(len(factors)), factors=factors, rate=block.rate)
         limits = np.minimum(block.limits * factors, 1 / TINY)  # an infinite limit never binds
         self._add(block.matrix * factors[:, None], limits, np.full(len(factors), block.equal))
         return placement

@@ -14,7 +14,8 @@ from upcvx.solvers.coupled.program import TINY
 from upcvx.solvers.coupled.system import System
 
 RELATIVE_SLACK = 100  # a weight's error relative to its size may be this many times tol
-FLAT = 1e-7  # rounding that moves the weights this far has met no curvature but the ridge
+FAR = 1e-7  # rounding that moves the weights this far has met little curvature but the ridge
+FLAT = 1e-17  # of the usual curvature; the ridge leaks less than this into a direction that has none
 WEAK = 100  # times its noise: a multiplier this small may as well be 0
 RADII = (1e-3, 1.0)  # of the boxes in which curvature is bounded from below; a near one keeps more of it
 REACHES = 10.0 ** np.arange(-14, 0)
@@ -45,11 +46,8 @@ def of_polished(iterate: Iterate, tol: float) -> Certificate:
         return replace(
             certificate, level="kkt", ok=True, error=error, relative_error=relative_error, unique=True
         )
-    if certificate.unique is None:
-        if firm is not None:
-            blur = _blur(conditions, iterate.chosen, iterate.system)
-        if blur.max() > FLAT * conditions.size:
-            return replace(certificate, unique=False)
+    if certificate.unique is None and _is_flat(iterate):
+        return replace(certificate, unique=False)
     return certificate
 
 
@@ -88,14 +86,33 @@ def _without_weak(iterate: Iterate) -> ActiveSet | None:
 
 def _blur(conditions: Conditions, chosen: ActiveSet, system: System) -> Array:
     """How far typical rounding errors in the conditions move each weight."""
+    moves = abs(_noise_moves(conditions, chosen, system)[: conditions.program.items])
+    return np.maximum(moves[:, 0], moves[:, 1])
+
+
+def _noise_moves(conditions: Conditions, chosen: ActiveSet, system: System) -> Array:
+    """The variables' moves, in a column for each pattern of noise."""
     sizes = conditions.slope_sizes[chosen.free] + conditions.slope_unit(chosen.free)
     sizes = np.append(sizes, conditions.excess_sizes[chosen.active])
     noise = np.array([np.resize(pattern, len(sizes)) for pattern in PATTERNS]).T * (EPS / 2 * sizes)[:, None]
     count = np.count_nonzero(chosen.free)
-    moves = abs(system.solve(noise[:count], noise[count:])[0])
-    blur = np.zeros(len(chosen.free))
-    blur[chosen.free] = np.maximum(moves[:, 0], moves[:, 1])
-    return blur[: conditions.program.items]
+    moves = np.zeros((len(chosen.free), len(PATTERNS)))
+    moves[chosen.free] = system.solve(noise[:count], noise[count:])[0]
+    return moves
+
+
+def _is_flat(iterate: Iterate) -> bool:
+    """Whether noise moves the weights far, in a direction along which no term bends at all."""
+    conditions = iterate.conditions
+    hessian = conditions.hessian
+    assert hessian.diagonal is not None
+    move = _noise_moves(conditions, iterate.chosen, iterate.system)[:, 0]
+    if abs(move[: conditions.program.items]).max() <= FAR * conditions.size:
+        return False
+    bend = hessian.diagonal @ move**2
+    bend += sum(weights @ (matrix @ move[: matrix.shape[1]]) ** 2 for matrix, weights in hessian.factors)
+    reference = hessian.coupled_diagonal() + conditions.slope_unit(iterate.chosen.free) / conditions.size
+    return bool(bend <= FLAT * (reference @ move**2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -141,4 +141,5 @@ def _coupled_costs(assembly: Assembly, conditions: Conditions) -> Array:
             [held & can_rise & can_fall, can_rise, can_fall], [0.0, upwards, -downwards], slopes
         )
     of_total = 0.0 if program.total is None else point.multipliers[0]
-    return (assembly.unit * (slopes[:n] - of_total) - assembly.own.slopes(point.x[:n]))[:, None]
+    costs = assembly.unit * (slopes[:n] - of_total) - assembly.own.slopes(point.x[:n])
+    return (costs + assembly.lost_slope(point))[:, None]

@@ -18,7 +18,7 @@ PLAY = 1e-10  # given weights may move this far, or rounding on a boundary would
 
 def as_written(assembly: Assembly, x: Array) -> tuple[float, float]:
     """The user's penalties, and the largest breach of a compiled constraint in units of weight."""
-    penalty = assembly.penalties.value(x[: assembly.program.items])
+    penalty = assembly.penalties.centred.value(x[: assembly.program.items])
     if assembly.translation is None or assembly.compiled is None:
         return penalty, 0.0
     compiled_penalty, breaches = assembly.translation.compiled_values(x)
