@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 import strategies
 import upcvx as up
-from oracle import error, exact_weights, objective
+from oracle import error, exact_under_rows, exact_weights, objective
+from upcvx.base.jobs import Watch
 from upcvx.penalties.power.enclosure import response
 from upcvx.solvers import affine
+from upcvx.solvers.analytic import curved
 
 seeds, noise = st.integers(0, 10**6), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-2])
 
@@ -89,7 +91,7 @@ def test_kkt_rejects_digits_lost_to_huge_multipliers():
         up.WeightProblem([1, 2, 3, 4.5], up.Entropy(1)).group([0, 1], exactly=0.3).group([2, 3], exactly=0.7)
     )
     with np.errstate(all="ignore"):
-        answer = affine.solve(problem.to_form(), 1e-8, np.full((2, 1), 1e11))
+        answer = curved.solve(problem.to_form(), np.full((2, 1), 1e11), Watch()).point
     weights, multipliers = answer.weights, answer.multipliers
     assert not judged(problem, weights[:, 0], multipliers).ok
 
@@ -142,7 +144,65 @@ def test_the_widened_response_brackets_the_exact_one(problem):
         assert all(below <= a <= above + 1e-300 for below, a, above in zip(low, exact, high, strict=True))
 
 
-def test_the_duality_gap_of_a_linear_problem():
-    problem = up.WeightProblem([1, 2, 4], up.Unified(0, 2)).group([0], at_most=0.5)
-    verdict = judged(problem, np.array([0.5, 0.4, 0.1]), np.array([[2.0]]))
-    assert (verdict.ok, verdict.gap) == (False, pytest.approx(0.2))
+def regular_problem(seed, q):
+    """Dense rows that bind, with the problem and its weights to 120 digits."""
+    rng = np.random.default_rng(seed)
+    losses, matrix, lam = rng.random(7), rng.uniform(-1, 1, (3, 7)), 7 ** (q - 1) / (q * (q - 1))
+    limits, equal = matrix @ rng.dirichlet(np.full(7, 5.0)), np.array([True, False, False, True])
+    problem = up.WeightProblem(losses, up.Unified(lam, q))
+    problem = problem.linear(matrix[0], exactly=limits[0]).linear(matrix[1:], at_most=limits[1:])
+    solution = problem.solve("analytic")
+    rows = np.vstack([matrix, np.ones(7)]), np.append(limits, 1), equal
+    return solution, problem, exact_under_rows(losses, lam, q, *rows, solution.weights)
+
+
+@given(seeds, st.sampled_from([-2.0, 0.5, 1.2, 2.0, 3.0]), st.sampled_from([0, 1e-12, 1e-9]))
+def test_the_energy_bound_and_the_gap_are_true_and_tight(seed, q, size):
+    solution, problem, exact = regular_problem(seed, q)
+    weights = solution.weights * (1 + size * np.random.default_rng(seed).normal(size=7))
+    verdict = judged(problem, weights, solution.solved.answer.multipliers)
+    actual = error(weights, exact)
+    assert actual <= verdict.error_bound < 1e-11 + 1000 * actual
+    lam = problem.paradigm.lam
+    with mp.workdps(60):
+        excess = objective(weights, problem.losses, lam, q) - objective(exact, problem.losses, lam, q)
+        relative = max(abs(a - b) / max(a, 1 / 7) for a, b in zip(weights, exact, strict=True))
+    assert excess <= verdict.gap < 1e-12 + 1000 * actual
+    assert relative <= 2 * verdict.relative_error
+
+
+def test_the_bound_sees_weights_that_are_optimal_for_slightly_other_limits():
+    # The optimum is (0.3, 0.35, 0.35). These have no reduced cost, so only the row's miss shows their error.
+    problem = up.WeightProblem([0, 0, 0], up.Unified(0.5, 2)).group([0], at_most=0.3)
+    for shift in (1e-9, -1e-9):
+        weights = np.array([0.3 + shift, 0.35 - shift / 2, 0.35 - shift / 2])
+        verdict = judged(problem, weights, np.array([[2 * (weights[1] - weights[0])]]))
+        assert 1e-9 <= verdict.error_bound < 1e-8
+        assert -0.05 * shift <= verdict.gap < 1e-10
+
+
+def test_the_gap_and_the_bound_of_feasible_weights_off_the_optimum():
+    # The optimum is (0.25, 0.25, 0.25, 0.25), and these exceed its objective by exactly 2 * shift**2.
+    shift = 2.0**-27
+    problem = up.WeightProblem([0, 0, 0, 0], up.Unified(1, 2)).group([0, 1], exactly=0.5)
+    verdict = judged(problem, 0.25 + np.array([0, 0, shift, -shift]), np.zeros((1, 1)))
+    assert shift <= verdict.error_bound < 1.5 * shift
+    assert 2 * shift**2 <= verdict.gap < 10 * shift**2
+
+
+def test_nearly_dependent_rows_get_no_false_proof():
+    # The second row fixes the last weight at 0.1, but breaking it by 2e-10 lets that weight be 0.3.
+    matrix = np.array([[1, 1, 0, 0], [1, 1, 0, 2.0**-30]])
+    problem = up.WeightProblem([0, 0, 0, 0], up.Entropy()).linear(
+        matrix, exactly=matrix @ [0.2, 0.2, 0.5, 0.1]
+    )
+    verdict = judged(problem, np.array([0.2, 0.2, 0.3, 0.3]), np.array([[2 * np.log(1.5)], [0]]))
+    assert verdict.violation < 1e-9
+    assert verdict.error_bound >= 0.2
+    assert not verdict.ok
+
+
+def test_held_weights_are_proved_where_the_penalty_is_flat():
+    problem = up.WeightProblem([0, 0, 0, 9], up.Unified(1, 4)).group([0], at_most=0.2)
+    solution = problem.solve("analytic")
+    assert abs(solution.weights - [0.2, 0.4, 0.4, 0]).max() <= solution.certificate.error_bound < 1e-13

@@ -8,6 +8,8 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.penalties.separable import PerProblem, pairwise_sum
 
+VANISHING = 1e-6  # of a cap: the rounding of a penalty's slope is then still below the default tolerance
+
 
 @dataclass(frozen=True, eq=False)
 class Domain:
@@ -25,24 +27,18 @@ class Domain:
         return (weights > self.lower) & (weights < self.upper)
 
     def within_bounds(self, weights: Array) -> Array:
-        return ((weights >= self.lower) & (weights <= self.upper)).all(axis=0)
+        return np.logical_and.reduce((weights >= self.lower) & (weights <= self.upper))
 
     def clip(self, weights: Array) -> Array:
         return np.minimum(np.maximum(weights, self.lower), self.upper)
 
     def size(self, weights: Array) -> PerProblem:
-        """What an error is measured against: the total, or else the largest weight, or else 1."""
-        if self.total is not None:
-            return self.total
-        largest = abs(weights).max(axis=0)
-        return np.where(largest == 0, 1.0, largest)
+        """What an error is measured against: the total, or else the largest weight."""
+        return self._or_more(abs(weights).max(axis=0), 1) if self.total is None else self.total
 
     def mass(self, weights: Array) -> PerProblem:
-        """What a row's value is measured against: the total, or else the sum of the weights, or else 1."""
-        if self.total is not None:
-            return self.total
-        mass = weights.sum(axis=0)
-        return np.where(mass == 0, 1.0, mass)
+        """What a row's value is measured against: the total, or else the sum of the weights."""
+        return self._or_more(weights.sum(axis=0), len(weights)) if self.total is None else self.total
 
     def surplus(self, weights: Array) -> Array:
         """How far the sum of the weights lies above the total; 0 on the orthant."""
@@ -56,6 +52,13 @@ class Domain:
         if self.within_bounds(weights).all():
             return breach
         return np.maximum(breach, np.maximum(self.lower - weights, weights - self.upper).max(axis=0))
+
+    def _or_more(self, amount: Array, items: int) -> Array:
+        """Weights that all but vanish are no measure: a box has its own, and the orthant then takes 1."""
+        largest_cap = self.upper.max(axis=0)
+        least = np.where(largest_cap < np.inf, items * VANISHING * np.minimum(largest_cap, 1.0), 0.0)
+        amount = np.maximum(amount, least)
+        return np.where(amount == 0, 1.0, amount)
 
     def take(self, problems: Array) -> Self:
         return replace(

@@ -10,13 +10,14 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.base import prior_of
 from upcvx.solvers.analytic import curved, feasibility, primal, programs
-from upcvx.solvers.analytic.conditions import Marginals, free_sensitivities, priced
+from upcvx.solvers.analytic.conditions import Conditions, Marginals, free_sensitivities, priced
 from upcvx.solvers.analytic.feasibility import Conflict
 from upcvx.solvers.analytic.greedy import cheapest_weights
+from upcvx.solvers.analytic.redundancy import without_implied
 from upcvx.solvers.analytic.samples import is_large
 from upcvx.solvers.analytic.system import System
 from upcvx.solvers.answer import Answer
-from upcvx.solvers.certificates.certificate import certify, refuted
+from upcvx.solvers.certificates.certificate import certify, refuted, with_violation
 
 __all__ = [
     "Conflict",
@@ -39,28 +40,24 @@ def solve(form: Form, tol: float, start: Array | None = None, watch: Watch | Non
     The problems of a batch are all linear, or none is.
     """
     form = confined(form)
-    watch = watch or Watch()
-    has_multipliers = form.domain.has_total or len(form.rows) > 0
-    if (
-        is_large(form)
-        and has_multipliers
-        and not form.is_linear
-        and (answer := _from_a_sample(form, tol, watch)) is not None
-    ):
-        return answer
-    multipliers = np.zeros_like(form.rows.limits) if start is None else start
-    if not len(form.rows):
-        weights = minimise(form, form.objective)
-    elif form.is_linear:
-        weights, multipliers = _vertices(form, watch)
-    else:
-        return _under_rows(form, tol, multipliers, watch)
-    return judge(form, weights, multipliers, tol)
+    essential, kept = without_implied(form)
+    multipliers = np.zeros_like(form.rows.limits)
+    if essential is form:
+        return _solve(form, tol, multipliers if start is None else start, watch or Watch())
+    answer = _solve(essential, tol, multipliers[kept], watch or Watch())
+    multipliers[kept] = answer.multipliers
+    certificate = with_violation(answer.certificate, form, answer.weights)
+    return Answer(weights=answer.weights, multipliers=multipliers, certificate=certificate)
 
 
 def judge(form: Form, weights: Array, multipliers: Array, tol: float) -> Answer:
     """Near-optimal ``weights`` from anywhere, with their certificate."""
-    certificate = certify(confined(form), weights, multipliers, tol)
+    form = confined(form)
+    essential, kept = without_implied(form)
+    if essential is form:
+        return _judged(form, weights, multipliers, tol)
+    own_multipliers = Conditions.at(essential, weights, multipliers[kept]).newton_step()[1]
+    certificate = with_violation(certify(essential, weights, own_multipliers, tol), form, weights)
     return Answer(weights=weights, multipliers=multipliers, certificate=certificate)
 
 
@@ -99,7 +96,8 @@ def weight_change(form: Form, weights: Array, multipliers: Array, cost_change: A
     if not moving.any():
         return np.zeros_like(weights)
     sensitivities = np.where(moving, objective.sensitivities(weights), 0.0)
-    system = System.of(form, sensitivities, form.rows.equal[:, None] | (multipliers > 0))
+    essential, kept = without_implied(form)
+    system = System.of(essential, sensitivities, essential.rows.equal[:, None] | (multipliers[kept] > 0))
     return system.respond(cost_change)[0] + 0.0  # no negative zeros
 
 
@@ -134,6 +132,26 @@ def confined(form: Form) -> Form:
     return replace(form, domain=replace(form.domain, lower=lower, upper=upper))
 
 
+def _solve(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
+    has_rows = len(form.rows) > 0
+    has_multipliers = has_rows or form.domain.has_total
+    if is_large(form) and has_multipliers and not form.is_linear:
+        answer = _from_a_sample(form, tol, watch)
+        if answer is not None:
+            return answer
+    if not has_rows:
+        return _judged(form, minimise(form, form.objective), start, tol)
+    if form.is_linear:
+        return _judged(form, *_vertices(form, watch), tol)
+    return _under_rows(form, tol, start, watch)
+
+
+def _judged(form: Form, weights: Array, multipliers: Array, tol: float) -> Answer:
+    return Answer(
+        weights=weights, multipliers=multipliers, certificate=certify(form, weights, multipliers, tol)
+    )
+
+
 def _from_a_sample(form: Form, tol: float, watch: Watch) -> Answer | None:
     """The quick way to a large problem's answer, or to knowing that it has none; None if it fails."""
     ascent = curved.ascend_from_a_sample(form, watch)
@@ -143,13 +161,17 @@ def _from_a_sample(form: Form, tol: float, watch: Watch) -> Answer | None:
     if ascent.refuted.all() and point.residual.item() > tol:
         certificate = refuted(form, point.weights, tol)
         return Answer(weights=point.weights, multipliers=point.multipliers, certificate=certificate)
-    answer = judge(form, point.weights, point.multipliers, tol)
+    answer = _judged(form, point.weights, point.multipliers, tol)
     return answer if answer.certificate else None
 
 
 def _under_rows(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
-    answer = judge(form, *curved.solve(form, start, watch), tol)
-    if answer.certificate or start.shape[1] > 1 or (descent := primal.descend(form, watch)) is None:
+    ascent = curved.solve(form, start, watch)
+    answer = _judged(form, ascent.point.weights, ascent.point.multipliers, tol)
+    if answer.certificate or ascent.refuted.any() or start.shape[1] > 1:
+        return answer
+    descent = primal.descend(form, watch)
+    if descent is None:
         return answer
     certificate = certify(form, descent.weights, descent.multipliers, tol, estimated=descent.errors)
     return Answer(weights=descent.weights, multipliers=descent.multipliers, certificate=certificate)

@@ -80,7 +80,7 @@ def bound_on_orthant(problem: Separable, q: float, weights: Array, closed_form: 
 
 def rounding(size: Array) -> Array:
     """A bound on the rounding error of a few terms whose sizes sum to this. An infinite sum has none."""
-    return np.where(size < np.inf, 4 * EPS * size, 0.0)
+    return np.where(size < np.inf, 5 * EPS * size, 0.0)
 
 
 def _log_one_minus_exp(logs: Array) -> Array:

@@ -116,7 +116,7 @@ class Power(Penalty):
         r = self.q - 1
         if r == 1 and log_prior is None:
             slopes = strength * (weights if pivot is None else weights - pick(weights, pivot))
-            return slopes, EPS * abs(slopes)
+            return slopes, 2 * EPS * abs(slopes)
         log_levels = np.log(np.maximum(weights, FLOOR))
         log_terms = 1 + abs(log_levels)
         if log_prior is not None:
@@ -125,12 +125,12 @@ class Power(Penalty):
         log_strength = np.log(strength)
         stiffness = np.exp(log_strength + r * log_levels) if r else strength  # the slope in log(a)
         if pivot is None:
-            slopes = stiffness / r if r else strength * (log_levels + 1)
-            factor_terms = 1 + abs(log_strength)
+            slopes = np.divide(stiffness, r) if r else strength * (log_levels + 1)
+            factor_terms = 2 + abs(log_strength)
         else:
             log_pivot = pick(log_levels, pivot)
             slopes = np.exp(log_strength + r * log_pivot) * power_of_log(log_levels - log_pivot, r)
-            factor_terms = 1 + abs(log_strength) + abs(r * log_pivot)
+            factor_terms = 2 + abs(log_strength) + abs(r * log_pivot)
         return slopes, 4 * EPS * (abs(slopes) * factor_terms + stiffness * log_terms)
 
     def shifted(self, weights: Array, strength: PerProblem, log_prior: Array | None, rise: Array) -> Array:

@@ -131,5 +131,5 @@ def _step(levels: Levels, power: float, log_level: PerProblem) -> Step:
     change = missing / np.add.reduce(slopes)
     new_log_level = log_level + np.log(np.maximum(1 + power * change, LARGEST_FALL)) / power
     return Step(
-        new_log_level, missing / (1 + abs(log_level)), lambda: np.maximum(weights + slopes * change, 0.0)
+        new_log_level, missing / (1 + np.abs(log_level)), lambda: np.maximum(weights + slopes * change, 0.0)
     )

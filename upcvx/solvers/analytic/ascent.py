@@ -33,7 +33,7 @@ class Ascent:
 
     @property
     def refuted(self) -> Array:
-        return self.farkas.any(axis=0)
+        return np.logical_or.reduce(self.farkas != 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,8 +44,8 @@ def ascend(form: Form, start: Array, watch: Watch) -> Ascent:
     return replace(ascent, farkas=np.where(refutes(form, ascent.farkas), ascent.farkas, 0.0))
 
 
-def solve(form: Form, start: Array, watch: Watch) -> tuple[Array, Array]:
-    """The weights and the multipliers of the rows, which need a certificate."""
+def solve(form: Form, start: Array, watch: Watch) -> Ascent:
+    """`ascend`, with the weights and the multipliers polished where they are rough."""
     ascent = ascend(form, start, watch)
     weights = ascent.point.weights
     multipliers = ascent.point.multipliers
@@ -53,7 +53,7 @@ def solve(form: Form, start: Array, watch: Watch) -> tuple[Array, Array]:
     if len(rough):
         polished = polish(form.take(rough), weights[:, rough], multipliers[:, rough])
         weights[:, rough], multipliers[:, rough] = polished
-    return weights, multipliers
+    return ascent
 
 
 def polish(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from upcvx.penalties.separable import pairwise_sum
 from upcvx.solvers.analytic import curved, programs
 from upcvx.solvers.analytic.ascent import STALLED
 from upcvx.solvers.analytic.farkas import refutes, shortfall
+from upcvx.solvers.analytic.redundancy import without_implied
 from upcvx.solvers.analytic.samples import is_large
 
 BOUNDS_ROUNDING = 1e-13  # of the total: bounds that miss it by less were meant to meet it
@@ -43,7 +44,9 @@ def conflict(form: Form, watch: Watch) -> Conflict | None:
         return Conflict(multipliers=np.zeros(len(form.rows)), shortfall=missed)
     if not len(form.rows):
         return None
-    mix = _farkas_mix(form, watch)
+    essential, kept = without_implied(form)
+    mix = np.zeros_like(form.rows.limits)
+    mix[kept] = _farkas_mix(essential, watch)
     if not refutes(form, mix).all():
         return None
     mix = _pruned(form, mix / abs(mix).max())
@@ -100,7 +103,7 @@ def _pruned(form: Form, mix: Array) -> Array:
     """The proof from the fewest of the largest multipliers that a bisection finds."""
     order = np.argsort(-abs(mix[:, 0]))
     too_few = 0
-    enough = np.count_nonzero(mix)
+    enough = int(np.count_nonzero(mix))
     while enough - too_few > 1:
         count = min(2 * too_few + 1, (too_few + enough) // 2)
         trial = mix.copy()

@@ -74,7 +74,9 @@ def descend(form: Form, watch: Watch) -> Descent | None:
                 multipliers=reduced[items : items + len(form.rows), None],
                 errors=(abs(step) + hidden)[:items, None],
             )
-        if abs(point - last_release).max() <= NOISY * size:  # at a degenerate vertex, any fixed rule may cycle
+        if (
+            abs(point - last_release).max() <= NOISY * size
+        ):  # at a degenerate vertex, any fixed rule may cycle
             released = np.arange(len(point)) == random.choice(np.flatnonzero(released))
         free |= released
         last_release = point
@@ -94,7 +96,7 @@ def _feasible_start(form: Form, watch: Watch) -> Array | None:
         costs = np.where(objective.costs < np.inf, 1 / mean, np.inf)
         gentle = Objective(costs=costs, strength=1.0, penalty=Power(0.0))
     problem = replace(form, objective=gentle)
-    weights = curved.solve(problem, np.zeros_like(form.rows.limits), watch)[0]
+    weights = curved.solve(problem, np.zeros_like(form.rows.limits), watch).point.weights
     return weights if (form.violation(weights) <= STALLED * form.domain.mass(weights)).all() else None
 
 

@@ -10,6 +10,9 @@ import numpy as np
 from upcvx.base.inputs import Array
 
 TINY = 12  # rows of a matrix, up to which a loop over them in Python can pay
+ITERATIVE_FROM = 800  # rows; Gram matrices this large come from dummies, and are close to their diagonal
+ITERATIVE_ACCURACY = 1e-6  # Newton's method corrects the rest in its next step
+ROWS_PER_ITERATION = 20  # a factorisation takes about as long as one product for each this many rows
 DEPENDENT = 1e-11  # a row that keeps less of its squared length than this is a mix of the earlier ones
 RIDGE = 1e-13  # lets Cholesky's method pass such rows, whose pivots are rounding noise of either sign
 DEPENDENT_WITH_RIDGE = 1e-9  # the ridge of each row in the mix adds to the pivot
@@ -26,6 +29,8 @@ def times(matrices: Array, vectors: Array) -> Array:
 
 def restricted(matrices: Array, kept: Array) -> Array:
     """``matrices`` on the ``kept`` rows and columns, and the identity elsewhere."""
+    if kept.all():
+        return matrices
     result = np.where(kept[:, None] & kept, matrices, 0.0)
     diagonal(result)[~kept] = 1.0
     return result
@@ -34,6 +39,10 @@ def restricted(matrices: Array, kept: Array) -> Array:
 def solve(matrices: Array, right: Array) -> Array:
     """For positive definite ``matrices``, which need no pivoting. A singular one gives NaN or inf."""
     size = len(matrices)
+    if size >= ITERATIVE_FROM and right.shape[1] == 1:
+        solution = _by_conjugate_gradients(matrices[..., 0], right[:, 0])
+        if solution is not None:
+            return solution[:, None]
     if size > TINY or matrices.shape[2] < 8 * size**2:
         with contextlib.suppress(np.linalg.LinAlgError):  # one singular matrix must not stop the others
             return np.linalg.solve(matrices.transpose(2, 0, 1), right.T[..., None])[..., 0].T
@@ -58,6 +67,19 @@ def invert_independent(grams: Array, wanted: Array) -> tuple[Array, Array]:
     inverse, independent = _by_sweeps(cosines) if len(grams) <= TINY else _by_cholesky(cosines)
     independent &= wanted
     return np.where(independent[:, None] & independent, inverse / units, 0.0), independent
+
+
+def _by_conjugate_gradients(matrix: Array, right: Array) -> Array | None:
+    """None if it has not converged in about the time of a factorisation."""
+    from scipy.sparse import diags_array
+    from scipy.sparse.linalg import cg
+
+    scaling = diags_array(1 / matrix.diagonal())
+    steps = len(matrix) // ROWS_PER_ITERATION
+    solution, failure = cg(
+        np.ascontiguousarray(matrix), right, rtol=ITERATIVE_ACCURACY, maxiter=steps, M=scaling
+    )
+    return None if failure else solution
 
 
 def _by_sweeps(cosines: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ ZERO = 1e-11  # the entries start at 1 or less, so a smaller one is what roundin
 
 @dataclass(frozen=True, eq=False)
 class Equations:
-    """``matrix @ z = targets`` within bounds. z holds the weights, then a slack for each row and the total."""
+    """``matrix @ z = targets`` within bounds. z holds the weights, then a slack for each equation."""
 
     matrix: Array
     targets: Array

@@ -1,6 +1,6 @@
 """Certificates: what can be said about the error of a set of weights, whoever computed them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from upcvx.solvers.certificates.estimate import estimate
 from upcvx.solvers.certificates.linear import linear_evidence
 
 RELATIVE_SLACK = 100  # times tol, for the relative error; up to 100 items the absolute one implies it
+TELLING = 1000  # times the absolute error: a larger relative one means weights too small for that to say much
 TIGHT = {"enclosure": 1e-13, "kkt": 1e-12}  # a smaller energy bound leaves the second method nothing to add
 
 
@@ -64,7 +65,10 @@ class Certificate(Result):
     def summary(self) -> str:
         """The level and the (worst) error, in words."""
         meaning = {"enclosure": "proved error", "kkt": "estimated error", "gap": "scaled duality gap"}
-        words = f"{meaning[self.level]} {np.max(self.error, initial=0.0):.1e} ({self.level})"
+        words = f"{meaning[self.level]} {np.nanmax(self.error, initial=0.0):.1e} ({self.level})"
+        relative = np.nanmax(self.relative_error, initial=0.0)
+        if self.level != "gap" and np.inf > relative > TELLING * np.nanmax(self.error, initial=0.0) > 0:
+            words = f"{words}, or {relative:.1e} of a weight"
         if np.any(np.equal(self.unique, False)):
             return f"{words}; other weights are as good"
         return words
@@ -119,6 +123,15 @@ def refuted(form: Form, weights: Array, tol: float) -> Certificate:
     unknown = np.full(weights.shape[1], np.inf)
     return conclude(
         form, weights, error=unknown, bound=unknown, gap=unknown, violation=form.violation(weights), tol=tol
+    )
+
+
+def with_violation(certificate: Certificate, form: Form, weights: Array) -> Certificate:
+    """The ``certificate`` of a form with fewer rows, once it also answers for those of ``form``."""
+    violation = form.violation(weights)
+    error = np.maximum(certificate.error, np.fmin(violation / form.domain.size(weights), np.inf))
+    return replace(
+        certificate, ok=certificate.ok & (error <= certificate.tol), error=error, violation=violation
     )
 
 

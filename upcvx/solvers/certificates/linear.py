@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
-from upcvx.penalties.separable import ROUNDOFF, pairwise_error
+from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pick
 from upcvx.solvers.analytic import programs, stacks
 from upcvx.solvers.analytic.conditions import Conditions, priced
 from upcvx.solvers.analytic.greedy import cheapest_weights
@@ -20,13 +20,14 @@ from upcvx.solvers.certificates.energy import ALLOWANCE, restoring_energy
 
 TIE = 1000  # times its rounding: a smaller reduced cost may be 0 at the exact multipliers
 SAME_POINT = 1e-10  # of the size of the weights: HiGHS tells no nearer points apart
+SPACINGS = 1e4  # times the least reduced cost: caps the unit, even if most of the costs are outliers
 NUDGE = 1e-6  # of the unit of cost: far above rounding, and below the margins of ordinary data
 
 
 @dataclass(frozen=True, eq=False)
 class LinearEvidence:
     gap: Array  # a bound on the objective minus the optimum
-    scaled_gap: Array  # what is left of it beyond rounding, in the units of `linear_unit`
+    scaled_gap: Array  # the share of the mass that is misplaced, counted less where that costs little
     bound: Array  # on the distance of any weight from any optimum
     unique: Array  # of True, False or None
 
@@ -45,14 +46,18 @@ def linear_evidence(ours: Conditions) -> LinearEvidence:
     moved = np.flatnonzero((weights != best).any(axis=1))
     distance = abs(weights[moved] - best[moved])
     distance = np.where(tied[moved] & np.isinf(distance), weights[moved], distance)
-    losing = np.where(distance > 0, abs(at_best.reduced[moved]) * distance, 0.0)
-    beyond_rounding = np.where(tied[moved], 0.0, losing).sum(axis=0)
-    prices = abs(ours.multipliers)
-    beyond_rounding += (prices * np.maximum(abs(ours.excess) - ours.excess_noise, 0.0)).sum(axis=0)
-    tie_error = _largest(tied, at_best.reduced) + _largest(tied, noise)
-    rounding = 2 * tie_error * form.domain.mass(weights) + 2 * (prices * ours.excess_noise).sum(axis=0)
-    rounding += np.where(distance > 0, noise[moved] * distance, 0.0).sum(axis=0)
-    rounding += len(weights) * ROUNDOFF * beyond_rounding
+    slack = np.maximum(abs(ours.excess) - ours.excess_noise, 0.0)
+    amounts = np.vstack([only(distance, ~tied[moved]), only(slack, ours.binding)])
+    rates = only(abs(np.vstack([at_best.reduced[moved], ours.multipliers])), amounts != 0)
+    mass = form.domain.mass(weights)
+    scaled_gap = np.zeros(weights.shape[1])
+    if rates.any():
+        scaled_gap = (np.minimum(rates / _cost_unit(at_best, tied), 1.0) * amounts).sum(axis=0) / mass
+
+    gap = (rates * amounts).sum(axis=0) * (1 + (len(amounts) + 4) * ROUNDOFF)
+    rounding = 2 * mass * (_largest(tied, at_best.reduced) + _largest(tied, noise))
+    rounding += only(noise[moved] * distance, distance > 0).sum(axis=0)
+    rounding += 2 * (abs(ours.multipliers) * ours.excess_noise).sum(axis=0)
     rounding += abs(at_best.total_price) * (abs(ours.surplus) + ours.surplus_noise)
 
     if len(form.rows):
@@ -60,30 +65,18 @@ def linear_evidence(ours: Conditions) -> LinearEvidence:
     else:
         bound, unique = _under_bounds(form.domain, best, tied)
         bound += distance.max(axis=0, initial=0.0) * (1 + 2 * ROUNDOFF)
-    scaled_gap = beyond_rounding / linear_unit(form, weights) if beyond_rounding.any() else beyond_rounding
-    return LinearEvidence(
-        gap=beyond_rounding + ALLOWANCE * rounding,
-        scaled_gap=scaled_gap,
-        bound=bound,
-        unique=unique,
-    )
+    return LinearEvidence(gap=gap + ALLOWANCE * rounding, scaled_gap=scaled_gap, bound=bound, unique=unique)
 
 
-def linear_unit(form: Form, weights: Array) -> Array:
-    """What it costs to misplace all the weight among the items in play.
-
-    It rests on medians and on the nearest cost, so that no outlier loosens it, held or not.
-    """
-    domain = form.domain
-    costs = form.objective.costs
-    raised = weights > domain.lower
-    if domain.has_total:
-        costs = costs - _median(costs, raised, default=costs.min(axis=0))
-    distances = abs(costs)
-    rivals = (distances > 0) & (domain.lower < domain.upper)
-    nearest = distances.min(axis=0, where=rivals, initial=np.inf)
-    unit = _median(distances, raised, default=0.0) + np.where(nearest < np.inf, nearest, 1.0)
-    return unit * domain.mass(weights)
+def _cost_unit(conditions: Conditions, tied: Array) -> Array:
+    """A typical reduced cost of the items that are not tied, which no outlier can raise."""
+    domain = conditions.form.domain
+    rivals = ~tied & (domain.lower < domain.upper)
+    ranked = np.sort(np.where(rivals, abs(conditions.reduced), np.inf), axis=0)
+    quartile = pick(ranked, rivals.sum(axis=0) // 4)
+    unit = np.minimum(quartile, SPACINGS * ranked[0])
+    prices = abs(conditions.multipliers).max(axis=0, initial=0.0)
+    return np.select([unit < np.inf, prices > 0], [unit, prices], default=1.0)
 
 
 def _ties(conditions: Conditions) -> tuple[Array, Array]:
@@ -110,15 +103,6 @@ def _largest(among: Array, values: Array) -> Array:
     return np.where(among[items], abs(values[items]), 0.0).max(axis=0, initial=0.0)
 
 
-def _median(values: Array, among: Array, default: Array | float) -> Array:
-    """The lower median of the ``values`` ``among`` some items."""
-    counts = among.sum(axis=0)
-    ranked = np.sort(np.where(among, values, np.inf)[among.any(axis=1)], axis=0)
-    if not len(ranked):
-        return np.broadcast_to(default, counts.shape)
-    return np.where(counts > 0, ranked[(counts - 1) // 2, np.arange(len(counts))], default)
-
-
 def _under_bounds(domain: Domain, best: Array, tied: Array) -> tuple[Array, Array]:
     """How far ``best`` can be from an optimum, and whether that is only by rounding."""
     items = np.flatnonzero(tied.any(axis=1))
@@ -136,7 +120,8 @@ def _under_bounds(domain: Domain, best: Array, tied: Array) -> tuple[Array, Arra
 def _under_rows(conditions: Conditions, tied: Array, best: Array) -> tuple[Array, Array]:
     form = conditions.form
     bound = _vertex_bound(conditions, tied, best)
-    unique = np.where(bound < np.inf, np.array(True, dtype=object), None)
+    unique = np.full(len(bound), None)
+    unique[bound < np.inf] = True
     size = form.domain.size(conditions.weights)
     is_optimal = (np.where(tied, 0.0, abs(conditions.weights - best)) <= SAME_POINT * size).all(axis=0)
     for problem in np.flatnonzero(is_optimal & ~(bound < np.inf)):
@@ -158,14 +143,20 @@ def _vertex_bound(conditions: Conditions, tied: Array, best: Array) -> Array:
     residual = np.sqrt((np.where(tied, abs(conditions.reduced) + conditions.noise, 0.0) ** 2).sum(axis=0))
     drift = ALLOWANCE * np.sqrt(2 * stacks.diagonal(system.inverse)) * residual
     margins = (
-        np.where(weights > form.domain.lower, -conditions.reduced, conditions.reduced) - conditions.noise
+        np.where(
+            weights - form.domain.lower > form.domain.upper - weights, -conditions.reduced, conditions.reduced
+        )
+        - conditions.noise
     )
     is_held = (weights == best) & (margins > 2 * drift.sum(axis=0))
     stays_held = (tied | is_held | (form.domain.lower == form.domain.upper)).all(axis=0)
     is_signed = system.active[1:] & ~system.rows.equal[:, None]
     stays_priced = (~is_signed | (conditions.multipliers[system.used] > drift[1:])).all(axis=0)
 
-    bound = ALLOWANCE * np.sqrt(restoring) + np.maximum(form.rows.breaches(conditions.excess), 0.0)
+    # At a degenerate vertex the limits and bounds that hold besides may be off by their own rounding.
+    off_bounds = only(np.minimum(weights - form.domain.lower, form.domain.upper - weights), ~tied).max(axis=0)
+    off_limits = form.rows.breaches(conditions.excess) + abs(conditions.surplus) + conditions.surplus_noise
+    bound = ALLOWANCE * (np.sqrt(restoring) + off_bounds + off_limits)
     is_near = bound <= SAME_POINT * form.domain.size(weights)
     return np.where(is_fixed & stays_held & stays_priced & is_near, bound, np.inf)
 
@@ -200,7 +191,12 @@ def _explore_the_face(conditions: Conditions, tied: Array) -> tuple[float, bool 
         return np.inf, None if np.isnan(distance) else False
 
     # That program's multipliers tilt ours so that all these do have a price.
-    nudge = NUDGE * linear_unit(form, weights) / domain.mass(weights)
-    strict = Conditions.at(form, weights, conditions.multipliers + nudge * (prices + unpriced))
+    nudge = NUDGE * _cost_unit(conditions, tied)
+    total_price = Conditions.at(face, weights, prices).total_price
+    tilt = nudge * (form.rows.costs(prices + unpriced) - total_price)
+    nudged = Conditions.at(form, weights, conditions.multipliers + nudge * (prices + unpriced))
+    strict = replace(
+        nudged, reduced=conditions.reduced + tilt, noise=conditions.noise + nudged.noise + EPS * abs(tilt)
+    )
     still_tied = tied & (abs(strict.reduced) <= NUDGE * nudge)
     return _vertex_bound(strict, still_tied, weights).item(), True

@@ -1,0 +1,74 @@
+"""Problems with no penalty: ties, uniqueness, and a gap that outliers do not loosen."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+
+import upcvx as up
+from upcvx.solvers import affine
+
+
+def judged(problem, weights, multipliers=()):
+    columns = (np.array(values, dtype=float)[:, None] for values in (weights, multipliers))
+    with np.errstate(all="ignore"):
+        return affine.judge(problem.to_form(), *columns, 1e-8).certificate.row(0)
+
+
+def test_tied_losses_share_equally_within_their_bounds():
+    problem = up.WeightProblem([0, 1, 1, 1, 2]).bounds(upper=[0.3, 0.1, 1, 1, 1])
+    solution = problem.solve("analytic")
+    assert_allclose(solution.weights, [0.3, 0.1, 0.3, 0.3, 0], rtol=1e-15)
+    assert solution.certificate.unique is False
+    assert solution.certificate.error_bound >= 0.3  # all of the third weight could move to the fourth
+    assert "other weights are as good" in solution.certificate.summary()
+    batch = problem.solve_many([[0, 1, 1, 1, 2], [0, 1, 2, 3, 4]])
+    assert_allclose(batch.weights, [solution.weights, [0.3, 0.1, 0.6, 0, 0]], rtol=1e-15)
+
+
+def test_caps_that_meet_the_total_leave_exact_zeros():
+    solution = up.WeightProblem([0] * 10 + [1, 1]).bounds(upper=0.1).solve("analytic")
+    assert solution.weights.tolist() == [0.1] * 10 + [0, 0]
+    assert solution.certificate.unique is True
+    assert solution.certificate.error_bound < 1e-14
+
+
+@pytest.mark.parametrize(("outlier", "upper"), [(1e10, 1.0), (-1e10, 0.02 + 1e-3)])
+def test_an_outlier_at_a_bound_does_not_hide_swapped_weights(outlier, upper):
+    problem = up.WeightProblem([0.1, 0.5, 0.9, 0.3, 0.2, outlier]).bounds(0.02, [1, 1, 1, 1, 1, upper])
+    weights = problem.solve("analytic").weights
+    verdict = judged(problem, weights[[2, 1, 0, 3, 4, 5]])
+    assert verdict.error > 0.1
+    assert 0.8 * (weights[0] - 0.02) <= verdict.gap < 0.71
+    assert verdict.error_bound >= weights[0] - 0.02
+
+
+def test_the_gap_under_a_row():
+    problem = up.WeightProblem([1, 2, 4]).group([0], at_most=0.5)
+    verdict = judged(problem, [0.5, 0.4, 0.1], [2.0])
+    assert (verdict.ok, verdict.gap, verdict.unique) == (False, pytest.approx(0.2), None)
+    assert judged(problem, [0.4, 0.6, 0.0], [2.0]).gap == pytest.approx(0.1)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10**6))
+def test_uniqueness_agrees_with_the_range_of_each_weight(seed):
+    rng = np.random.default_rng(seed)
+    losses, matrix = rng.integers(4, size=6) * 1.0, rng.integers(2, size=(2, 6)) * 1.0
+    limits = np.ceil(matrix.mean(axis=1) * 4) / 4
+    solution = up.WeightProblem(losses).bounds(upper=0.25).linear(matrix, at_most=limits).solve("analytic")
+    face = np.vstack([matrix, losses]), np.append(limits, solution.value + 1e-12), np.ones((1, 6)), [1]
+    direction = rng.normal(size=6)
+    ends = [linprog(sign * direction, *face, bounds=(0, 0.25)).x for sign in (1, -1)]
+    distance = abs(ends - solution.weights).max()
+    assert solution.certificate.unique is bool(distance < 1e-9)
+    assert solution.certificate.error_bound < 1e-12 or not solution.certificate.unique
+    assert distance <= solution.certificate.error_bound + 1e-9
+
+
+def test_a_box_takes_every_item_that_pays():
+    solution = up.WeightProblem([-1, 2, -3], domain="orthant").bounds(upper=1).solve("analytic")
+    assert (solution.weights.tolist(), solution.certificate.unique) == ([1, 0, 1], True)
+    assert up.WeightProblem([-1, 0], domain="orthant").bounds(upper=1).solve().certificate.unique is False
