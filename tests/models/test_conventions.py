@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import upcvx as up
 from upcvx import models
@@ -21,11 +21,17 @@ EXEMPT = {
 }
 
 
+CHECKS = [
+    pytest.param(estimator, check, id=f"{name}-{getattr(check, 'func', check).__name__}")
+    for name in models.__all__
+    for estimator, check in estimator_checks_generator(
+        getattr(models, name)(), expected_failed_checks=EXEMPT.get(name), mark="skip"
+    )
+]
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@parametrize_with_checks(
-    [getattr(models, name)() for name in models.__all__],
-    expected_failed_checks=lambda model: EXEMPT.get(type(model).__name__, {}),
-)
+@pytest.mark.parametrize(("estimator", "check"), CHECKS)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -151,6 +151,7 @@ def test_identical_samples_make_no_hubs():
     assert MultiViewSpectralEmbedding(2, n_neighbors=5).fit([X]).affinities_[0].sum(axis=1).max() < 3
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from the import of Faiss 1.10
 def test_approximate_neighbours_find_nearly_the_same_graph(monkeypatch):
     monkeypatch.setattr(neighbors, "APPROXIMATE_ABOVE", 1000)
     view = blobs(3000)[0][2]
