@@ -70,7 +70,7 @@ def test_a_pace_that_admits_no_sample_warns(learn):
 
 @both
 def test_a_total_of_k_is_trimmed_least_squares(learn):
-    result = learn(up.Unified(0), lambda problem: problem.with_domain("simplex", total=3).bounds(upper=1))
+    result = learn(None, lambda problem: problem.with_domain("simplex", total=3).bounds(upper=1))
     assert result.x == pytest.approx(POINTS[:3].mean())
     assert result.value == pytest.approx(3 * POINTS[:3].var())
 

@@ -14,6 +14,7 @@ from upcvx.learning.result import JointResult
 from upcvx.learning.weighing import WeightModel
 from upcvx.paradigms import Paradigm
 from upcvx.paradigms.base import require_paradigm
+from upcvx.problem.data import NO_PENALTY
 
 CONCENTRATION = 0.3  # of the Dirichlet law of random starts; sparse coefficients reach more basins
 EVEN_PART = 1e-3  # of a random start is spread evenly, so that no item is left out of the first fit
@@ -31,7 +32,7 @@ def random_coefficients(shape: tuple[int, ...], n_starts: int, seed: int) -> lis
 
 
 def alternate(
-    paradigm: Paradigm,
+    paradigm: Paradigm | None,
     fit: Callable[[Any, Any], Any],
     losses: Callable[[Any], Any],
     x0: Any = None,
@@ -55,7 +56,7 @@ def alternate(
     objective.
 
     Args:
-        paradigm: How losses become weights.
+        paradigm: How losses become weights. None is no penalty, as in `WeightProblem`.
         fit: ``fit(coefficients, x)`` returns a model with a lower
             ``sum(coefficients * losses(x)) + regularizer(x)``. The coefficients are an array in the
             shape of the losses. They have their true scale if there is a regularizer or a matrix
@@ -88,7 +89,8 @@ def alternate(
     for name, function in {"fit": fit, "losses": losses, **given}.items():
         if not callable(function):
             raise InputError(f"{name} must be a function, got {function!r}.")
-    learner = Learner(require_paradigm(paradigm), fit, losses, regularizer, weight_model)
+    paradigm = NO_PENALTY if paradigm is None else require_paradigm(paradigm)
+    learner = Learner(paradigm, fit, losses, regularizer, weight_model)
     order = None if names is None else distinct(list(names))
     if n_losses is None and order is not None:
         n_losses = len(order)

@@ -13,6 +13,7 @@ from upcvx.learning.result import JointResult
 from upcvx.learning.rounds import Rounds
 from upcvx.learning.weighing import WeightModel
 from upcvx.paradigms import Paradigm
+from upcvx.problem.data import NO_PENALTY
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -21,7 +22,7 @@ CONFIRMED = 1e-11  # a relative gain below this is within the tolerances of the 
 
 
 def minimize(
-    paradigm: Paradigm,
+    paradigm: Paradigm | None,
     losses: "Sequence[cp.Expression] | Mapping[Hashable, cp.Expression] | cp.Expression",
     regularizer: "cp.Expression | None" = None,
     constraints: "Sequence[cp.Constraint] | None" = (),
@@ -46,7 +47,7 @@ def minimize(
     answer is checked against the losses, constraints and variable attributes as they were typed.
 
     Args:
-        paradigm: How losses become weights.
+        paradigm: How losses become weights. None is no penalty, as in `WeightProblem`.
         losses: A list or dict of convex scalar expressions.
         regularizer: A convex scalar expression.
         constraints: DCP constraints on the variables.
@@ -64,6 +65,7 @@ def minimize(
     from upcvx.learning.convex.model import CvxpyModel
 
     model = CvxpyModel(losses, regularizer, constraints, solver)
+    paradigm = NO_PENALTY if paradigm is None else paradigm
     learner = model.learner(paradigm, weight_model)
     settings = Settings(max_iter=max_iter, tol=tol, progress=progress)
     if callback is not None:
