@@ -213,3 +213,29 @@ def test_what_cannot_be_classified_is_refused(function, interval, cause):
 def test_numbers_beyond_the_floats_are_refused():
     with pytest.raises(up.InputError, match="range of floats"):
         up.Custom(lambda a: cp.square(1e200 * a)).weights([0, 1])
+
+
+@pytest.mark.parametrize(
+    ("penalty", "slope"),
+    [
+        (lambda a: cp.norm(cp.vstack([a, np.ones(a.shape)]), axis=0), lambda a: a / np.hypot(a, 1)),
+        (lambda a: cp.norm(cp.vstack([a, 1 - a]).T, axis=1), lambda a: (2 * a - 1) / np.hypot(a, 1 - a)),
+        (lambda a: cp.log_sum_exp(cp.vstack([a, -a]), axis=0), np.tanh),
+        (lambda a: cp.max(cp.vstack([a, 4 * a**2]), axis=0), lambda a: 8 * a),
+        (lambda a: cp.norm(cp.vstack([a - 0.1, a - 0.9]), 1, axis=0) + a**2, lambda a: 2 * a),
+    ],
+)
+def test_a_reduction_over_a_stack_is_elementwise(penalty, slope):
+    expected = np.array([0.26, 0.34, 0.4])
+    losses = -slope(expected)  # every marginal cost is then 0
+    paradigm = pickle.loads(pickle.dumps(up.Custom(penalty)))
+    assert_allclose(paradigm.weights(losses), expected, atol=1e-12)
+    solution = up.WeightProblem(losses, paradigm).solve("CLARABEL", fallback=False)
+    assert_allclose(solution.weights, expected, atol=1e-9)
+    assert up.classify_penalty(lambda a: -penalty(a)).convex is False
+
+
+def test_a_norm_that_reaches_zero_has_a_kink():
+    paradigm = up.Custom(lambda a: cp.norm(cp.vstack([3 * a - 1.5, 4 * a - 2]), axis=0))  # 5 * abs(a - 0.5)
+    assert_allclose(paradigm.weights([0, 9]), [0.5, 0.5], atol=1e-12)
+    assert_allclose(paradigm.jacobian([0, 9]), 0, atol=1e-12)

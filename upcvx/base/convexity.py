@@ -31,7 +31,10 @@ REWRITES = {
     ("MulExpression", None): "x @ x as cp.sum_squares(x), and x @ Q @ x as cp.quad_form(x, Q)",
     ("DivExpression", None): "1/x as cp.inv_pos(x), and x**2/y as cp.quad_over_lin(x, y)",
     ("log", "exp"): "log(1 + exp(x)) as cp.logistic(x), and log(sum(exp(x))) as cp.log_sum_exp(x)",
-    ("Power", "Power"): "the root of a sum of squares as a cp.norm",
+    ("Power", "Power"): (
+        "the root of a sum of squares as a cp.norm; entry by entry, sqrt(1 + x**2) is "
+        "cp.norm(cp.vstack([x, np.ones(x.shape)]), axis=0)"
+    ),
     ("Power", "quad_over_lin"): "the root of a sum of squares as a cp.norm",
     ("Power", "QuadForm"): "sqrt(x @ Q @ x) as cp.norm(L.T @ x), where L @ L.T is Q",
 }

@@ -13,6 +13,7 @@ from upcvx.base.inputs import EPS, Array
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.custom.atoms import Atom, Entr, Huber, Log, Raised
 from upcvx.penalties.custom.formula import Formula, Level, Maximum, Range, Sum
+from upcvx.penalties.custom.stacks import Norm
 from upcvx.penalties.power import Power
 from upcvx.penalties.roots.floats import last_where
 
@@ -139,6 +140,8 @@ def _has_kink(formula: Formula) -> bool:
         base = formula.argument
         if base.is_absolute_value or Sum.of(0) in base.parts:
             return any(map(_has_kink, base.parts))
+    if isinstance(formula, Norm) and formula.may_vanish:
+        return True
     return isinstance(formula, Maximum) or any(map(_has_kink, formula.parts))
 
 

@@ -23,16 +23,19 @@ from upcvx.penalties.custom.atoms import (
     raised,
 )
 from upcvx.penalties.custom.formula import Formula, Level, Maximum, Sum
+from upcvx.penalties.custom.stacks import LogSumExp, Norm
 
 EXAMPLE = "lambda a: -cp.entr(a) + 3 * cp.square(a)"
 ELEMENTWISE = (
-    "A penalty gives each weight's own term, and upcvx sums them. "
+    "A penalty gives each weight's own term, and upcvx sums them; a norm of several terms is written "
+    "cp.norm(cp.vstack([a, np.ones(a.shape)]), axis=0). "
     "For a function of several weights, use WeightProblem.penalize."
 )
 SAME_FOR_ALL = (
     "A penalty is the same function for every item. For a reference weight per item use "
     "WeightProblem.prior, and for any other data per item WeightProblem.penalize."
 )
+Vstack = type(cp.vstack([0.0]))
 TRIAL_ITEMS = 7  # any count above 1 shows whether a function mixes its entries
 
 
@@ -86,7 +89,7 @@ def traced(
         )
     if len(result.variables()) > 1:
         raise InputError("The penalty holds a CVXPY variable other than the weights.")
-    if result.shape != shape:
+    if result.size != math.prod(shape):
         raise InputError(f"The penalty is not elementwise. {ELEMENTWISE if shape else SAME_FOR_ALL}")
     return result
 
@@ -97,6 +100,9 @@ def values(node: cp.Expression, levels: Array) -> Array:
         return np.full_like(levels, _number(node))
     if isinstance(node, cp.Variable):
         return levels
+    if rows := _stacked_rows(node):
+        stack = np.stack([values(row, levels) for row in rows], axis=node.axis)
+        return node.numeric([stack])
     _check_elementwise(node)
     with np.errstate(all="ignore"):
         return node.numeric([values(argument, levels) for argument in node.args])
@@ -113,6 +119,8 @@ def _formula(node: cp.Expression) -> Formula:
         return Sum.of(_number(node))
     if isinstance(node, cp.Variable):
         return Level()
+    if rows := _stacked_rows(node):
+        return _reduction(node)(*map(_formula, rows))
     _check_elementwise(node)
     parts = [_formula(argument) for argument in node.args]
     if isinstance(node, ARITHMETIC):
@@ -126,6 +134,28 @@ def _formula(node: cp.Expression) -> Formula:
     if type(node) not in ATOMS:
         raise UnprovedError(node)
     return ATOMS[type(node)](*parts)
+
+
+def _stacked_rows(node: cp.Expression) -> list[cp.Expression]:
+    """The rows of a ``vstack`` that ``node`` reduces to one term for each weight; or none."""
+    if _reduction(node) is None:
+        return []
+    stack = node.args[0]
+    is_turned = isinstance(stack, internals.transpose)
+    stack = stack.args[0] if is_turned else stack
+    if not isinstance(stack, Vstack) or node.axis != (1 if is_turned else 0):
+        return []
+    return stack.args
+
+
+def _reduction(node: cp.Expression) -> Callable[..., Formula] | None:
+    if isinstance(node, internals.Pnorm):
+        return (lambda *rows: Norm(rows)) if node.original_p == 2 else None
+    return REDUCTIONS.get(type(node))
+
+
+def _absolute(x: Formula) -> Formula:
+    return Maximum(x, -x)
 
 
 def _is_first_argument(node: cp.Expression) -> bool:
@@ -191,7 +221,7 @@ def _check_odd_powers(formula: Formula, interval: tuple[float, float]) -> None:
 
 ARITHMETIC = (internals.AddExpression, internals.NegExpression, internals.multiply, internals.DivExpression)
 ATOMS: dict[type, Callable[..., Formula]] = {
-    cp.abs: lambda x: Maximum(x, -x),
+    cp.abs: _absolute,
     cp.entr: Entr,
     cp.exp: Exp,
     cp.kl_div: lambda x, y: _relative_entropy(x, y) - x + y,
@@ -202,4 +232,12 @@ ATOMS: dict[type, Callable[..., Formula]] = {
     cp.minimum: lambda *parts: -reduce(Maximum, [-part for part in parts]),
     cp.rel_entr: _relative_entropy,
     cp.xexp: XExp,
+}
+REDUCTIONS: dict[type, Callable[..., Formula]] = {
+    cp.log_sum_exp: lambda *rows: LogSumExp(rows),
+    cp.max: ATOMS[cp.maximum],
+    cp.min: ATOMS[cp.minimum],
+    cp.norm1: lambda *rows: reduce(Formula.__add__, map(_absolute, rows)),
+    cp.norm_inf: lambda *rows: reduce(Maximum, map(_absolute, rows)),
+    internals.Sum: lambda *rows: reduce(Formula.__add__, rows),
 }
