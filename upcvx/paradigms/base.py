@@ -110,7 +110,7 @@ class Paradigm(ABC):
         """The penalty's slope at the largest weights. On the orthant, a loss must exceed its negative."""
         strength, penalty = self.strength_and_penalty
         if strength == 0:
-            return self.lower(np.zeros(1)).costs.item()
+            return self.lower(np.zeros(1), total=None).costs.item()
         if penalty.interval[1] < np.inf:
             return np.inf
         with np.errstate(all="ignore"):
@@ -259,8 +259,8 @@ class Paradigm(ABC):
         """`as_unified` for one problem."""
 
     @abstractmethod
-    def lower(self, losses: Array) -> Objective:
-        """The canonical objective, on which constraints and penalties act."""
+    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+        """The canonical objective, on which parts act, for weights that sum to ``total``, if they must."""
 
     @abstractmethod
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:

@@ -11,7 +11,7 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation
-from upcvx.paradigms.penalised import Penalised
+from upcvx.paradigms.penalised import Penalised, affine_objective
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.custom.formula import Formula
 from upcvx.penalties.custom.penalty import FormulaPenalty, curved_part, scaled_penalty
@@ -62,13 +62,11 @@ class Custom(Penalised):
     def solve_columns(self, losses: Array) -> Array:
         return self.solve_with(losses, *self._on_the_simplex)
 
-    def lower(self, losses: Array) -> Objective:
-        strength, penalty = self.strength_and_penalty
-        if strength:
-            return Objective(losses, strength, penalty)
+    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+        if self.strength_and_penalty[0]:
+            return super().lower(losses, total)
         constant, at_one = self.formula.at(np.array([0.0, 1.0]))
-        offset = constant * (losses < np.inf).sum(axis=0)
-        return Objective(losses + (at_one - constant), 0.0, penalty, offset=offset)
+        return affine_objective(losses, constant, at_one - constant, total)
 
     def penalty(self, alpha: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp

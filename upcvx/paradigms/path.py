@@ -75,7 +75,10 @@ def lam_for_effective_size(losses: Batch, size: float, q: float = 2.0) -> float:
     if size == fewest:
         return 0.0
     if not fewest < size < len(values):
-        raise InputError(f"size must lie in [{fewest}, {len(values)}) for these losses, got {size:g}.")
+        raise InputError(
+            f"No lam gives size={size:g}. It is at least {fewest}, the number of items with the least loss, "
+            f"and below {len(values)}, the number present, unless all losses are equal."
+        )
 
     def surplus(log_lam: float) -> float:
         return float(1 / (Unified(sign * math.exp(log_lam), q).weights(values) ** 2).sum() - size)

@@ -95,7 +95,7 @@ class Penalised(Paradigm):
     def unified_for(self, losses: Array) -> Paradigm:
         return self
 
-    def lower(self, losses: Array) -> Objective:
+    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
         return Objective(losses, *self.strength_and_penalty)
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
@@ -133,6 +133,14 @@ class Penalised(Paradigm):
         change -= flat * change.sum(axis=0)
         curved = responses.any(axis=0) & ~flat.any(axis=0)
         return np.where(curved, rebalanced(responses, -direction), change) / strength
+
+
+def affine_objective(losses: Array, constant: float, slope: float, total: float | None) -> Objective:
+    """For the penalty ``constant + slope * a``. At a fixed total its slope would only round the losses."""
+    offset = constant * (losses < np.inf).sum(axis=0)
+    if total is None:
+        return Objective(costs=losses + slope, strength=0.0, penalty=Power(2.0), offset=offset)
+    return Objective(costs=losses, strength=0.0, penalty=Power(2.0), offset=offset + slope * total)
 
 
 def hard_derivative(paradigm: Paradigm, weights: Array) -> Array:

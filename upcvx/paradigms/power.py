@@ -139,7 +139,7 @@ class ExponentialDecay(PowerLaw):
     def unified_for(self, losses: Array) -> Paradigm:
         return self._at_lam_prime(losses, 1 / self.gamma)
 
-    def lower(self, losses: Array) -> Objective:
+    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
         """No costs, and the free weights as a prior: ``f * b**gamma`` is ``w**(1-gamma) * b**gamma``."""
         if self.gamma == 1:
             return Objective(losses, 0.0, Power(2.0))
@@ -206,9 +206,13 @@ class Concave(PowerLaw):
     def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
         return self.derivative_of_columns(losses, weights, direction, transpose=True)
 
-    def lower(self, losses: Array) -> Objective:
-        """`Unified` at lam', scaled so that its value and its gradient are ours when nothing binds."""
-        weights = self.solve_columns(losses)
+    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+        """`Unified` at lam', scaled so that its value and its gradient are ours when nothing binds.
+
+        A total multiplies those weights and that value.
+        """
+        assert total is not None  # the orthant needs a fixed penalty
+        weights = total * self.solve_columns(losses)
         if self.decay:
             # With the top weight as a uniform prior, the curvature stays in range even near p = 1.
             objective = Objective(
@@ -218,9 +222,9 @@ class Concave(PowerLaw):
                 log_prior=np.broadcast_to(np.log(weights.max(axis=0)), losses.shape),
             )
         else:
-            objective = Objective(np.where(losses < np.inf, 0.0, np.inf), 1.0, Power(2.0))
+            objective = Objective(np.where(losses < np.inf, 0.0, np.inf), 1 / total, Power(2.0))
         gain = np.nan_to_num(self.coefficients_of_columns(losses).sum(axis=0), posinf=1.0)
-        offset = self.value_of_columns(losses) - gain * objective.value(weights)
+        offset = total * self.value_of_columns(losses) - gain * objective.value(weights)
         return replace(objective, gain=gain, offset=offset)
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
@@ -229,7 +233,7 @@ class Concave(PowerLaw):
             return np.zeros_like(losses)
         free = self.solve_columns(losses)
         lam_rates = -free * self._rates(losses) / self.decay  # of log(lam')
-        levels = weights / free.max(axis=0)
+        levels = weights / (weights.sum(axis=0) * free.max(axis=0))
         slopes = np.where(weights > 0, -losses.min(axis=0) * levels ** (-1 / self.decay), 0.0)
         return cost_change_with_lam(losses, slopes, lam_rates, direction, transpose)
 

@@ -124,19 +124,23 @@ class KSparse(Paradigm):
         top_weight = self.solve_columns(losses).max()
         return unified_at(np.log(self._gaps(losses).max()) + (1 - self.q) * np.log(top_weight), self.q, self)
 
-    def lower(self, losses: Array) -> Objective:
+    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+        """A total multiplies the weights, so that k of them stay positive."""
+        assert total is not None  # the orthant needs a fixed penalty
+        top_weight = total * self.solve_columns(losses).max(axis=0)
         return Objective(
             costs=losses,
             strength=(self.q - 1) * self._gaps(losses).max(axis=0),
             penalty=Power(self.q),
-            log_prior=np.broadcast_to(np.log(self.solve_columns(losses).max(axis=0)), losses.shape),
+            log_prior=np.broadcast_to(np.log(top_weight), losses.shape),
         )
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
         """The penalty's slopes are proportional to lam, which moves with the gaps."""
         gaps = self._moving_gaps(losses)
         free = self.solve_columns(losses)
-        slopes = gaps.max(axis=0) * (weights / free.max(axis=0)) ** (self.q - 1)
+        levels = weights / (weights.sum(axis=0) * free.max(axis=0))
+        slopes = gaps.max(axis=0) * levels ** (self.q - 1)
         lam_rates = self._gap_change(losses, _over(free, gaps), transpose=True)  # of log(lam)
         return cost_change_with_lam(losses, slopes, lam_rates, direction, transpose)
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +13,7 @@ from upcvx.base.exponents import exponents
 from upcvx.base.inputs import Array, number
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm
-from upcvx.paradigms.penalised import Penalised
+from upcvx.paradigms.penalised import Penalised, affine_objective
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
 from upcvx.penalties.power.simplex import simplex_weights
@@ -103,13 +103,12 @@ class Unified(PowerPenalised):
 
         return self.lam * cp.sum(alpha if self.q else 0 * alpha + 1)
 
-    def lower(self, losses: Array) -> Objective:
-        objective = super().lower(losses)
-        if objective.strength:
-            return objective
+    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+        if self.power[0]:
+            return super().lower(losses, total)
         if self.q == 1:
-            return replace(objective, offset=self.lam)
-        return replace(objective, offset=self.lam * (losses < np.inf).sum(axis=0))
+            return affine_objective(losses, constant=0.0, slope=self.lam, total=total)
+        return affine_objective(losses, constant=self.lam, slope=0.0, total=total)
 
     def slope_derivatives(self, levels: Array) -> dict[str, Array]:
         logs = np.log(np.where(levels > 0, levels, 1.0))
@@ -125,7 +124,7 @@ class Unified(PowerPenalised):
         cell = classify(self.lam, self.q).cell
         return Explanation(
             paradigm=repr(self),
-            objective=f"sum(a*f) + {self.lam:g} * sum(a**{self.q:g})",
+            objective=f"sum(a*f) {'-' if self.lam < 0 else '+'} {abs(self.lam):g} * sum(a**{self.q:g})",
             cell=cell,
             sparse=cell in ("linear", "NR"),
             mean_order=-math.inf if cell == "linear" else None,
