@@ -7,12 +7,12 @@ import pickle
 import cvxpy as cp
 import numpy as np
 import pytest
-from coupled_cases import problem_of
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import upcvx as up
+from coupled_cases import problem_of
 from oracle import cases
 from strategies import PARADIGMS
 

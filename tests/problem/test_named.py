@@ -255,9 +255,8 @@ BASE = up.WeightProblem(F, up.Entropy())
         (lambda: BASE.turnover(SHARES), "cost"),
         (lambda: BASE.turnover(SHARES, at_most=-1), "at least 0"),
         (lambda: BASE.divergence(0.1, "KLD"), "Did you mean 'kl'"),
-        (lambda: BASE.divergence(0.1, base=100 * SHARES), "sums to 100"),
         (lambda: BASE.effective_size(0), "positive"),
-        (lambda: BASE.with_domain("orthant").effective_size(2), "fixed total"),
+        (lambda: BASE.effective_size(2).with_domain("orthant"), "fixed total"),
         (lambda: BASE.group_by([1, 2], at_most=1), "2 categories for 5"),
         (lambda: BASE.group_by([1, 2, np.nan, 1, 1], at_most=1), "Item 2 has no category"),
         (lambda: BASE.group([False] * 5, at_most=1), "has none"),
@@ -277,3 +276,49 @@ BASE = up.WeightProblem(F, up.Entropy())
 def test_bad_input_names_its_cause(build, cause):
     with pytest.raises(up.InputError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("kind", ["kl", "chi2"])
+def test_a_base_of_counts_is_scaled_to_the_total(kind):
+    def solve(total, base):
+        return up.WeightProblem(F, up.Unified(0.5), total=total).divergence(0.05, kind, base).solve()
+
+    counts = solve(3, [5, 10, 40, 15, 30])
+    divergence = {"kl": lambda a, b: a @ np.log(a / b), "chi2": lambda a, b: np.sum((a - b) ** 2 / b)}[kind]
+    assert divergence(counts.weights, 3 * SHARES) == pytest.approx(0.05)
+    slope = (solve(3 + 1e-5, SHARES).value - solve(3 - 1e-5, SHARES).value) / 2e-5
+    assert counts.shadow_prices["sum"] == pytest.approx(slope, rel=1e-6)
+
+
+def test_float32_shares_can_be_held_exactly():
+    shares = np.float32([0.1, 0.2, 0.3, 0.4])
+    problem = up.WeightProblem([1, 2, 3, 4], up.Unified())
+    for held in (problem.turnover(shares, at_most=0), problem.divergence(0, base=shares)):
+        assert_allclose(held.solve().weights, [0.1, 0.2, 0.3, 0.4], rtol=1e-7)
+
+
+def test_effective_size_on_the_orthant():
+    def solve(size):
+        return up.WeightProblem([-1, 0], up.Unified(0.5), "orthant").effective_size(size).solve()
+
+    # (1, 0) projected on the ray through (3, 1), whose effective size is 1.6, and on that through (1, 1).
+    assert_allclose(solve(1.6).weights, [0.9, 0.3], atol=1e-10)
+    assert_allclose(solve(2).weights, [0.5, 0.5], atol=1e-10)
+    slope = (solve(1.6 + 1e-5).value - solve(1.6 - 1e-5).value) / 2e-5
+    assert solve(1.6).shadow_prices["effective_size"] == pytest.approx(slope, rel=1e-6)
+    with pytest.raises(up.InfeasibleError, match="2 weights"):
+        solve(3)
+
+
+def test_dates_in_nanoseconds_stay_dates():
+    dates = np.array(["2020", "2020", "2021"], dtype="datetime64[ns]")
+    problem = up.WeightProblem([1, 2, 4]).group_by(dates, at_most={dates[0]: 0.7})
+    assert_allclose(problem.solve().weights, [0.7, 0, 0.3], atol=1e-12)
+    assert problem.solve().to_dict()["targets"][0]["row"].startswith("2020-01-01")
+
+
+def test_tensors_serve_as_categories_positions_and_numbers():
+    torch = pytest.importorskip("torch")
+    problem = up.WeightProblem([1, 2, 4], total=torch.tensor(2.0))
+    problem = problem.group_by(torch.tensor([0, 0, 1]), at_most=1.5).group(torch.tensor([0]), at_most=1)
+    assert_allclose(problem.solve().weights, [1, 0.5, 0.5], atol=1e-12)

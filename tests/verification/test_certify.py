@@ -4,13 +4,13 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from coupled_cases import problem_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.special import expit, softmax
 
 import upcvx as up
+from coupled_cases import problem_of
 from oracle import cases
 
 UNITS = [1e-12, 1.0, 1e12]

@@ -86,7 +86,14 @@ def are_same(first: Labels, second: Labels) -> bool:
 
 
 def as_tuple(labels: Any) -> tuple[Hashable, ...]:
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "mM":  # tolist turns nanoseconds into integers
+        return tuple(labels)
     return tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
+
+
+def untensored(keys: Any) -> Any:
+    """Positions, a mask or categories as an array if they are a tensor, and else as they are."""
+    return keys.numpy(force=True) if is_instance(keys, "torch", "Tensor") else keys
 
 
 def are_distinct(labels: Any) -> bool:

@@ -34,6 +34,8 @@ MAX_ITEMS = 20_000_000
 
 def number(value: Any, name: str, *, above: float = -math.inf) -> float:
     """``value`` as a finite float greater than ``above``."""
+    if getattr(value, "shape", None) == ():  # what a reduction of an array or a tensor may return
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, got {value!r}.")
     if float(value) <= above:

@@ -26,6 +26,7 @@ from upcvx.base.containers import (
     listed,
     look_up,
     positions_of,
+    untensored,
 )
 from upcvx.base.errors import InputError, unknown
 from upcvx.base.inputs import Array, Names, floats
@@ -92,6 +93,7 @@ class Axis:
 
     def select(self, chosen: Any, name: str) -> Array:
         """The positions of one key, of several, or of those that a boolean mask marks."""
+        chosen = untensored(chosen)
         if isinstance(chosen, tuple) and all(isinstance(key, Hashable) for key in chosen):
             chosen = [chosen] if chosen in self._positions else list(chosen)
         if isinstance(chosen, str | bytes) or not isinstance(chosen, Iterable) or _is_scalar_array(chosen):

@@ -77,6 +77,8 @@ def plain(value: Any) -> Any:
     """``value`` as strict JSON data: NaN becomes None, and infinities become text."""
     if isinstance(value, Result):
         return value.to_dict()
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return str(value)
     if isinstance(value, np.ndarray | np.generic):
         is_finite = value.dtype.kind == "f" and np.isfinite(value).all()
         return value.tolist() if is_finite else plain(value.tolist())

@@ -223,17 +223,23 @@ class WeightProblem(ProblemData):
     def divergence(
         self, at_most: Numbers, kind: str = "kl", base: "Numbers | None" = None, *, name: str | None = None
     ) -> Self:
-        """Keep the weights near ``base``, which by default is the prior, or else equal weights.
+        """Keep the weights near ``base``, scaled to their total. The default is the prior, or equal weights.
 
         ``kind`` is "kl" for ``sum(a * log(a / base))``, or "chi2" for ``sum((a - base)**2 / base)``.
         """
         problem = self._meeting(base, "base")
         name = self._new_name(name or "divergence")
-        return problem._with(named.divergence(name, at_most, kind, base, problem.items, self.total))
+        return problem._with(named.divergence(name, at_most, kind, base, problem.items))
 
     def effective_size(self, at_least: Numbers, *, name: str | None = None) -> Self:
         """Spread the weights, so that ``sum(a)**2 / sum(a**2) >= at_least``."""
-        return self._with(named.effective_size(self._new_name(name or "effective_size"), at_least)).checked()
+        part = named.effective_size(self._new_name(name or "effective_size"), at_least)
+        if self.total is not None:
+            return self._with(part)
+        from upcvx.problem import expressions
+
+        problem = self._with_variable()
+        return problem._with(expressions.size_cone(part, problem.variable))
 
     def subject_to(
         self, constraints: "Constraints | Sequence[Constraints]", *, name: str | None = None

@@ -92,10 +92,7 @@ class ProblemData:
                 f"{paradigm} is defined for weights that sum to 1, so it takes no total. {remedy}"
             )
         if self.total is None and any(isinstance(part, EffectiveSize) for part in self.parts):
-            raise InputError(
-                "effective_size needs a fixed total. On the orthant, write it as "
-                "subject_to(lambda a: cp.sum(a) >= size**0.5 * cp.norm2(a))."
-            )
+            raise InputError("This effective_size is for a fixed total. Add it after choosing the orthant.")
         return self
 
     def changed(self, **fields: Any) -> Self:

@@ -10,12 +10,13 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
 from upcvx.base.convexity import unproved
 from upcvx.base.cvxpy_internals import AffAtom
-from upcvx.base.errors import InputError, NonConvexError, UpcvxError
+from upcvx.base.errors import InfeasibleError, InputError, NonConvexError, UpcvxError
 from upcvx.base.exact import as_typed
 from upcvx.base.labels import Axis
 from upcvx.problem import limits, matrices, operands
-from upcvx.problem.parts import Convex, Part
+from upcvx.problem.parts import Convex, EffectiveSize, Part, SizeCone
 from upcvx.problem.variable import Notes, taking_notes
+from upcvx.problem.varying import Varying
 from upcvx.solvers.conic.affine import affine_map
 from upcvx.solvers.conic.running import exclusive
 
@@ -81,6 +82,18 @@ def _check_leaves(node: Any, name: str) -> None:
 def penalty_part(written: Written, name: str) -> Convex:
     penalty = convex_scalar(_aligned(written.made, written, name).node, name)
     return Convex(name=name, expression=penalty, is_penalty=True)
+
+
+def size_cone(part: EffectiveSize, weights: cp.Variable) -> SizeCone:
+    if isinstance(part.level, Varying):
+        raise InputError(f"On the orthant, {part.name} takes one number for all problems.")
+    if part.level > weights.size:  # zeros would meet the cone
+        message = f"{weights.size} weights cannot have an effective size of {part.level:g}."
+        raise InfeasibleError(message, parts=[part.name], shortfall=part.level - weights.size)
+    if part.level == weights.size:  # the cone is one ray, which no finite multiplier would reach
+        return SizeCone(name=part.name, expression=weights == cp.mean(weights), level=part.level)
+    cone = part.level**0.5 * cp.norm2(weights) <= cp.sum(weights)
+    return SizeCone(name=part.name, expression=cone, level=part.level)
 
 
 def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> Part:

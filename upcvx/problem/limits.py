@@ -8,17 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from upcvx.base.containers import Labels, depth, is_instance, is_nested, is_sparse, positions_of
+from upcvx.base.containers import (
+    Labels,
+    as_tuple,
+    depth,
+    is_instance,
+    is_nested,
+    is_sparse,
+    positions_of,
+    untensored,
+)
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
-from upcvx.problem.parts import Bound, Rows
+from upcvx.problem.parts import FLOAT32_ROUNDING, Bound, Rows, scaled_to
 from upcvx.problem.varying import Varying, each, entries, per_problem, split
 
-# A share such as x / x.sum() has been through a few roundings of half an epsilon each.
-FLOAT32_ROUNDING = 2 * float(np.finfo(np.float32).eps)
 LARGEST_EXPONENT = 1000  # 2**1000 and its inverse are both ordinary floats
 
 
@@ -122,16 +129,9 @@ def group_by(name: str, categories: Any, items: Axis, sides: Sides, total: float
     part = rows(name, matrix, Axis("category", len(labels), labels), sides, partial=True)
     if sides.exactly is None or total is None or not part.rounding:
         return part
-    shares = _scaled_to(total, part.at_most, part.rounding)
-    return replace(part, at_least=shares, at_most=shares) if np.isfinite(entries(shares)).all() else part
-
-
-def _scaled_to(total: float, shares: Array | Varying, rounding: float) -> Array | Varying:
-    """Shares of all the items that miss the total by their rounding, made to meet it."""
-    if isinstance(shares, Varying):
-        return replace(shares, values=entries(_scaled_to(total, shares.values, rounding)))
-    ratios = shares.sum(axis=-1, keepdims=True) / total
-    return shares / np.where(abs(ratios - 1) <= rounding, ratios, 1.0)
+    scaled = scaled_to(total, entries(part.at_most), part.rounding)
+    shares = replace(part.at_most, values=scaled) if isinstance(part.at_most, Varying) else scaled
+    return replace(part, at_least=shares, at_most=shares)
 
 
 def _coded(categories: Any) -> tuple[Array, Labels]:
@@ -141,13 +141,14 @@ def _coded(categories: Any) -> tuple[Array, Labels]:
         return codes, tuple(found.tolist())
     if is_instance(categories, "numpy.ma", "MaskedArray"):
         categories = categories.tolist()
+    categories = untensored(categories)
     if getattr(categories, "ndim", 1) != 1:
         raise InputError(f"group_by needs one category for each item, got shape {categories.shape}.")
     if isinstance(categories, np.ndarray) and _are_small_counts(categories):
         is_used = np.bincount(categories.astype(np.intp, copy=False)) > 0
         return (np.cumsum(is_used) - 1)[categories], tuple(np.flatnonzero(is_used).tolist())
     given = list(categories.values()) if isinstance(categories, Mapping) else categories
-    given = given.tolist() if isinstance(given, np.ndarray) else given
+    given = as_tuple(given)
     try:
         labels = _sorted([entry for entry in set(given) if entry is not None and entry == entry])
     except TypeError as error:

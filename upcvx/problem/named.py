@@ -26,7 +26,6 @@ from upcvx.problem.semidefinite import semidefinite
 from upcvx.problem.varying import Varying, each, entries, per_problem, split, split_panel
 
 LARGEST = float(np.finfo(float).max)
-BASE_MISMATCH = 0.01  # rounded shares miss their total by less; counts or percentages miss it by more
 
 
 def least_squares(name: str, X: Any, y: Any, strength: Any, items: Axis) -> Cost:
@@ -93,19 +92,13 @@ def turnover_limit(name: str, previous: Array | Varying, at_most: Any) -> Turnov
     return Turnover(name=name, level=_level(at_most, "at_most"), previous=previous)
 
 
-def divergence(name: str, at_most: Any, kind: str, base: Any, items: Axis, total: float | None) -> Divergence:
+def divergence(name: str, at_most: Any, kind: str, base: Any, items: Axis) -> Divergence:
     kind = choice(kind, "kind", tuple(DIVERGENCES))
     if base is not None:
         base = vector(base, "base", items)
         shares = entries(base)
-        sums = np.atleast_1d(shares.sum(axis=-1))
-        if shares.min() < 0 or sums.min() == 0:
+        if shares.min() < 0 or not shares.any(axis=-1).all():
             raise InputError("base needs entries >= 0, of which at least one is positive.")
-        worst = sums[abs(sums - (total or 0)).argmax()]
-        if total is not None and abs(worst - total) > BASE_MISMATCH * total:
-            raise InputError(
-                f"base sums to {worst:.6g}, but the weights sum to {total:g}. Scale it to that total."
-            )
     return Divergence(name=name, level=_level(at_most, "at_most"), kind=kind, base=base)
 
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 SHOWN_LETTERS = 120  # of a CVXPY expression in a message
+# A share such as x / x.sum() has been through a few roundings of half an epsilon each.
+FLOAT32_ROUNDING = 2 * float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +209,10 @@ class Turnover(NamedLimit):
         return Limit(functions.distance(self.previous), float(self.level))
 
     def only_point(self, setting: Setting) -> Array | None:
-        return self.previous if self.level == 0 else None
+        if self.level > 0:
+            return None
+        total = setting.total
+        return self.previous if total is None else scaled_to(total, self.previous, FLOAT32_ROUNDING)
 
 
 DIVERGENCES: dict[str, Callable[[Array], Function]] = {
@@ -218,7 +223,7 @@ DIVERGENCES: dict[str, Callable[[Array], Function]] = {
 
 @dataclass(frozen=True, eq=False)
 class Divergence(NamedLimit):
-    """The divergence from ``base``, or else from the setting's reference, is at most ``level``."""
+    """The divergence from ``base``, scaled to the total, or else from the reference, is at most ``level``."""
 
     kind: str
     base: PerProblem
@@ -235,14 +240,16 @@ class Divergence(NamedLimit):
         return None if self.base is None else self.base > 0
 
     def rise_with_total(self, weights: Array, setting: Setting) -> float:
-        if self.base is not None or setting.total is None:
+        if setting.total is None:
             return 0.0
         if self.kind == "kl":
             return 1.0
         return self.limit(setting).function.value(weights) / setting.total
 
     def _base(self, setting: Setting) -> Array:
-        return setting.reference if self.base is None else self.base
+        if self.base is None:
+            return setting.reference
+        return self.base if setting.total is None else scaled_to(setting.total, self.base, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,7 +278,7 @@ class EffectiveSize(NamedLimit):
         return self.level, np.inf
 
     def _square(self, setting: Setting) -> float:
-        assert setting.total is not None  # the builder refuses the orthant
+        assert setting.total is not None  # on the orthant it is a `SizeCone`
         return setting.total**2
 
 
@@ -294,8 +301,28 @@ class Convex:
         return f"{self.name} ({str(self.expression)[:SHOWN_LETTERS]})"
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SizeCone(Convex):
+    """`EffectiveSize` where the sum is free: ``sqrt(level) * norm(a) <= sum(a)``."""
+
+    level: float
+
+    def rise_with_level(self, weights: Array) -> float:
+        """How far the constraint loosens for each unit by which ``level`` rises."""
+        return -float(np.linalg.norm(weights)) / (2 * self.level**0.5)
+
+    def __str__(self) -> str:
+        return f"{self.name} (at least {self.level:g})"
+
+
 Part: TypeAlias = Bound | Rows | Cost | NamedLimit | Convex
 COUPLED = (Cost, NamedLimit, Convex)
+
+
+def scaled_to(total: float, shares: Array, within: float) -> Array:
+    """``shares`` made to sum to ``total``, wherever they miss it by no more than the fraction ``within``."""
+    ratios = shares.sum(axis=-1, keepdims=True) / total
+    return shares / np.where(abs(ratios - 1) <= within, ratios, 1.0)
 
 
 def describe_limits(at_least: Array, at_most: Array) -> str:

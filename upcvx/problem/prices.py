@@ -9,7 +9,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.results import Result
 from upcvx.problem.lowering import Lowered
-from upcvx.problem.parts import Bound, Convex, Cost, NamedLimit, Rows
+from upcvx.problem.parts import Bound, Convex, Cost, NamedLimit, Rows, SizeCone
 from upcvx.solvers import affine
 from upcvx.solvers.answer import Answer
 
@@ -69,7 +69,7 @@ def shadow_prices(lowered: Lowered, answer: Answer) -> dict[str, Any]:
             price = 0.0 if part.is_idle else limit_prices.get(part)  # one that leaves a single point has none
             prices[part.name] = None if price is None else float(price * rise) + 0.0
         elif not part.is_penalty:
-            prices[part.name] = _typed_price(part, next(typed_prices), gain)
+            prices[part.name] = _typed_price(part, next(typed_prices), gain, weights)
     return prices
 
 
@@ -84,9 +84,12 @@ def _row_prices(lowered: Lowered, prices: Array, reduced: Array) -> Iterator[Arr
     return iter(np.split(by_row + 0.0, np.cumsum(counts)))
 
 
-def _typed_price(part: Convex, price: Any, gain: float) -> Any:
+def _typed_price(part: Convex, price: Any, gain: float, weights: Array) -> Any:
     if price is None:
         return None
+    if isinstance(part, SizeCone):
+        is_ray = part.level == len(weights)
+        return None if is_ray else gain * float(price) * part.rise_with_level(weights) + 0.0
     sign = -1.0 if part.limit_is_lower else 1.0
     return (sign * gain * np.asarray(price) + 0.0)[()]
 

@@ -7,8 +7,8 @@ from upcvx.base.errors import InputError, NonConvexError
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.labels import Axis
 from upcvx.problem import matrices
-from upcvx.problem.limits import FLOAT32_ROUNDING
 from upcvx.problem.matrices import Matrix
+from upcvx.problem.parts import FLOAT32_ROUNDING
 
 MAX_DENSE_ITEMS = 5_000  # the eigenvectors of a larger matrix take minutes
 SMALLEST_VARIANCE = 1e-6  # beside the largest entry; a smaller one may be the rounding error of a 0
