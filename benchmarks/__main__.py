@@ -15,6 +15,7 @@ TABLES = {
     "large": "large.rows",
     "scale": "scale.rows",
     "accuracy": "accuracy.solving",
+    "robustness": "accuracy.robustness",
     "raw-solvers": "accuracy.raw_solvers",
     "third-party": "third_party.rows",
     "clustering": "quality.clustering",

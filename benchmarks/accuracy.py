@@ -1,20 +1,17 @@
 """Errors on the reference cases of the test suite."""
 
-import json
 import warnings
-from collections import defaultdict
-from pathlib import Path
+from collections import Counter, defaultdict
 
 import cvxpy as cp
 import numpy as np
 
+import coupled_cases
+import coupled_family
 import upcvx as up
 from benchmarks.solving import typed_into_cvxpy
-
-
-def cases(kind):
-    lines = (Path(__file__).parents[1] / "tests" / "cases" / f"{kind}.jsonl").read_text().splitlines()
-    return list(map(json.loads, lines))
+from oracle import cases
+from strategies import SMOOTH
 
 
 def _problem(case):
@@ -31,27 +28,76 @@ def _conic(problem, weights, solver):
     return np.inf if weights.value is None else weights.value
 
 
-def solving(data, only):
-    routes = {
-        "typed into CVXPY, default solver": lambda c: _conic(
-            *typed_into_cvxpy(np.array(c["losses"]), c["lam"], c["q"]), None
+def _by_hand(case):
+    """A case of coupled.jsonl as a user of CVXPY would type it."""
+    f = np.array(case["losses"])
+    a = cp.Variable(len(f), nonneg=True)
+    objective = f @ a + (case["lam"] * cp.sum(cp.power(a, case["q"], approx=False)) if case["lam"] else 0)
+    constraints = [cp.sum(a) == 1, a <= (case["upper"] or 1)]
+    for kind, data in coupled_cases.parts_of(case):
+        if kind in coupled_cases.PENALTIES:
+            objective += coupled_cases.PENALTIES[kind](a, **data)
+        else:
+            limit = data.pop("limit")
+            constraints.append(coupled_cases.LIMITED[kind](a, **data) <= limit)
+    return _conic(cp.Problem(cp.Minimize(objective), constraints), a, None)
+
+
+def _separable(case):
+    paradigm = up.Custom(lambda a: case["strength"] * SMOOTH[case["penalty"]][0](a))
+    domain = {"domain": "orthant"} if case["total"] is None else {"total": case["total"]}
+    return up.WeightProblem(case["losses"], paradigm, **domain).bounds(upper=case["upper"]).solve().weights
+
+
+ROUTES = {
+    "simplex": {
+        "typed into CVXPY, default solver": lambda case: _conic(
+            *typed_into_cvxpy(np.array(case["losses"]), case["lam"], case["q"]), None
         ),
-        "`to_cvxpy`, then plain Clarabel": lambda c: _conic(*_problem(c).to_cvxpy(), "CLARABEL"),
-        "`paradigm.weights`": lambda c: _problem(c).paradigm.weights(c["losses"]),
-        "`solve`": lambda c: _problem(c).solve().weights,
+        "`to_cvxpy`, then plain Clarabel": lambda case: _conic(*_problem(case).to_cvxpy(), "CLARABEL"),
+        "`paradigm.weights`": lambda case: _problem(case).paradigm.weights(case["losses"]),
+        "`solve`": lambda case: _problem(case).solve().weights,
+    },
+    "constrained": {"`solve`": lambda case: _problem(case).solve().weights},
+    "separable": {"`Custom` and `solve`": _separable},
+    "coupled": {
+        "typed into CVXPY, default solver": _by_hand,
+        "`penalize` and `subject_to`": lambda case: coupled_cases.problem_of(case).solve().weights,
+        "named parts, if any": lambda case: coupled_cases.problem_of(case, named=True).solve().weights,
+    },
+}
+
+
+def solving(data, only):
+    for kind, routes in ROUTES.items():
+        for name, route in routes.items():
+            errors = np.array([abs(route(case) - np.array(case["weights"])).max() for case in cases(kind)])
+            yield {
+                "cases": f"{len(errors)} {kind}",
+                "route": name,
+                "errors above 1e-8": (errors > 1e-8).sum(),
+                "above 1e-3": (errors > 1e-3).sum(),
+                "median error": f"{np.median(errors):.0e}",
+                "worst error": f"{errors.max():.0e}".replace("inf", "no answer"),
+            }
+
+
+def robustness(data, only):
+    outcomes = Counter()
+    for seed in range(1000):
+        try:
+            certificate = coupled_family.draw(seed).problem.solve().certificate
+        except up.UpcvxError:
+            outcomes["errors"] += 1
+        else:
+            outcomes[certificate.level if certificate.unique else "not unique"] += 1
+    yield {
+        "problems": outcomes.total(),
+        "each weight certified": outcomes["kkt"] + outcomes["enclosure"],
+        "optimum not known to be unique": outcomes["not unique"],
+        "unique, but certified by the gap alone": outcomes["gap"],
+        "errors": outcomes["errors"],
     }
-    for name, route, kind in [
-        *((*pair, "simplex") for pair in routes.items()),
-        ("`solve`", routes["`solve`"], "constrained"),
-    ]:
-        errors = np.array([abs(route(case) - np.array(case["weights"])).max() for case in cases(kind)])
-        yield {
-            "cases": f"{len(errors)} {kind}",
-            "route": name,
-            "errors above 1e-3": (errors > 1e-3).sum(),
-            "median error": f"{np.median(errors):.0e}",
-            "worst error": f"{errors.max():.0e}".replace("inf", "no answer"),
-        }
 
 
 def raw_solvers(data, only):

@@ -26,6 +26,7 @@ class Model:
     priced: list[tuple[Array, cp.Constraint]]  # constraints, each with the rows that it states
     link: cp.Constraint | None  # whose multipliers are the cones' duals
     exponents: list[float]  # of the powers in the objective, as the cones hold them
+    shift: float  # what was added to every weight's cost
 
     @classmethod
     def of(cls, program: Program, solver: str | None = None) -> "Model":
@@ -35,7 +36,9 @@ class Model:
         if program.width > n:
             scaled = cp.hstack([weights, cp.Variable(program.width - n)])
         writer = _Writer(weights, typical, exact=str(solver).upper() not in WITHOUT_POWER_CONES)
-        objective = program.costs @ scaled + writer.function(program.objective)
+        shift = _cancelling_cost(program)
+        costs = program.costs + shift * (np.arange(program.width) < n)
+        objective = costs @ scaled + writer.function(program.objective)
         exponents = list(writer.exponents)
         if program.curvature is not None:
             objective += writer.quadratic(program.curvature, scaled)
@@ -64,7 +67,28 @@ class Model:
             constraints.append(link)
             for cone, start in zip(cones.cones, cones.starts, strict=True):
                 constraints.append(_membership(cone, entries[start : start + cone.size]))
-        return cls(cp.Problem(cp.Minimize(objective), constraints), typical * scaled, priced, link, exponents)
+        return cls(
+            problem=cp.Problem(cp.Minimize(objective), constraints),
+            x=typical * scaled,
+            priced=priced,
+            link=link,
+            exponents=exponents,
+            shift=shift,
+        )
+
+
+def _cancelling_cost(program: Program) -> float:
+    """Near q = 0 a power is mostly a constant, which loosens a solver's relative gap. This cancels it."""
+    if program.total is None or not program.is_strictly_convex:
+        return 0.0
+    own = program.objective.terms[0]
+    if (
+        not isinstance(own, Itemwise)
+        or not isinstance(own.penalty, Power)
+        or not 0 < abs(own.penalty.q) <= 0.5
+    ):
+        return 0.0
+    return -own.value(np.full(program.items, program.typical)) / program.total
 
 
 class _Writer:
@@ -144,5 +168,6 @@ def solve(program: Program, solver: str, options: Mapping[str, object], watch: W
         for rows, constraint in model.priced:
             if constraint.dual_value is not None:  # a solver of integer programs gives none
                 multipliers[rows] = constraint.dual_value
+        multipliers[:1] += model.shift
         duals = np.zeros(0) if model.link is None else model.link.dual_value
         return Raw(status, exponent, Point(model.x.value, multipliers), duals)
