@@ -31,7 +31,7 @@ SHARPER_DEFAULTS = (ExponentialDecay(1.2), ExponentialDecay(1.05), ExponentialDe
 SMALLEST_COEFFICIENT = 1e-250  # at equal distances; below it, those of farther centres underflow
 SAMPLE_SIZE = 4096  # the least number of distinct points that k-means++ sees, if there are as many
 SAMPLE_PER_CENTRE = 100
-SEEDINGS = 5
+SEEDINGS = 3
 
 
 class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):

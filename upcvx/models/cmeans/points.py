@@ -17,10 +17,7 @@ from upcvx.paradigms import Paradigm
 T = TypeVar("T")
 
 FREQUENCIES = (1e3, 2e3)  # of a lottery: high enough to scatter near distances, and far below their rounding
-SIZES = (
-    1e-140,
-    1e140,
-)  # of the largest entry of X; beyond these, squared distances leave the range of floats
+SIZES = (1e-140, 1e140)  # of X's largest entry; beyond these, squared distances leave the range of floats
 
 
 def weights_of(given: Any, X: Any, samples: Axis) -> Any:

@@ -73,22 +73,24 @@ def documented(cls: T) -> T:
     return cls
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MultiGraphModel(Estimator):
     """Learns a matrix F with a row for each node, and weights for the losses ``tr(F' L_i F)``."""
 
     _depth_of_graphs: ClassVar[int] = 1  # calls from the user's down to `_build_graphs`, for warnings
 
-    max_weight: float | None
-    views: ColumnGroups | None
-    affinity: str
-    n_neighbors: int | None
-    scaling: str
-    laplacian: str
-    exact_neighbors: bool
-    max_iter: int
-    tol: float | None
-    random_state: Seed
-    progress: bool
+    paradigm: Paradigm | None = None
+    max_weight: float | None = None
+    views: ColumnGroups | None = None
+    affinity: str = "adaptive"
+    n_neighbors: int | None = None
+    scaling: str = "auto"
+    laplacian: str = "unnormalized"
+    exact_neighbors: bool = False
+    max_iter: int = 300
+    tol: float | None = None
+    random_state: Seed = None
+    progress: bool = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,14 +9,11 @@ from sklearn.base import ClassifierMixin
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, number
-from upcvx.models.base import Seed
 from upcvx.models.graph.base import Fit, MultiGraphModel, documented
 from upcvx.models.graph.classes import UNLABELLED, PartialLabels
 from upcvx.models.graph.laplacians import combined
-from upcvx.models.graph.views import ColumnGroups
 from upcvx.models.inputs import ROWS, Matrices, SampleValues, labels_along, sample_weights
 from upcvx.models.linalg import components, solve_definite, solve_each_row
-from upcvx.paradigms import Paradigm
 
 SMALLEST_LOG = -600.0  # of a score that a new sample's neighbours can still be averaged at, without underflow
 
@@ -60,6 +57,7 @@ class Spreading:
 
 
 @documented
+@dataclass(eq=False, repr=False, kw_only=True)
 class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     """Spread labels over the weighted graphs of several views. -1 in y marks an unlabelled sample.
 
@@ -84,38 +82,8 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
         weights_: The weight of each view; further attributes are those of the spectral models.
     """
 
-    def __init__(
-        self,
-        *,
-        label_weight: float | None = None,
-        balanced: bool | None = None,
-        paradigm: Paradigm | None = None,
-        max_weight: float | None = None,
-        views: ColumnGroups | None = None,
-        affinity: str = "adaptive",
-        n_neighbors: int | None = None,
-        scaling: str = "auto",
-        laplacian: str = "unnormalized",
-        exact_neighbors: bool = False,
-        max_iter: int = 300,
-        tol: float | None = None,
-        random_state: Seed = None,
-        progress: bool = False,
-    ) -> None:
-        self.paradigm = paradigm
-        self.max_weight = max_weight
-        self.views = views
-        self.affinity = affinity
-        self.n_neighbors = n_neighbors
-        self.scaling = scaling
-        self.laplacian = laplacian
-        self.exact_neighbors = exact_neighbors
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.progress = progress
-        self.label_weight = label_weight
-        self.balanced = balanced
+    label_weight: float | None = None
+    balanced: bool | None = None
 
     def fit(self, X: Matrices, y: SampleValues) -> Self:
         """Label every sample, and learn the weights of the views.

@@ -89,9 +89,10 @@ def _deviations(view: Matrix) -> Array:
         constant[column] = _was_float32(dense(view[:, [column]]))
 
     relative = ColumnScaler(sizes)(view)
-    variances = (
-        mean_variance_axis(relative, axis=0)[1] if isinstance(view, sp.csr_array) else relative.var(axis=0)
-    )
+    if isinstance(relative, np.ndarray):
+        variances = relative.var(axis=0)
+    else:
+        _, variances = mean_variance_axis(relative, axis=0)
     return np.where(constant, np.inf, sizes * np.sqrt(variances))
 
 

@@ -1,7 +1,7 @@
 """Multi-view spectral embedding and clustering (the paper's MSE and AMGL)."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
@@ -13,13 +13,10 @@ from sklearn.preprocessing import normalize
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, integer
-from upcvx.models.base import Seed
 from upcvx.models.graph.base import Fit, MultiGraphModel, documented
 from upcvx.models.graph.laplacians import combined
-from upcvx.models.graph.views import ColumnGroups
 from upcvx.models.inputs import Matrices
 from upcvx.models.linalg import lowest_eigenpairs
-from upcvx.paradigms import Paradigm
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +88,7 @@ def _orthonormal(vectors: Array, repeats: Array) -> Array:
 
 
 @documented
+@dataclass(eq=False, repr=False)
 class MultiViewSpectralEmbedding(Spectral):
     """Orthonormal F that minimises the paradigm's value of the losses ``tr(F' L_i F)``.
 
@@ -112,36 +110,7 @@ class MultiViewSpectralEmbedding(Spectral):
         history_: The objective after each of the ``n_iter_`` rounds.
     """
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        paradigm: Paradigm | None = None,
-        max_weight: float | None = None,
-        views: ColumnGroups | None = None,
-        affinity: str = "adaptive",
-        n_neighbors: int | None = None,
-        scaling: str = "auto",
-        laplacian: str = "unnormalized",
-        exact_neighbors: bool = False,
-        max_iter: int = 300,
-        tol: float | None = None,
-        random_state: Seed = None,
-        progress: bool = False,
-    ) -> None:
-        self.paradigm = paradigm
-        self.max_weight = max_weight
-        self.views = views
-        self.affinity = affinity
-        self.n_neighbors = n_neighbors
-        self.scaling = scaling
-        self.laplacian = laplacian
-        self.exact_neighbors = exact_neighbors
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.progress = progress
-        self.n_components = n_components
+    n_components: int = 2
 
     def fit(self, X: Matrices, y: object = None) -> Self:
         """Learn the embedding and the weights of the views."""
@@ -150,6 +119,7 @@ class MultiViewSpectralEmbedding(Spectral):
 
 
 @documented
+@dataclass(eq=False, repr=False)
 class MultiViewSpectralClustering(ClusterMixin, Spectral):
     """k-means on the unit rows of a `MultiViewSpectralEmbedding`, whose attributes it also has.
 
@@ -171,38 +141,8 @@ class MultiViewSpectralClustering(ClusterMixin, Spectral):
     array([40, 40])
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        paradigm: Paradigm | None = None,
-        max_weight: float | None = None,
-        views: ColumnGroups | None = None,
-        affinity: str = "adaptive",
-        n_neighbors: int | None = None,
-        scaling: str = "auto",
-        laplacian: str = "unnormalized",
-        exact_neighbors: bool = False,
-        n_init: int = 10,
-        max_iter: int = 300,
-        tol: float | None = None,
-        random_state: Seed = None,
-        progress: bool = False,
-    ) -> None:
-        self.paradigm = paradigm
-        self.max_weight = max_weight
-        self.views = views
-        self.affinity = affinity
-        self.n_neighbors = n_neighbors
-        self.scaling = scaling
-        self.laplacian = laplacian
-        self.exact_neighbors = exact_neighbors
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.progress = progress
-        self.n_clusters = n_clusters
-        self.n_init = n_init
+    n_clusters: int = 8
+    n_init: int = field(default=10, kw_only=True)
 
     def fit(self, X: Matrices, y: object = None) -> Self:
         """Learn the clusters and the weights of the views."""

@@ -16,11 +16,7 @@ MAX_GROWTHS = 25
 FIRST_GROWTH = 16  # features; later growths double the set
 ROUNDING = 1e-12  # of the objective at W = 0; a nearly exact fit cannot show a smaller gap
 FINEST_INNER_TOL = 1e-13
-SLACK_MARGINS = (
-    -np.inf,
-    1e-3,
-    1e-1,
-)  # by which a feature's demand must fall short of l1, in each try to prune
+SLACK_MARGINS = (-np.inf, 1e-3, 1e-1)  # how far below l1 a pruned feature's demand must be, in each try
 SMALLEST_SIGMA = 1e-2  # of the mean, in a new feature's first eta; an exactly fitted task would make that 0
 RESTART = 1e-3  # of its even share of the objective: where a scale that had sunk to 0 starts again
 
