@@ -11,9 +11,7 @@ from upcvx.solvers.analytic.dual import Dual, Point
 from upcvx.solvers.analytic.farkas import refutes
 from upcvx.solvers.analytic.system import FEW_ROWS
 
-MAX_STEPS = 80  # and STEPS_PER_ROW more for each row that can be active, as each may cost a kink
-STEPS_PER_ROW = 6
-MAX_ROWS_COUNTED = 30
+MAX_STEPS = 100
 CONVERGED = 2e-14  # a residual of a hundred roundings
 CONVERGED_IF_LARGE = 1e-15  # where a row may hold a small share of the mass
 STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights
@@ -21,6 +19,10 @@ GROWTH = 4.0  # of the trust region, over the length of a good step
 SHRINKAGE = (0.1, 0.5)  # the range of the share of a failed step that is tried next
 PROGRESS = 0.9  # a step past the top must cut the residual to this share
 SLOW = 0.5  # a step that leaves more of the residual hints that the rows contradict each other
+PATIENCE = 20  # steps in which the residual must halve, or a single problem is left to the line search
+NEAR_THE_TOP = 0.25  # of the slope at the start of a line
+MAX_BISECTIONS = 55  # of a line, after which its points are the same floats
+FARKAS_EVERY = 3  # steps; a test costs about half of a step
 QUICK = 0.05  # while steps leave less of the residual, an updated Hessian serves as well as a new one
 
 
@@ -53,8 +55,9 @@ def maximise(dual: Dual, start: Array, watch: Watch, guide: Guide | None = None)
     hessian = None if guide is None else guide.hessian
     converged = CONVERGED if guide is None else CONVERGED_IF_LARGE
     going = point.residual > converged
-    max_steps = MAX_STEPS + STEPS_PER_ROW * min(len(start), MAX_ROWS_COUNTED)
-    for count in range(1, max_steps + 1):
+    halved = point.residual.max()
+    deadline = PATIENCE
+    for count in range(1, MAX_STEPS + 1):
         if not going.any():
             break
         if not going.all():
@@ -77,7 +80,13 @@ def maximise(dual: Dual, start: Array, watch: Watch, guide: Guide | None = None)
         slow = trial.residual > SLOW * point.residual
         point = point.unless(accepted, trial)
         going &= point.residual > np.where(accepted, np.where(slow, CONVERGED, converged), STALLED)
-        if len(suspects := np.flatnonzero(going & accepted & slow)):
+        if point.residual.max() < SLOW * halved:
+            halved = point.residual.max()
+            deadline = count + PATIENCE
+        if count == deadline and start.shape[1] == 1:
+            break
+        suspects = np.flatnonzero(going & accepted & slow)
+        if len(suspects) and count % FARKAS_EVERY == 0:
             mixes = _farkas_mixes(dual, step, suspects)
             ascent.farkas[:, problems[suspects]] = mixes
             going[suspects] = ~mixes.any(axis=0)
@@ -85,6 +94,49 @@ def maximise(dual: Dual, start: Array, watch: Watch, guide: Guide | None = None)
         return replace(ascent, point=point)
     ascent.point.put(problems, point)
     return ascent
+
+
+def maximise_along_lines(dual: Dual, start: Array, watch: Watch) -> Ascent:
+    """For a single problem: search each Newton step for its top, and never shrink the trust region.
+
+    That takes more evaluations, but a row whose dual is sharply curved no longer holds back the others.
+    """
+    point = dual.at(start)
+    radius = first_radius(dual, point.weights)
+    for count in range(1, MAX_STEPS + 1):
+        if not point.residual.item() > CONVERGED:
+            break
+        watch.step("line search", count, point.residual.item())
+        step = _newton_multipliers(dual, point, radius, None) - point.multipliers
+        trial = _top_of_line(dual, point, step)
+        if trial is None:
+            break
+        if trial.residual.item() > SLOW * point.residual.item():
+            if point.residual.item() <= STALLED:
+                break
+            if (mix := _farkas_mixes(dual, step, np.array([0]))).any():
+                return Ascent(point=trial, farkas=mix)
+        radius = np.maximum(radius, GROWTH * abs(trial.multipliers - point.multipliers).max())
+        point = trial
+    return Ascent(point=point, farkas=np.zeros_like(start))
+
+
+def _top_of_line(dual: Dual, point: Point, step: Array) -> Point | None:
+    """The end of ``step`` if the dual rises all the way, or else a point near its top; None if it falls."""
+    before = np.vdot(point.excess, step)
+    rising = 0.0
+    falling = share = 1.0
+    for _ in range(MAX_BISECTIONS if before > 0 else 0):
+        trial = dual.at(point.multipliers + share * step)
+        after = np.vdot(trial.excess, step)
+        if abs(after) <= NEAR_THE_TOP * before or (after > 0 and share == 1):
+            return trial
+        if after > 0:
+            rising = share
+        else:
+            falling = share
+        share = (rising + falling) / 2
+    return None
 
 
 def first_radius(dual: Dual, weights: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 from upcvx.penalties.base import prior_of
-from upcvx.penalties.separable import ROUNDOFF, PerProblem, Separable, only, pairwise_error, pick
+from upcvx.penalties.separable import FLOOR, ROUNDOFF, PerProblem, Separable, only, pairwise_error, pick
 from upcvx.solvers.analytic.system import System
 
 
@@ -121,7 +121,8 @@ class Conditions:
 
     def unless_blocked(self, reduced: Array, noise: Array) -> Array:
         """The size of each derivative, widened by ``noise``, unless a bound blocks the way it points."""
-        down = only(reduced + noise, self.weights > self.form.domain.lower)
+        # A weight that has underflowed is as good as 0, and its marginal is that of the floor.
+        down = only(reduced + noise, (self.weights > self.form.domain.lower) & (self.weights > FLOOR))
         up = only(noise - reduced, self.weights < self.form.domain.upper)
         return np.maximum(np.maximum(down, up, out=up), 0.0, out=up)
 

@@ -8,14 +8,23 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.solvers.analytic import interior
-from upcvx.solvers.analytic.ascent import CONVERGED, STALLED, Ascent, Guide, first_radius, maximise
+from upcvx.solvers.analytic.ascent import (
+    CONVERGED,
+    STALLED,
+    Ascent,
+    Guide,
+    first_radius,
+    maximise,
+    maximise_along_lines,
+)
 from upcvx.solvers.analytic.conditions import Conditions, Marginals, free_sensitivities, priced
 from upcvx.solvers.analytic.dual import Dual
 from upcvx.solvers.analytic.farkas import refutes
 from upcvx.solvers.analytic.samples import miniature
 from upcvx.solvers.analytic.system import FEW_ROWS
 
-LOST = 1e-6  # a residual from which no polish can be trusted to find the active set
+HOPELESS = 1e-3  # a residual from which a polish only goes astray
+LOST = 1e-6  # a residual that is worth a more careful ascent
 ROUGH = 1e-13  # a residual that a polish can still improve
 POLISH_STEPS = 6
 MAX_DECADES = 18  # of strength: beyond these the penalty is below the rounding of the costs
@@ -49,7 +58,8 @@ def solve(form: Form, start: Array, watch: Watch) -> Ascent:
     ascent = ascend(form, start, watch)
     weights = ascent.point.weights
     multipliers = ascent.point.multipliers
-    rough = np.flatnonzero((ascent.point.residual > ROUGH) & ~ascent.refuted)
+    residual = ascent.point.residual
+    rough = np.flatnonzero((residual > ROUGH) & (residual < HOPELESS) & ~ascent.refuted)
     if len(rough):
         polished = polish(form.take(rough), weights[:, rough], multipliers[:, rough])
         weights[:, rough], multipliers[:, rough] = polished
@@ -107,13 +117,20 @@ def _ascend_with_care(form: Form, start: Array, watch: Watch) -> Ascent:
         and not start.any()
     ):
         start = interior.interior_multipliers(form, watch)
-    ascent = maximise(Dual(form), start, watch)
+    ascent = _maximise_with_patience(form, start, watch)
     lost = np.flatnonzero(~(ascent.point.residual <= LOST) & ~ascent.refuted)
     if len(lost):
         second = _follow_the_curvature(form.take(lost), watch)
         ascent.point.put(lost, second.point)
         ascent.farkas[:, lost] = second.farkas
     return ascent
+
+
+def _maximise_with_patience(form: Form, start: Array, watch: Watch) -> Ascent:
+    ascent = maximise(Dual(form), start, watch)
+    if start.shape[1] > 1 or ascent.point.residual.item() <= LOST or ascent.refuted.item():
+        return ascent
+    return maximise_along_lines(Dual(form), ascent.point.multipliers, watch)
 
 
 def _follow_the_curvature(form: Form, watch: Watch) -> Ascent:
@@ -125,7 +142,7 @@ def _follow_the_curvature(form: Form, watch: Watch) -> Ascent:
     multipliers = np.zeros_like(form.rows.limits)
     for boost in 10.0 ** np.arange(decades + 1, -1, -1):
         boosted = replace(form, objective=replace(objective, strength=objective.strength * boost))
-        ascent = maximise(Dual(boosted), multipliers, watch)
+        ascent = _maximise_with_patience(boosted, multipliers, watch)
         multipliers = ascent.point.multipliers
         if (ascent.refuted | ~(ascent.point.residual <= LOST)).all():
             break

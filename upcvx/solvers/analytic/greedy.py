@@ -8,7 +8,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.canonical.domain import Domain
 from upcvx.penalties.power import Power
-from upcvx.penalties.separable import Separable, pairwise_error, pairwise_sum, pick
+from upcvx.penalties.separable import Separable, only, pairwise_error, pairwise_sum, pick
 from upcvx.solvers.analytic.samples import SAMPLED_FROM, sample_of
 
 DEVIATIONS = 4  # of a sample quantile, on either side: a miss, which costs a full sort, is then rare
@@ -43,16 +43,24 @@ def least_cost(costs: Array, domain: Domain) -> Array:
     """The minimum of ``costs @ a`` over the domain, for finite costs; -inf if it has none."""
     total = domain.total
     if total is None:
-        return (costs * np.where(costs < 0, domain.upper, domain.lower)).sum(axis=0)
+        return _cost_at_bounds(costs, domain)
     last_cost = _last_cost(costs, domain.lower, domain.upper, total)
     above = costs - last_cost
-    return last_cost * total + (above * np.where(above < 0, domain.upper, domain.lower)).sum(axis=0)
+    return last_cost * total + _cost_at_bounds(above, domain)
+
+
+def _cost_at_bounds(costs: Array, domain: Domain) -> Array:
+    """With the items of negative cost at their caps, and the others at their floors."""
+    return (only(costs * domain.upper, costs < 0) + np.maximum(costs, 0.0) * domain.lower).sum(axis=0)
 
 
 def _last_cost(costs: Array, lower: Array, upper: Array, total: float) -> Array:
     """The cost of the last item that gets more than its floor."""
     # Caps that reach the total but for rounding leave nothing to the next item.
     mass = total * (1 - 2 * pairwise_error(len(costs))) - pairwise_sum(lower)
+    cheapest = costs.argmin(axis=0)
+    if (pick(upper, cheapest) - pick(lower, cheapest) >= mass).all():
+        return pick(costs, cheapest)
     room = np.minimum(upper, total)
     room -= lower
     if costs.shape[1] == 1 and len(costs) >= SAMPLED_FROM:

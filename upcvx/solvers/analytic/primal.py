@@ -22,6 +22,7 @@ STEPS = 300  # and STEPS_PER_VARIABLE more for each weight and row
 STEPS_PER_VARIABLE = 6
 STIFFENING = 8.0  # the most that a curvature may grow over a step, for Newton's model to hold
 RELEASED_AT = 0.1  # of the mean weight: stands in for a weight of 0, where the curvature may vanish
+GENTLE = 0.01  # of the spread of the costs: a stiffness at which the dual ascent has no trouble
 SETTLED = 1e-14  # of the size of the weights: a shorter step is rounding
 NOISY = 1e-10  # and so is one this short that the next does not halve
 ROUNDINGS = 16 * EPS  # of the terms of a reduced cost, for the errors of the tableau and of the sum
@@ -90,7 +91,8 @@ def _feasible_start(form: Form, watch: Watch) -> Array | None:
     mean = (form.domain.total or 1.0) / len(objective.costs)
     if objective.penalty.slope(np.zeros(1)).item() > -np.inf:
         even = np.full_like(objective.costs, mean)
-        strength = float(np.median(1 / objective.sensitivities(even)))
+        spread = np.ptp(objective.costs[objective.costs < np.inf])
+        strength = max(float(np.median(1 / objective.sensitivities(even))), GENTLE * spread / mean)
         gentle = Objective(costs=objective.costs, strength=strength, penalty=Power(2.0))
     else:
         costs = np.where(objective.costs < np.inf, 1 / mean, np.inf)
@@ -140,5 +142,6 @@ def _advance(form: Form, equations: Equations, point: Array, step: Array) -> tup
             :items
         ]
         if not too_stiff.any():
-            return moved, blocked
+            # Holding several at once would undo the pivots that a degenerate vertex takes.
+            return moved, blocked & (abs(step) == abs(step).max(where=blocked, initial=0.0))
         share /= 2

@@ -15,12 +15,14 @@ from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pick
 from upcvx.solvers.analytic import programs, stacks
 from upcvx.solvers.analytic.conditions import Conditions, priced
 from upcvx.solvers.analytic.greedy import cheapest_weights
+from upcvx.solvers.analytic.samples import sample_of
 from upcvx.solvers.analytic.system import System
 from upcvx.solvers.certificates.energy import ALLOWANCE, restoring_energy
 
 TIE = 1000  # times its rounding: a smaller reduced cost may be 0 at the exact multipliers
 SAME_POINT = 1e-10  # of the size of the weights: HiGHS tells no nearer points apart
 SPACINGS = 1e4  # times the least reduced cost: caps the unit, even if most of the costs are outliers
+FEW_TIES = 500  # items, among which another optimum is sought first
 NUDGE = 1e-6  # of the unit of cost: far above rounding, and below the margins of ordinary data
 
 
@@ -185,10 +187,13 @@ def _explore_the_face(conditions: Conditions, tied: Array) -> tuple[float, bool 
         ),
         rows=replace(form.rows, equal=conditions.binding[:, 0]),
     )
-    farthest, prices = programs.vertex(programs.on_the_core(face, np.flatnonzero(tied), weights), Watch())
-    distance = abs(farthest - weights[tied[:, 0]]).max(initial=0.0)
-    if not distance <= near:
-        return np.inf, None if np.isnan(distance) else False
+    items = np.flatnonzero(tied)
+    few = np.union1d(items[sample_of(len(items), min(len(items), FEW_TIES))], np.flatnonzero(tied & free))
+    for core in [items] if len(few) == len(items) else [few, items]:
+        farthest, prices = programs.vertex(programs.on_the_core(face, core, weights), Watch())
+        distance = abs(farthest - weights[core]).max(initial=0.0)
+        if not distance <= near:
+            return np.inf, None if np.isnan(distance) else False
 
     # That program's multipliers tilt ours so that all these do have a price.
     nudge = NUDGE * _cost_unit(conditions, tied)
