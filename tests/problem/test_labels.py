@@ -210,3 +210,40 @@ def test_cvxpy_and_pandas_are_as_they_were_afterwards_and_in_other_threads():
         up.WeightProblem({1: 0.0, 2: 0.0}).penalize(fails)
     assert seen == ["a[1]"]
     assert [dict(vars(owner)) for owner in owners] == before
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        lambda a, X, y, shares: cp.sum(cp.abs(a - shares)[shares < 0.2]),
+        lambda a, X, y, shares: cp.sum((2 * a)[list(shares.index[shares < 0.2])]),
+        lambda a, X, y, shares: cp.sum_squares((X @ a - y)[y > 0]),
+        lambda a, X, y, shares: cp.sum_squares(cp.sum(cp.multiply(X, a), axis=1) - y),
+        lambda a, X, y, shares: cp.sum_squares(cp.reshape(X @ a, (3,), order="C") - y),
+        lambda a, X, y, shares: cp.norm1(a - cp.Parameter(value=2.0) * shares),
+    ],
+)
+@pytest.mark.parametrize("names", NAMES)
+def test_labels_follow_a_vector_made_from_the_weights(names, penalty):
+    X = pd.DataFrame(TABLE, DAYS, names)
+    y = pd.Series([0.9, -0.2, -0.4], DAYS)
+    shares = pd.Series(VALUES["shares"], names)
+    problem = up.WeightProblem(pd.Series(VALUES["losses"], names), PARADIGM)
+    in_order = problem.penalize(lambda a: penalty(a, X, y, shares))
+    shuffled = problem.penalize(lambda a: penalty(a, X.iloc[[1, 2, 0], ::-1], y[::-1], shares[::-1]))
+    assert_allclose(shuffled.solve().weights, in_order.solve().weights, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "cause"),
+    [
+        (lambda a, X, y: cp.sum_squares(cp.cumsum(X @ a) - y), "different orders"),
+        (lambda a, X, y: cp.sum(cp.cumsum(X @ a)[y > 0]), "different orders"),
+        (lambda a, X, y: (2 * a)[3], "a label or a position"),
+    ],
+)
+def test_what_a_derived_vector_cannot_align_is_refused(penalty, cause):
+    X = pd.DataFrame(TABLE, DAYS, NAMES[1])
+    y = pd.Series([0.9, -0.2, -0.4], DAYS)[::-1]
+    with pytest.raises(up.InputError, match=cause):
+        up.WeightProblem.over(NAMES[1]).penalize(lambda a: penalty(a, X, y))

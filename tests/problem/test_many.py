@@ -103,3 +103,39 @@ def test_a_rolling_covariance_gives_a_frame_of_weights():
     assert_allclose(solutions.to_frame().loc["2020-01-12", list("xyz")], inverse / inverse.sum())
     assert solutions.to_series().equals(solutions.to_frame())
     assert solutions.effective_size[-1] == pytest.approx(inverse.sum() ** 2 / (inverse @ inverse))
+
+
+CATEGORIES = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [2, 0, 0, 0]])
+LEVELS = np.array([0.3, 0.32, 0.34])
+ROW = np.array([0.1, 0.2, 0.3, 0.9])
+
+
+def column(numbers):
+    return numbers[:, None] if numbers.ndim else numbers
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda p, rows: p.group_by(CATEGORIES[rows], at_most={0: 0.3}),
+        lambda p, rows: p.group_by(CATEGORIES[rows].tolist(), at_most={0: 0.3}),
+        lambda p, rows: p.group_by([0, 0, 1, 2], at_most=column(LEVELS[rows] + 0.1)),
+        lambda p, rows: p.bounds(upper=column(LEVELS[rows])),
+        lambda p, rows: p.linear([ROW], at_most=LEVELS[rows] - 0.15),
+        lambda p, rows: p.turnover(ROW / 1.5, cost=LEVELS[rows]),
+    ],
+)
+def test_one_number_or_one_set_of_categories_for_each_row(build):
+    problem = up.WeightProblem([0.5, 2, 1, 3], up.Unified(4))
+    expected = [build(problem, row).solve().weights for row in range(3)]
+    assert_allclose(build(problem, slice(None)).solve_many().weights, expected, atol=1e-10)
+
+
+def test_categories_and_observations_keyed_by_row():
+    problem = up.WeightProblem.over(["a", "b"], up.Unified())
+    sectors = pd.DataFrame({"b": ["oil", "tech"], "a": ["tech", "oil"]}, ["mon", "tue"])
+    capped = problem.group_by(sectors, at_most={"oil": 0.2}).solve_many()
+    assert_allclose(capped.to_frame().loc[["mon", "tue"]], [[0.8, 0.2], [0.2, 0.8]], atol=1e-12)
+    X = {"mon": np.eye(2), "tue": np.eye(2)}
+    fitted = problem.least_squares(X, {"tue": [0, 1], "mon": [1, 0]}).solve_many()
+    assert_allclose(fitted.to_frame().loc[["mon", "tue"]], [[0.75, 0.25], [0.25, 0.75]], atol=1e-12)

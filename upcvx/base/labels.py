@@ -71,6 +71,9 @@ class Axis:
     def label(self, position: int) -> str:
         return str(self.key(position))
 
+    def has(self, label: Hashable) -> bool:
+        return label in self._positions
+
     def position(self, key: Any) -> int:
         """The position of one label or integer."""
         if isinstance(key, str) and is_index(self.labels) and self._is_distinct:

@@ -14,6 +14,7 @@ from upcvx.base.labels import Axis, is_integer, labels_of
 from upcvx.canonical.form import Form
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.problem import diagnosis, limits, lowering, many, named, sizes, solving
+from upcvx.problem.categories import cells, group_by
 from upcvx.problem.data import NO_PENALTY, ProblemData, total_on
 from upcvx.problem.limits import Sides
 from upcvx.problem.parts import Part, Rows
@@ -158,11 +159,11 @@ class WeightProblem(ProblemData):
         >>> problem.solve().weights
         array([0.7, 0. , 0.3])
         """
-        categories = limits.cells(categories)
+        categories = cells(categories, self.items)
         problem = self._meeting(categories, "categories")
         sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
         name = self._new_name(name or "group_by")
-        return problem._with(limits.group_by(name, categories, problem.items, sides, self.total))
+        return problem._with(group_by(name, categories, problem.items, sides, self.total))
 
     def linear(
         self,
@@ -178,8 +179,9 @@ class WeightProblem(ProblemData):
         sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
         return problem._with(limits.linear(self._new_name(name or "linear"), A, problem.items, sides))
 
-    def prior(self, weights: Numbers) -> Self:
+    def prior(self, weights: "Numbers | Solution") -> Self:
         """Pull towards these weights in place of equal ones. They are normalised; 0 marks absence."""
+        weights = _weights_of(weights)
         problem = self._meeting(weights, "prior")
         return problem.changed(prior_weights=limits.prior(weights, problem.items)).checked()
 
@@ -207,9 +209,7 @@ class WeightProblem(ProblemData):
         """Add ``sum(cost * abs(a - previous))`` to the objective, or limit that sum without the cost."""
         if cost is None and at_most is None:
             raise InputError("turnover needs a cost, a limit at_most, or both.")
-        if isinstance(previous, Solution):
-            names = previous.names
-            previous = previous.weights if names is None else dict(zip(names, previous.weights, strict=True))
+        previous = _weights_of(previous)
         problem = self._meeting(previous, "previous")._meeting(cost if depth(cost) == 1 else None, "cost")
         centre = named.vector(previous, "previous", problem.items)
         name = name or "turnover"
@@ -405,6 +405,12 @@ def _read_losses(losses: Any, names: Any, items: Axis | None) -> tuple[Array, Ax
     array = array if order is None else array[order]
     array.flags.writeable = False
     return array, items
+
+
+def _weights_of(given: "Numbers | Solution") -> Numbers:
+    if not isinstance(given, Solution):
+        return given
+    return given.weights if given.names is None else dict(zip(given.names, given.weights, strict=True))
 
 
 def _labels(names: Any) -> Labels:

@@ -14,8 +14,9 @@ from upcvx.base.errors import InfeasibleError, InputError, NonConvexError, Upcvx
 from upcvx.base.exact import as_typed
 from upcvx.base.labels import Axis
 from upcvx.problem import limits, matrices, operands
+from upcvx.problem.operands import Notes
 from upcvx.problem.parts import Convex, EffectiveSize, Part, SizeCone
-from upcvx.problem.variable import Notes, taking_notes
+from upcvx.problem.variable import taking_notes
 from upcvx.problem.varying import Varying
 from upcvx.solvers.conic.affine import affine_map
 from upcvx.solvers.conic.running import exclusive
@@ -26,7 +27,6 @@ class Written:
     """What a user's function made of the weights."""
 
     made: Any
-    weights: cp.Variable
     notes: Notes
 
 
@@ -36,8 +36,8 @@ def call(function: Callable[[Any], Any], weights: cp.Variable, items: Axis, name
             f"{name} must be a function of the weights, such as lambda a: ..., got {function!r}."
         )
     try:
-        with taking_notes(items) as notes:
-            return Written(function(weights), weights, notes)
+        with taking_notes(weights, items) as notes:
+            return Written(function(weights), notes)
     except UpcvxError:
         raise
     except Exception as error:
@@ -101,7 +101,7 @@ def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> 
     labelled = _aligned(given, written, name)
     constraint = convex_constraint(labelled.node, name)
     limit_is_lower = _limit_comes_first(constraint, id(given) in written.notes.at_least)
-    weights = written.weights
+    weights = written.notes.weights
     is_linear = isinstance(constraint, Equality | Inequality | NonNeg | Zero) and constraint.variables()
     if not is_linear or constraint.size > rows_left or not _is_affine(constraint.expr, weights):
         return Convex(name=name, expression=constraint, limit_is_lower=limit_is_lower)
@@ -125,7 +125,7 @@ def _aligned(node: Any, written: Written, name: str) -> operands.Labelled:
     if not isinstance(node, cp.Expression | cp.Constraint):
         return operands.Labelled(node, ())
     try:
-        return operands.aligned(node, written.weights, written.notes)
+        return operands.aligned(node, written.notes)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 

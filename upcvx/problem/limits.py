@@ -1,30 +1,23 @@
 """Read and check the arguments of bounds, priors and linear rows."""
 
-import sys
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from upcvx.base.containers import (
-    Labels,
-    as_tuple,
     depth,
-    is_instance,
     is_nested,
     is_sparse,
-    positions_of,
-    untensored,
 )
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
-from upcvx.problem.parts import FLOAT32_ROUNDING, Bound, Rows, scaled_to
-from upcvx.problem.varying import Varying, each, entries, per_problem, split
+from upcvx.problem.parts import FLOAT32_ROUNDING, Bound, Rows
+from upcvx.problem.varying import Varying, each, per_problem, split
 
 LARGEST_EXPONENT = 1000  # 2**1000 and its inverse are both ordinary floats
 
@@ -43,7 +36,7 @@ def bound(name: str, given: Any, items: Axis, *, is_upper: bool) -> Bound:
     if depth(given) == 0:
         limits = matrices.spread(_without_nan(floats(given, side).astype(float), side), (items.count,))
     else:
-        limits = _without_nan(items.align(given, side, np.inf if is_upper else 0.0), side)
+        limits = _limits(given, items, side, np.inf if is_upper else 0.0)
     if (limits == (-np.inf if is_upper else np.inf)).any():
         raise InputError(f"{side} holds an infinite bound that no weight can meet.")
     return Bound(
@@ -64,7 +57,7 @@ def linear(name: str, given: Any, items: Axis, sides: Sides) -> Rows:
     """Rows from a matrix, from one row, or from a matrix for each problem."""
     if depth(given) < 2:
         row = matrices.read(items.align(given, "A") if depth(given) == 0 else given, items, "A", 0.0)
-        return one_row(name, row, sides)
+        return rows(name, row, Axis("row", 1), sides)
     tables = split(given, "A", 2)
     if not isinstance(tables, Varying):
         matrix = matrices.read(given, items, "A", 0.0)
@@ -101,82 +94,8 @@ def _rows_in_order(given: Any, axis: Axis, items: Axis) -> Array:
 
 
 def group(name: str, members: Array, items: Axis, sides: Sides) -> Rows:
-    return one_row(name, matrices.memberships(np.zeros_like(members), members, (1, items.count)), sides)
-
-
-def cells(categories: Any) -> Any:
-    """A frame as one category for each of its rows; None where any entry is missing."""
-    if not is_instance(categories, "pandas", "DataFrame"):
-        return categories
-    if categories.shape[1] == 1:
-        return categories.iloc[:, 0]
-    tuples = list(categories.itertuples(index=False, name=None))
-    return sys.modules["pandas"].Series(tuples, categories.index).where(categories.notna().all(axis=1))
-
-
-def group_by(name: str, categories: Any, items: Axis, sides: Sides, total: float | None) -> Rows:
-    """A row for each category, in sorted order."""
-    if depth(categories) == 0 or len(categories) == 0:
-        raise InputError(f"group_by needs a category for each item, got {categories!r}.")
-    order = items.order(labels_of(categories), "categories")
-    codes, labels = _coded(categories)
-    if len(codes) != items.count:
-        raise InputError(f"There are {len(codes)} categories for {items.count} items.")
-    codes = codes if order is None else codes[order]
-    if codes.min() < 0:
-        raise InputError(f"Item {items.key(codes.argmin())!r} has no category. Give it one, such as 'other'.")
-    matrix = matrices.memberships(codes, np.arange(items.count), (len(labels), items.count))
-    part = rows(name, matrix, Axis("category", len(labels), labels), sides, partial=True)
-    if sides.exactly is None or total is None or not part.rounding:
-        return part
-    scaled = scaled_to(total, entries(part.at_most), part.rounding)
-    shares = replace(part.at_most, values=scaled) if isinstance(part.at_most, Varying) else scaled
-    return replace(part, at_least=shares, at_most=shares)
-
-
-def _coded(categories: Any) -> tuple[Array, Labels]:
-    """Each entry's place among the sorted categories, or -1 if it is missing; and those categories."""
-    if is_instance(categories, "pandas", "Series", "Index", "Categorical"):
-        codes, found = sys.modules["pandas"].factorize(categories, sort=True)
-        return codes, tuple(found.tolist())
-    if is_instance(categories, "numpy.ma", "MaskedArray"):
-        categories = categories.tolist()
-    categories = untensored(categories)
-    if getattr(categories, "ndim", 1) != 1:
-        raise InputError(f"group_by needs one category for each item, got shape {categories.shape}.")
-    if isinstance(categories, np.ndarray) and _are_small_counts(categories):
-        is_used = np.bincount(categories.astype(np.intp, copy=False)) > 0
-        return (np.cumsum(is_used) - 1)[categories], tuple(np.flatnonzero(is_used).tolist())
-    given = list(categories.values()) if isinstance(categories, Mapping) else categories
-    given = as_tuple(given)
-    try:
-        labels = _sorted([entry for entry in set(given) if entry is not None and entry == entry])
-    except TypeError as error:
-        raise InputError(f"A category must be a name or a number: {error}.") from None
-    places = positions_of(labels)
-    return np.array([places.get(entry, -1) for entry in given]), labels
-
-
-def _are_small_counts(values: Array) -> bool:
-    """Whether counting them is quicker than sorting."""
-    return values.dtype.kind in "iu" and values.min() >= 0 and values.max() <= len(values)
-
-
-def _sorted(labels: list[Any]) -> tuple[Hashable, ...]:
-    return tuple(sorted(labels, key=lambda label: (isinstance(label, str), label)))
-
-
-def one_row(name: str, row: Matrix, sides: Sides) -> Rows:
-    """A single row, for which a vector of limits has one for each problem."""
-    by_problem = {side: _column(given, name) for side, given in vars(sides).items()}
-    return rows(name, row, Axis("row", 1), Sides(**by_problem))
-
-
-def _column(given: Any, name: str) -> Any:
-    if depth(given) != 1:
-        return given
-    limits = floats(given, f"The limit of {name}")
-    return limits if len(limits) == 1 else Varying(f"The limit of {name}", limits[:, None], labels_of(given))
+    row = matrices.memberships(np.zeros_like(members), members, (1, items.count))
+    return rows(name, row, Axis("row", 1), sides)
 
 
 def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, partial: bool = False) -> Rows:
@@ -201,6 +120,9 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
     label = f"The limit of {name}"
     at_least = sides.at_least if sides.exactly is None else sides.exactly
     at_most = sides.at_most if sides.exactly is None else sides.exactly
+    if axis.count == 1 and not partial:
+        at_least = _by_problem(at_least, label)
+        at_most = _by_problem(at_most, label)
     for given in (at_least, at_most):
         axis = axis.adopting(labels_of(given), label)
     return Rows(
@@ -213,13 +135,26 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
     )
 
 
+def _by_problem(given: Any, name: str) -> Any:
+    """The limits of a single row, of which a longer vector has one for each problem."""
+    if depth(given) != 1 or len(given) == 1:
+        return given
+    return Varying(name, floats(given, name)[:, None], labels_of(given))
+
+
 def _side(given: Any, axis: Axis, label: str, idle: float, partial: bool) -> Array | Varying:
     if given is None:
         return np.full(axis.count, idle)
     if isinstance(given, Varying):
         return Varying(label, _without_nan(given.values.astype(float), label), given.labels)
-    limits = _without_nan(axis.align(given, label, idle if partial else None), label)
-    return per_problem(limits, given, label, 1)
+    return per_problem(_limits(given, axis, label, idle if partial else None), given, label, 1)
+
+
+def _limits(given: Any, axis: Axis, name: str, missing: float | None) -> Array:
+    """A limit for each entry of ``axis``. A bare column holds one number for each problem."""
+    if depth(given) == 2 and labels_of(given) is None and (column := floats(given, name)).shape[1] == 1:
+        given = np.repeat(column, axis.count, axis=1)
+    return _without_nan(axis.align(given, name, missing), name)
 
 
 def _without_nan(values: Array, name: str) -> Array:

@@ -1,5 +1,6 @@
 """Read and check the arguments of the named convex parts."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ from upcvx.problem.parts import (
     Turnover,
 )
 from upcvx.problem.semidefinite import semidefinite
-from upcvx.problem.varying import Varying, each, entries, per_problem, split, split_panel
+from upcvx.problem.varying import Varying, by_key, each, entries, per_problem, split, split_panel
 
 LARGEST = float(np.finfo(float).max)
 
@@ -33,7 +34,9 @@ def least_squares(name: str, X: Any, y: Any, strength: Any, items: Axis) -> Cost
     is_single_row = not isinstance(tables, Varying) and tables[1].count == 1
     if getattr(y, "shape", ())[1:] == (1,) and not is_single_row:  # a column, and not a row per problem
         y = y.iloc[:, 0] if is_pandas(y) else floats(y, "y")[:, 0]
-    term = each(partial(_fit, items=items), tables, split(y, "y", 1))
+    is_keyed_alike = isinstance(X, Mapping) and isinstance(tables, Varying) and isinstance(y, Mapping)
+    targets = by_key(y, "y") if is_keyed_alike and X.keys() == y.keys() else split(y, "y", 1)
+    term = each(partial(_fit, items=items), tables, targets)
     return Cost(name=name, term=term, strength=_strength(_numbers(strength, "strength")))
 
 
@@ -82,10 +85,22 @@ def _square_labels(Q: Any) -> tuple[Labels | None, Labels | None]:
 def turnover_cost(name: str, previous: Array | Varying, cost: Any, items: Axis) -> Cost:
     if depth(cost) == 2 and floats(cost, "cost").shape[1] == 1:
         costs = per_problem(floats(cost, "cost")[:, 0].astype(float), cost, "cost", 0)
+    elif depth(cost) == 0 or _leaves_out_the_items(cost, items):
+        costs = _numbers(cost, "cost")
     else:
-        costs = _numbers(cost, "cost") if depth(cost) == 0 else vector(cost, "cost", items)
+        costs = vector(cost, "cost", items)
     term = each(Distance, previous)
     return Cost(name=name, term=term, strength=_strength(costs, "cost"))
+
+
+def _leaves_out_the_items(given: Any, items: Axis) -> bool:
+    """Whether it is a vector that cannot be one of the items, so that it has an entry for each problem."""
+    if depth(given) != 1:
+        return False
+    labels = labels_of(given)
+    if labels is None or items.labels is None:
+        return len(given) != items.count
+    return len(given) != items.count and not any(map(items.has, labels))
 
 
 def turnover_limit(name: str, previous: Array | Varying, at_most: Any) -> Turnover:

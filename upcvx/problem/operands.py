@@ -1,18 +1,17 @@
 """Align the labelled operands of a CVXPY expression, by following labels up from its leaves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
 
 from upcvx.base import cvxpy_internals as atoms
-from upcvx.base.containers import is_index
+from upcvx.base.containers import Labels, is_index, listed
 from upcvx.base.errors import InputError
 from upcvx.base.exact import with_arguments
 from upcvx.base.inputs import Array
 from upcvx.base.labels import Axis
-from upcvx.problem.variable import Notes
 
 ENTRYWISE = (
     atoms.Elementwise,
@@ -25,8 +24,21 @@ ENTRYWISE = (
     cp.constraints.Inequality,
     cp.constraints.Equality,
 )
+BROADCASTS = (atoms.Promote, atoms.broadcast_to)
 
 Place: TypeAlias = tuple[int, int]  # an argument, and one of its axes
+
+
+@dataclass(eq=False)
+class Notes:
+    """What one function did. Objects are noted by id, and kept alive so that no id is used twice."""
+
+    weights: cp.Variable
+    items: Axis
+    labels: dict[int, tuple[Labels | None, ...]] = field(default_factory=dict)  # of constants
+    vectors: dict[int, Axis | None] = field(default_factory=dict)  # the axes of those that were indexed
+    at_least: set[int] = field(default_factory=set)  # constraints written with >=
+    kept: list[object] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,23 +49,34 @@ class Labelled:
     axes: tuple[Axis | None, ...]
 
 
-def aligned(node: Any, weights: cp.Variable, notes: Notes) -> Labelled:
+def aligned(node: Any, notes: Notes) -> Labelled:
     """``node`` with each labelled operand in the order of what it meets."""
     if not notes.labels and (notes.items.labels is None or node.size == 1):
         return Labelled(node, (None,) * len(node.shape))
     # Labels that are the first to arrive name the items, and then the weights have them everywhere.
     items = notes.items
-    found = _visit(node, weights, notes)
-    return found if notes.items is items else _visit(node, weights, notes)
+    found = _visit(node, notes)
+    return found if notes.items is items else _visit(node, notes)
 
 
-def _visit(node: Any, weights: cp.Variable, notes: Notes) -> Labelled:
-    if node is weights:
+def axis_of(vector: cp.Expression, notes: Notes) -> Axis | None:
+    """The order that the entries of ``vector`` will have once it is aligned, if that is known."""
+    if vector is notes.weights:
+        return notes.items
+    if id(vector) not in notes.vectors:
+        _visit(vector, notes)  # it may name the items
+        notes.vectors[id(vector)] = _visit(vector, notes).axes[0]
+        notes.kept.append(vector)
+    return notes.vectors[id(vector)]
+
+
+def _visit(node: Any, notes: Notes) -> Labelled:
+    if node is notes.weights:
         return Labelled(node, (notes.items,))
     if id(node) in notes.labels:
         own = zip(node.shape, notes.labels[id(node)], strict=True)
         return Labelled(node, tuple(Axis("label", count, labels) for count, labels in own))
-    arguments = [_visit(argument, weights, notes) for argument in node.args]
+    arguments = [_visit(argument, notes) for argument in node.args]
     axes: tuple[Axis | None, ...] = (None,) * len(node.shape)
     if isinstance(node, ENTRYWISE):
         axes = tuple(
@@ -70,16 +93,27 @@ def _visit(node: Any, weights: cp.Variable, notes: Notes) -> Labelled:
         axes = arguments[0].axes[::-1]
     elif isinstance(node, atoms.index | atoms.special_index) and node.ndim == node.args[0].ndim == 1:
         axes = (_picked(arguments[0].axes[0], node.numeric([np.arange(node.args[0].size)])),)
+    elif isinstance(node, atoms.reshape) and node.shape == node.args[0].shape:
+        axes = arguments[0].axes
+    elif _reduces_matrix(node):
+        axes = (arguments[0].axes[1 - node.axis % 2],)
     elif len(arguments) > 1 or node.size > 1:
         for argument in arguments:
             for axis in argument.axes if argument.node.is_constant() else ():
-                _refuse_if_shuffled(axis, notes)
+                refuse_if_shuffled(None if axis is None else axis.labels, notes)
     return Labelled(with_arguments(node, [argument.node for argument in arguments]), axes)
+
+
+def _reduces_matrix(node: Any) -> bool:
+    """Whether it makes one entry of each row, or of each column."""
+    has_axis = isinstance(getattr(node, "axis", None), int)
+    return has_axis and node.ndim == 1 and len(node.args) == 1 and node.args[0].ndim == 2
 
 
 def _places_along(arguments: list[Labelled], shape: tuple[int, ...], axis: int) -> list[Place]:
     """The arguments that are not broadcast along ``axis``."""
-    shapes = [argument.node.shape for argument in arguments]
+    nodes = [argument.node for argument in arguments]
+    shapes = [node.args[0].shape if isinstance(node, BROADCASTS) else node.shape for node in nodes]
     return [(at, axis) for at, own in enumerate(shapes) if len(own) >= -axis and own[axis] == shape[axis]]
 
 
@@ -97,7 +131,7 @@ def _meet(arguments: list[Labelled], places: list[Place], notes: Notes) -> Axis 
     lead = arguments[known[0][0]].axes[known[0][1]]
     assert lead is not None
     if known[0] != places[0] and arguments[known[0][0]].node.is_constant():
-        _refuse_if_shuffled(lead, notes)
+        refuse_if_shuffled(lead.labels, notes)
     for at, axis in known[1:]:
         own = arguments[at].axes[axis]
         assert own is not None
@@ -122,7 +156,7 @@ def _reordered(argument: Labelled, axis: int, order: Array, lead: Axis) -> Label
         return Labelled(cp.Constant(np.take(node.value, order, axis)), tuple(axes))
     key = [slice(None)] * node.ndim
     key[axis] = order  # type: ignore[call-overload]
-    return Labelled(cp.Expression.__getitem__(node, tuple(key)), tuple(axes))
+    return Labelled(atoms.special_index(node, tuple(key)), tuple(axes))
 
 
 def _picked(axis: Axis | None, positions: Array) -> Axis | None:
@@ -134,10 +168,19 @@ def _picked(axis: Axis | None, positions: Array) -> Axis | None:
     return Axis(axis.kind, len(places), picked)
 
 
-def _refuse_if_shuffled(axis: Axis | None, notes: Notes) -> None:
-    """Item labels in another order are about to be read by position."""
-    if axis is not None and notes.items.is_shuffled_in(axis.labels):
+def refuse_if_shuffled(labels: Labels | None, notes: Notes) -> None:
+    """``labels`` are about to be read by position, so nothing else may have them in another order."""
+    if labels is None:
+        return
+    if notes.items.is_shuffled_in(labels):
         raise InputError(
             "An operand has the items in another order, and meets an expression whose own order is "
             "not known. Pass a.align(operand) to put it in the order of the items."
+        )
+    own = Axis("label", len(labels), labels)
+    others = (other for axes in notes.labels.values() for other in axes)
+    if not notes.items.is_matched_by(labels) and any(map(own.is_shuffled_in, others)):
+        raise InputError(
+            f"Two operands have the labels {listed(labels)} in different orders, and one meets an "
+            "expression whose own order is not known. Put them in one order."
         )

@@ -11,29 +11,20 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from upcvx.base.containers import Labels, axes_of, is_pandas
-from upcvx.base.cvxpy_internals import GeoMean, QuadForm
+from upcvx.base.containers import axes_of, is_pandas
+from upcvx.base.cvxpy_internals import GeoMean, QuadForm, index
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
-from upcvx.base.labels import Axis
+from upcvx.base.labels import Axis, is_integer, labels_of
+from upcvx.problem import operands
+from upcvx.problem.operands import Notes
 
 ABOVE_PANDAS = 10_000  # pandas leaves an operator to an operand whose priority exceeds a frame's 4,000
-
-
-@dataclass(eq=False)
-class Notes:
-    """What one function did. Objects are noted by id, and kept alive so that no id is used twice."""
-
-    items: Axis
-    labels: dict[int, tuple[Labels | None, ...]] = field(default_factory=dict)  # of constants
-    at_least: set[int] = field(default_factory=set)  # constraints written with >=
-    kept: list[object] = field(default_factory=list)
 
 
 _notes: ContextVar[Notes | None] = ContextVar("notes", default=None)
@@ -46,20 +37,12 @@ class Weights(cp.Variable):
     def __init__(self, count: int) -> None:
         super().__init__(count, name="a")
 
-    def __getitem__(self, key: Any) -> cp.Expression:
-        notes = _notes.get()
-        if notes is None or _is_positional(key):
-            return super().__getitem__(key)
-        positions = notes.items.select(key, "The index")
-        is_several = np.iterable(key) and not isinstance(key, str | tuple)
-        return super().__getitem__(positions if is_several or len(positions) != 1 else int(positions[0]))
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state
         renumber(self)
 
     def __iter__(self) -> Iterator[cp.Expression]:
-        return (super(Weights, self).__getitem__(position) for position in range(self.size))
+        return (index(self, position) for position in range(self.size))
 
     def align(self, values: Any) -> Array:
         """``values`` as an array, with each axis that the items label put in their order."""
@@ -93,11 +76,12 @@ def renumber(node: Any) -> None:
 
 
 @contextmanager
-def taking_notes(items: Axis) -> Iterator[Notes]:
-    notes = Notes(items)
+def taking_notes(weights: cp.Variable, items: Axis) -> Iterator[Notes]:
+    notes = Notes(weights=weights, items=items)
     with _wrapping, ExitStack() as undo:
         undo.callback(_notes.reset, _notes.set(notes))
         _wrap(undo, cp.Expression, "__ge__", _noting_direction)
+        _wrap(undo, cp.Expression, "__getitem__", _selecting)
         _wrap(undo, cp.Constant, "__init__", _noting_labels)
         if pandas := sys.modules.get("pandas"):
             _wrap(undo, QuadForm, "__init__", _squaring)
@@ -126,6 +110,31 @@ def _noting_direction(notes: Notes, method: Callable[..., Any], left: Any, right
     notes.at_least.add(id(constraint))
     notes.kept.append(constraint)
     return constraint
+
+
+def _selecting(
+    notes: Notes, method: Callable[..., Any], expression: cp.Expression, key: Any
+) -> cp.Expression:
+    """Labels and labelled masks pick from a vector by the labels that its entries have."""
+    axis = None if expression.ndim != 1 or _is_positional(key) else operands.axis_of(expression, notes)
+    if axis is None:
+        for entry in key if isinstance(key, tuple) else (key,):
+            if is_pandas(entry) and entry.to_numpy().dtype == bool:
+                operands.refuse_if_shuffled(labels_of(entry), notes)
+        return method(expression, key)
+    if is_integer(key) and expression is not notes.weights:
+        # Python's own loops over an expression ask for positions, so an integer cannot be a label here.
+        if axis.has(key) and axis.position(key) != key:
+            raise InputError(
+                f"The index {key} could be a label or a position. Write [[{key}]] for the label, "
+                "a slice for the position, and cp.sum in place of a loop."
+            )
+        return method(expression, key)
+    if axis is notes.items and is_pandas(key) and key.dtype.kind == "b":
+        axis = notes.items = axis.adopting(key.index, "The index")
+    positions = axis.select(key, "The index")
+    is_several = np.iterable(key) and not isinstance(key, str | tuple)
+    return method(expression, positions if is_several or len(positions) != 1 else int(positions[0]))
 
 
 def _noting_labels(

@@ -78,12 +78,17 @@ def split(given: Any, name: str, axes: int) -> Any:
     if depth(given) <= axes:
         return given
     if isinstance(given, Mapping) and axes == 2:
-        return Varying(name, _objects(given.values()), tuple(given))
+        return by_key(given, name)
     if isinstance(given, Mapping):
         return Varying(name, _objects(_rows_of_columns(given, name)), labels_of(given, 0))
     if is_instance(given, "pandas", "DataFrame"):
         return Varying(name, _objects(row for _, row in given.iterrows()), given.index)
     return Varying(name, _objects(given), labels_of(given, 0))
+
+
+def by_key(given: Mapping[Any, Any], name: str) -> Varying:
+    """A mapping whose keys are the problems."""
+    return Varying(name, _objects(given.values()), tuple(given))
 
 
 def split_panel(given: Any, name: str) -> Any:
