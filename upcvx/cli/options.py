@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -38,10 +39,10 @@ def paradigm_options(command: Command) -> Command:
 
 
 def _parameter_help(name: str) -> str:
-    """The paradigm that an option chooses, in the first line of its docstring."""
+    """The paradigm that an option chooses, and what the number means there."""
     kind = next(kind for kind in BUILT_IN if name in kind().parameters)
-    summary = (kind.__doc__ or "").partition("\n")[0].replace("`", "")
-    return f"{kind.__name__}: {summary}"
+    (meaning,) = (field.metadata["meaning"] for field in dataclasses.fields(kind) if field.name == name)
+    return f"{kind.__name__}: {meaning}."
 
 
 def layout_options(command: Command) -> Command:

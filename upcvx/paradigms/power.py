@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -96,7 +96,7 @@ class ExponentialDecay(PowerLaw):
 
     has_weight_variable = True
 
-    gamma: float = 2.0
+    gamma: float = field(default=2.0, metadata={"meaning": "weights go as f**(1 / (1 - gamma))"})
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "gamma", number(self.gamma, "gamma"))
@@ -248,7 +248,7 @@ class RootLoss(Concave):
     array([0.75, 0.25])
     """
 
-    p: float = 0.5
+    p: float = field(default=0.5, metadata={"meaning": "weights go as f**(p - 1), for 0 < p <= 1"})
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "p", number(self.p, "p"))

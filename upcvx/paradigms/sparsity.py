@@ -1,7 +1,7 @@
 """How many weights the NR cell keeps (Theorem 6), and the paradigm that fixes that number."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class KSparse(Paradigm):
     has_weight_variable = True
     has_fixed_objective = False
 
-    k: int = 2
+    k: int = field(default=2, metadata={"meaning": "the number of positive weights"})
     q: float = 2.0
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -77,8 +77,8 @@ class Unified(PowerPenalised):
     {'hog': 0.75, 'lbp': 0.25, 'gist': 0.0}
     """
 
-    lam: float = 1.0
-    q: float = 2.0
+    lam: float = field(default=1.0, metadata={"meaning": "the strength of the penalty lam * a**q"})
+    q: float = field(default=2.0, metadata={"meaning": "its exponent; above 1, weights can be exactly 0"})
 
     def __post_init__(self) -> None:
         verdict = classify(self.lam, self.q)
@@ -163,7 +163,7 @@ class Entropy(PowerLimit):
     array([0.75, 0.25])
     """
 
-    temperature: float = 1.0
+    temperature: float = field(default=1.0, metadata={"meaning": "the weights are softmax(-f / this)"})
 
     @property
     def power(self) -> tuple[float, float]:
@@ -189,7 +189,7 @@ class LogBarrier(PowerLimit):
     array([0.75, 0.25])
     """
 
-    strength: float = 1.0
+    strength: float = field(default=1.0, metadata={"meaning": "the penalty is -strength * log(a)"})
 
     @property
     def power(self) -> tuple[float, float]:
