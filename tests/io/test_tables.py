@@ -262,3 +262,12 @@ def test_a_failed_write_leaves_the_old_file(saved):
     with pytest.raises(ZeroDivisionError):
         files.write_csv(path, ["a"], ([1 / x] for x in (1, 0)))
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_a_second_level_of_an_index_is_no_loss_unless_the_user_is_told(saved):
+    frame = pd.DataFrame(VALUES, pd.MultiIndex.from_tuples([("x", 5), ("x", 3)]), NAMES)
+    table = load_losses(saved(frame.to_csv()))
+    assert (table.values.tolist(), table.names) == (VALUES, NAMES)
+    for levels in (["run", "k"], ["model", "seed"]):
+        (note,) = load_losses(saved(frame.rename_axis(levels).to_csv())).notes
+        assert f"took column {levels[1]!r}" in note

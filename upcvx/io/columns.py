@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import compress
+from itertools import compress, takewhile
 
 from upcvx.base.errors import InputError
 from upcvx.io.body import Columns
@@ -39,6 +39,8 @@ def sort_columns(sample: Sample, names: list[str] | None, layout: Layout) -> Col
         indices = []
     elif wanted or (first not in text + indices and _is_index(sample, names, first, has_text=bool(text))):
         indices.insert(0, first)
+    if names is not None and titles[first] == "" and first in text + indices:
+        indices += _unnamed_levels(sample, names, _without(filled, text + indices))
     numbers = _without(filled, text + indices)
     if not numbers:
         raise InputError("it has no column of numbers beside its index.")
@@ -53,7 +55,28 @@ def sort_columns(sample: Sample, names: list[str] | None, layout: Layout) -> Col
     for j in _without(sorted({*text, *indices}), shown):
         if not is_row_count(sample.column(j)):
             sample.notes.append(f"did not take {_described(sample, names, j)} as numbers")
+    for j in _without(_possible_labels(sample, titles, numbers), [first]):
+        sample.notes.append(
+            f"took {_described(sample, names, j)} as numbers; remove it if it labels the rows"
+        )
     return Columns(width=width, numbers=numbers, keys=keys, blank=blank)
+
+
+def _unnamed_levels(sample: Sample, names: list[str], numbers: list[int]) -> list[int]:
+    """Further levels of an index, as pandas writes them: unnamed columns before all the named ones."""
+    unnamed = list(takewhile(lambda j: not names[j] and _can_be_index(sample.column(j)), numbers))
+    return unnamed if len(unnamed) < len(numbers) else []
+
+
+def _possible_labels(sample: Sample, titles: list[str], numbers: list[int]) -> list[int]:
+    """Columns of whole numbers that are named like counters, or that stand before nothing but fractions."""
+    if len(numbers) < 2:
+        return []
+    suspects = [j for j in numbers if COUNTER_NAME.fullmatch(titles[j])]
+    others = sample.numbers_from(row=0, column=numbers[1])
+    if numbers[0] not in suspects and len(sample.rows) > 1 and not any(map(is_whole, others)):
+        suspects.insert(0, numbers[0])
+    return [j for j in suspects if all(map(is_whole, sample.column(j)))]
 
 
 def _text_columns(sample: Sample, filled: list[int], doubtful: list[int], *, has_header: bool) -> list[int]:

@@ -137,7 +137,7 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
 
 def _by_problem(given: Any, name: str) -> Any:
     """The limits of a single row, of which a longer vector has one for each problem."""
-    if depth(given) != 1 or len(given) == 1:
+    if depth(given) != 1 or len(given) <= 1:
         return given
     return Varying(name, floats(given, name)[:, None], labels_of(given))
 

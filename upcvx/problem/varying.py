@@ -60,6 +60,8 @@ def per_problem(array: Array, given: object, name: str, axes: int) -> Array | Va
     """``array``, as read from ``given``, where one problem's value has this many ``axes``."""
     if array.ndim > axes + 1:
         raise InputError(f"{name} has shape {array.shape}: more axes than one value for each problem has.")
+    if not array.size:
+        raise InputError(f"{name} is empty.")
     return array if array.ndim <= axes else Varying(name, array, labels_of(given, 0))
 
 
