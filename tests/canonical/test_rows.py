@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
-from upcvx.canonical.matrices import Dense, Sparse, WithOnes
+from upcvx.canonical.operators import Dense, Sparse, WithOnes
 from upcvx.penalties.separable import only, pairwise_error, pairwise_sum
 
 

@@ -73,6 +73,19 @@ def test_a_group_that_the_sample_misses():
     assert_allclose(solution.weights, expected, rtol=1e-11)
 
 
+def test_groups_that_each_lean_on_a_few_tiny_losses():
+    losses = abs(LOSSES) ** 2
+    sectors = np.arange(N) % 6
+    solution = (
+        up.WeightProblem(losses, up.Unified(1e-12, -1))
+        .group_by(sectors, exactly=1 / 6)
+        .solve("analytic", fallback=False)
+    )
+    for sector in range(6):  # each is a simplex of its own, in other units
+        expected = up.Unified(36e-12, -1).weights(losses[sectors == sector]) / 6
+        assert_allclose(solution.weights[sectors == sector], expected, rtol=1e-8)
+
+
 def test_an_error_that_is_small_only_in_absolute_terms_is_rejected():
     problem = up.WeightProblem.over(N, up.Entropy())
     weights = np.full((N, 1), 1 / N)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.canonical.matrices import Dense, Sparse
+from upcvx.canonical.operators import Dense, Sparse
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

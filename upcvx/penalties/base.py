@@ -5,7 +5,7 @@ import numpy as np
 from upcvx.base.inputs import EPS, Array
 from upcvx.penalties import roots
 from upcvx.penalties.elementwise import Elementwise
-from upcvx.penalties.separable import FLOOR, PerProblem, Separable, pick
+from upcvx.penalties.separable import FLOOR, Levels, PerProblem, Separable, pick
 
 
 class Penalty(Elementwise):
@@ -34,20 +34,20 @@ class Penalty(Elementwise):
         return prior / (strength * self.curvature(self._inside(weights / prior)))
 
     def marginals(
-        self, weights: Array, strength: PerProblem, log_prior: Array | None, pivot: Array | None
+        self, levels: Levels, strength: PerProblem, pivot: Levels | None = None
     ) -> tuple[Array, Array]:
         """``m * phi'(a / w)``, less about its value at ``pivot``, and a bound on its rounding error."""
-        levels = self._inside(weights / prior_of(log_prior))
-        slopes = self.slope(levels)
-        level_error = 2 * EPS * abs(levels)
-        error = self.slope_error(levels) + self.curvature(levels) * level_error
+        inside = self._inside(levels.values)
+        slopes = self.slope(inside)
+        level_error = 2 * EPS * abs(inside)
+        error = self.slope_error(inside) + self.curvature(inside) * level_error
         if pivot is not None:
-            slopes = slopes - pick(slopes, pivot)
+            slopes = slopes - self.slope(self._inside(pivot.values))
         return strength * slopes, strength * (error + 2 * EPS * abs(slopes))
 
     def shifted(self, weights: Array, strength: PerProblem, log_prior: Array | None, rise: Array) -> Array:
         """The weights whose marginals lie ``rise`` above those of ``weights``."""
-        targets = self.marginals(weights, strength, log_prior, None)[0] + rise
+        targets = self.marginals(Levels(weights, log_prior), strength)[0] + rise
         problem = Separable(
             costs=-targets,
             strength=strength,
@@ -74,7 +74,8 @@ class Penalty(Elementwise):
         largest = weights.argmax(axis=0)
         marginals = problem.costs - pick(problem.costs, largest)
         if np.all(problem.strength):
-            marginals += self.marginals(weights, problem.strength, problem.log_prior, largest)[0]
+            levels = Levels(weights, problem.log_prior)
+            marginals += self.marginals(levels, problem.strength, levels.at(largest))[0]
         movable = problem.lower < problem.upper
         raised = movable & (weights > problem.lower)
         return np.select(

@@ -31,6 +31,33 @@ class Separable:
         return np.minimum(np.maximum(weights, self.lower), self.upper)
 
 
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Weights beside their prior. They are kept apart, since their ratio may be out of range or rounded."""
+
+    weights: Array
+    log_prior: Array | None
+
+    @property
+    def values(self) -> Array:
+        return self.weights if self.log_prior is None else self.weights / np.exp(self.log_prior)
+
+    @property
+    def logs(self) -> Array:
+        logs = np.log(np.maximum(self.weights, FLOOR))
+        return logs if self.log_prior is None else logs - self.log_prior
+
+    def at(self, item: Array) -> "Levels":
+        """One item's level from each problem."""
+        log_prior = None if self.log_prior is None else pick(self.log_prior, item)
+        return Levels(weights=pick(self.weights, item), log_prior=log_prior)
+
+    def take(self, items: slice) -> "Levels":
+        return Levels(
+            weights=self.weights[items], log_prior=None if self.log_prior is None else self.log_prior[items]
+        )
+
+
 def pick(values: Array, index: Array | int) -> Array:
     """One item's entry from each problem."""
     return values[index] if values.ndim == 1 else values[index, np.arange(values.shape[1])]

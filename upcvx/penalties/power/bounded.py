@@ -11,7 +11,7 @@ from upcvx.penalties.power.iteration import MODERATE
 from upcvx.penalties.power.simplex import simplex_weights
 from upcvx.penalties.separable import FLOOR, PerProblem, Separable, pairwise_sum, pick
 
-ROUNDS_BEFORE_SEARCH = 4  # a nearly linear problem pegs only one item a round
+ROUNDS_BEFORE_SEARCH = 4  # or log2(items), the search's own length; a nearly linear problem needs it
 
 
 def orthant_weights(problem: Separable, q: float) -> Array:
@@ -60,7 +60,7 @@ def pegged_weights(problem: Separable, q: float, total: float) -> Array:
         np.copyto(pegs, upper, where=capped)
         np.copyto(pegs, lower, where=floored)
         rounds += 1
-        if rounds == ROUNDS_BEFORE_SEARCH:
+        if rounds == max(ROUNDS_BEFORE_SEARCH, len(pegs).bit_length()):
             _search_breakpoints(problem, q, total, pegs)
         weights = _spread_the_rest(problem, q, total, pegs)
 

@@ -11,7 +11,7 @@ from upcvx.base.means import log_of_power, power_of_log
 from upcvx.penalties.base import Penalty, prior_of
 from upcvx.penalties.power import enclosure
 from upcvx.penalties.power.bounded import orthant_weights, pegged_weights
-from upcvx.penalties.separable import FLOOR, PerProblem, Separable, pick
+from upcvx.penalties.separable import FLOOR, Levels, PerProblem, Separable
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -110,25 +110,24 @@ class Power(Penalty):
         return np.exp(np.minimum(logs, LOG_HUGE, out=logs), out=logs)
 
     def marginals(
-        self, weights: Array, strength: PerProblem, log_prior: Array | None, pivot: Array | None
+        self, levels: Levels, strength: PerProblem, pivot: Levels | None = None
     ) -> tuple[Array, Array]:
         """Seen from a pivot of level t they are ``m * t**r * ((x / t)**r - 1) / r``, at any r."""
         r = self.q - 1
-        if r == 1 and log_prior is None:
-            slopes = strength * (weights if pivot is None else weights - pick(weights, pivot))
+        if r == 1 and levels.log_prior is None:
+            slopes = strength * (levels.weights if pivot is None else levels.weights - pivot.weights)
             return slopes, 2 * EPS * abs(slopes)
-        log_levels = np.log(np.maximum(weights, FLOOR))
+        log_levels = levels.logs
         log_terms = 1 + abs(log_levels)
-        if log_prior is not None:
-            log_levels -= log_prior
-            log_terms += abs(log_prior)
+        if levels.log_prior is not None:
+            log_terms += 2 * abs(levels.log_prior)
         log_strength = np.log(strength)
         stiffness = np.exp(log_strength + r * log_levels) if r else strength  # the slope in log(a)
         if pivot is None:
             slopes = np.divide(stiffness, r) if r else strength * (log_levels + 1)
             factor_terms = 2 + abs(log_strength)
         else:
-            log_pivot = pick(log_levels, pivot)
+            log_pivot = pivot.logs
             slopes = np.exp(log_strength + r * log_pivot) * power_of_log(log_levels - log_pivot, r)
             factor_terms = 2 + abs(log_strength) + abs(r * log_pivot)
         return slopes, 4 * EPS * (abs(slopes) * factor_terms + stiffness * log_terms)

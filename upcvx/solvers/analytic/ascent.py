@@ -13,7 +13,6 @@ from upcvx.solvers.analytic.system import FEW_ROWS
 
 MAX_STEPS = 100
 CONVERGED = 2e-14  # a residual of a hundred roundings
-CONVERGED_IF_LARGE = 1e-15  # where a row may hold a small share of the mass
 STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights
 GROWTH = 4.0  # of the trust region, over the length of a good step
 SHRINKAGE = (0.1, 0.5)  # the range of the share of a failed step that is tried next
@@ -46,14 +45,15 @@ class Guide:
     radius: Array
 
 
-def maximise(dual: Dual, start: Array, watch: Watch, guide: Guide | None = None) -> Ascent:
+def maximise(
+    dual: Dual, start: Array, watch: Watch, guide: Guide | None = None, converged: float = CONVERGED
+) -> Ascent:
     """Degenerate rows can stall the steps, so the answer needs a certificate."""
     point = dual.at(start.copy())
     ascent = Ascent(point=point, farkas=np.zeros_like(start))
     problems = np.arange(start.shape[1])
     radius = first_radius(dual, point.weights) if guide is None else guide.radius
     hessian = None if guide is None else guide.hessian
-    converged = CONVERGED if guide is None else CONVERGED_IF_LARGE
     going = point.residual > converged
     halved = point.residual.max()
     deadline = PATIENCE
@@ -79,7 +79,9 @@ def maximise(dual: Dual, start: Array, watch: Watch, guide: Guide | None = None)
         going = abs(step).max(axis=0) > 2 * EPS * abs(trial.multipliers).max(axis=0)
         slow = trial.residual > SLOW * point.residual
         point = point.unless(accepted, trial)
-        going &= point.residual > np.where(accepted, np.where(slow, CONVERGED, converged), STALLED)
+        going &= point.residual > np.where(accepted, 0.0, STALLED)
+        going &= ~slow | (point.residual > CONVERGED)
+        going &= point.residual > converged
         if point.residual.max() < SLOW * halved:
             halved = point.residual.max()
             deadline = count + PATIENCE

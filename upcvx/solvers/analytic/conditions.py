@@ -1,16 +1,34 @@
 """The optimality conditions at a point: their residuals, and the Newton step that removes them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from upcvx.base.batch import chunks
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
-from upcvx.penalties.base import prior_of
-from upcvx.penalties.separable import FLOOR, ROUNDOFF, PerProblem, Separable, only, pairwise_error, pick
+from upcvx.penalties.separable import (
+    FLOOR,
+    ROUNDOFF,
+    Levels,
+    PerProblem,
+    Separable,
+    only,
+    pairwise_error,
+    pick,
+)
 from upcvx.solvers.analytic.system import System
+
+ALL = slice(None)
+BLOCK = 16_384  # items; a dozen temporaries of this length fit the processor's cache
+
+
+def blocks_of(weights: Array) -> Iterable[slice]:
+    """Slices of the items of one long problem. A batch has been cut to size already."""
+    return chunks(len(weights), 1, BLOCK) if weights.shape[1] == 1 else [ALL]
 
 
 def priced(form: Form, multipliers: Array, extra: Array | None = None) -> Separable:
@@ -39,22 +57,28 @@ class Marginals:
         """``problem`` is ``form`` with its rows `priced`."""
         penalty = form.objective.penalty
         pivot = None
-        values = problem.costs
+        origin: PerProblem = 0.0
         total_price = np.zeros(weights.shape[1])
         if problem.total is not None:
             pivot = penalty.pivot(problem, weights, sensitivities)
-            total_price = pick(problem.costs, pivot)
-            values = problem.costs - total_price
+            origin = pick(problem.costs, pivot)
+            total_price += origin
             if problem.costs is not form.objective.costs:  # pricing measures costs from the smallest
-                total_price = total_price + form.objective.costs.min(axis=0)
-        noise = 2 * ROUNDOFF * abs(values)
-        if not form.is_linear:
-            slopes, slope_noise = penalty.marginals(weights, problem.strength, problem.log_prior, pivot)
-            values = values + slopes
-            noise += slope_noise
-            if pivot is not None:
-                prior = prior_of(None if problem.log_prior is None else pick(problem.log_prior, pivot))
-                total_price = total_price + problem.strength * penalty.slope(pick(weights, pivot) / prior)
+                total_price += form.objective.costs.min(axis=0)
+        values = problem.costs - origin
+        noise = abs(values)
+        noise *= 2 * ROUNDOFF
+        if form.is_linear:
+            return cls(values=values, noise=noise, total_price=total_price)
+
+        levels = Levels(weights=weights, log_prior=problem.log_prior)
+        reference = None if pivot is None else levels.at(pivot)
+        for items in blocks_of(weights):
+            slopes, slope_noise = penalty.marginals(levels.take(items), problem.strength, reference)
+            values[items] += slopes
+            noise[items] += slope_noise
+        if reference is not None:
+            total_price += problem.strength * penalty.slope(reference.values)
         return cls(values=values, noise=noise, total_price=total_price)
 
 
@@ -117,13 +141,17 @@ class Conditions:
     @cached_property
     def unblocked(self) -> Array:
         """A bound on the size of each derivative that no bound blocks, and 0 for the others."""
-        return self.unless_blocked(self.reduced, self.noise)
+        unblocked = np.empty(self.weights.shape)
+        for items in blocks_of(self.weights):
+            unblocked[items] = self.unless_blocked(self.reduced[items], self.noise[items], items)
+        return unblocked
 
-    def unless_blocked(self, reduced: Array, noise: Array) -> Array:
+    def unless_blocked(self, reduced: Array, noise: Array, items: slice = ALL) -> Array:
         """The size of each derivative, widened by ``noise``, unless a bound blocks the way it points."""
+        weights = self.weights[items]
         # A weight that has underflowed is as good as 0, and its marginal is that of the floor.
-        down = only(reduced + noise, (self.weights > self.form.domain.lower) & (self.weights > FLOOR))
-        up = only(noise - reduced, self.weights < self.form.domain.upper)
+        down = only(reduced + noise, (weights > self.form.domain.lower[items]) & (weights > FLOOR))
+        up = only(noise - reduced, weights < self.form.domain.upper[items])
         return np.maximum(np.maximum(down, up, out=up), 0.0, out=up)
 
     def newton_step(self) -> tuple[Array, Array]:

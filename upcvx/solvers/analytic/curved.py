@@ -30,6 +30,8 @@ POLISH_STEPS = 6
 MAX_DECADES = 18  # of strength: beyond these the penalty is below the rounding of the costs
 LEAST_SAMPLE = 4096  # items, which put a multiplier within a few per cent
 SAMPLE_PER_ROW = 100  # items, which put the Hessian within a fifth
+SAMPLE_CONVERGED = 1e-5  # a residual far below the sample's own error
+LARGE_CONVERGED = 1e-15  # tighter than usual, since a row may hold a small share of the mass
 BOLDNESS = 100  # times the usual trust radius: a sample's multipliers are near enough for plain Newton steps
 CEILING_GROWTH = 1e4
 MAX_CEILINGS = 8
@@ -83,10 +85,10 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
     sample = miniature(form, size)
     multipliers = np.zeros_like(form.rows.limits)
     if len(form.rows):
-        first = maximise(Dual(sample), multipliers, Watch(watch.remaining))
+        first = maximise(Dual(sample), multipliers, Watch(watch.remaining), converged=SAMPLE_CONVERGED)
         if first.refuted.all() and refutes(form, first.farkas, by=LOST).all():
             return Ascent(point=Dual(form).at(multipliers), farkas=first.farkas)
-        if first.point.residual.item() < LOST:
+        if first.point.residual.item() <= SAMPLE_CONVERGED:
             multipliers = first.point.multipliers
     problem = priced(sample, multipliers)
     weights = sample.objective.penalty.minimise(problem)
@@ -98,7 +100,9 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
     guide = Guide(
         hessian=small.hessian(weights) * (items / size), radius=BOLDNESS * first_radius(small, weights)
     )
-    ascent = maximise(Dual(form, prices_total=has_total), multipliers, watch, guide)
+    ascent = maximise(
+        Dual(form, prices_total=has_total), multipliers, watch, guide, converged=LARGE_CONVERGED
+    )
     if not (ascent.refuted.all() or ascent.point.residual.item() <= STALLED):
         return None
     rows = slice(1 if has_total else 0, None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
-from upcvx.canonical.matrices import Matrix, WithOnes
+from upcvx.canonical.operators import Operator, WithOnes
 from upcvx.penalties.separable import Separable
 from upcvx.solvers.analytic import stacks
 from upcvx.solvers.analytic.conditions import free_sensitivities
@@ -53,7 +53,7 @@ class Dual:
     prices_total: bool = False
 
     @cached_property
-    def matrix(self) -> Matrix:
+    def matrix(self) -> Operator:
         return WithOnes(self.form.rows.operator) if self.prices_total else self.form.rows.operator
 
     @cached_property

@@ -14,6 +14,7 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
+from upcvx.penalties.separable import Levels
 
 MAX_ITEMS = 1000  # a step takes the cube of this
 MAX_STEPS = 60
@@ -35,11 +36,9 @@ class Program:
 
     def gradient(self, weights: Array) -> Array:
         objective = self.objective
-        pivot = weights.argmax(axis=0) if self.has_total else None
-        return (
-            objective.costs
-            + objective.penalty.marginals(weights, objective.strength, objective.log_prior, pivot)[0]
-        )
+        levels = Levels(weights, objective.log_prior)
+        pivot = levels.at(weights.argmax(axis=0)) if self.has_total else None
+        return objective.costs + objective.penalty.marginals(levels, objective.strength, pivot)[0]
 
 
 @dataclass(frozen=True, eq=False)

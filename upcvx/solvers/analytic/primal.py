@@ -12,6 +12,7 @@ from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.power import Power
+from upcvx.penalties.separable import Levels
 from upcvx.solvers.analytic import curved
 from upcvx.solvers.analytic.ascent import STALLED
 from upcvx.solvers.analytic.tableau import Equations, Tableau
@@ -115,7 +116,7 @@ def _reduced_costs(form: Form, tableau: Tableau, point: Array) -> tuple[Array, A
     objective = form.objective
     items = len(objective.costs)
     slopes, slope_noise = objective.penalty.marginals(
-        point[:items, None], objective.strength, objective.log_prior, None
+        Levels(point[:items, None], objective.log_prior), objective.strength
     )
     movable = form.domain.lower < form.domain.upper
     costs = objective.gaps if form.domain.has_total else objective.costs

@@ -10,7 +10,7 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
-from upcvx.canonical.matrices import Dense
+from upcvx.canonical.operators import Dense
 from upcvx.canonical.rows import Rows
 from upcvx.penalties.separable import Separable, pairwise_sum
 from upcvx.solvers.analytic.conditions import priced

@@ -8,17 +8,15 @@ from functools import reduce
 
 import numpy as np
 
-from upcvx.base.batch import chunks
 from upcvx.base.inputs import Array
 from upcvx.penalties.separable import ROUNDOFF, PerProblem, only
 from upcvx.solvers.analytic import stacks
-from upcvx.solvers.analytic.conditions import Conditions
+from upcvx.solvers.analytic.conditions import Conditions, blocks_of
 from upcvx.solvers.analytic.system import System
 
 REGION = 1e-6  # of a weight's size: wide for an error, and narrow for the curvature
 NEARLY_ACTIVE = 1e-9  # of the mass: a row with less slack could be broken by the way back to feasibility
 CONSISTENT = 1e-11  # of the mass: dependent limits that disagree by less were meant to agree
-BLOCK_ENTRIES = 16_384  # a dozen temporaries of this length fit the processor's cache
 ALLOWANCE = 1.01  # covers the rounding of the bound's own arithmetic, which only adds and multiplies sizes
 
 
@@ -59,8 +57,9 @@ def energy_bound(conditions: Conditions) -> Errors:
     weights = conditions.weights
     mean = form.domain.mass(weights) / len(weights)
     scales = np.empty(weights.shape)
-    blocks = chunks(len(weights), 1, BLOCK_ENTRIES) if weights.shape[1] == 1 else [slice(None)]
-    survey = reduce(Survey.merged, (_survey(conditions, items, mean, scales[items]) for items in blocks))
+    survey = reduce(
+        Survey.merged, (_survey(conditions, items, mean, scales[items]) for items in blocks_of(weights))
+    )
 
     restoring = (
         _restoring_the_rows(conditions, scales)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SHORTEST_BLOCK = 1024  # items; below this BLAS loses speed
 PAIRWISE_FROM = 64  # items; a shorter sum is rounded about as often in any order
+BY_ROW_UP_TO = 32  # rows; with more, one pass over the items beats a pass for each row
 PAIRED_UP_TO = 16  # nonzeros of an item, up to which adding up their pairs beats SciPy's product
 
 
@@ -32,7 +33,7 @@ class Products:
     cost_errors: Array  # with two roundings to spare, for adding these costs to others
 
 
-class Matrix(ABC):
+class Operator(ABC):
     """A (rows, items) matrix, which acts on each problem of a batch."""
 
     @abstractmethod
@@ -51,7 +52,7 @@ class Matrix(ABC):
         return None
 
 
-class Dense(Matrix):
+class Dense(Operator):
     """An array of (rows, items), or of (rows, items, problems) if it varies by problem."""
 
     def __init__(self, array: Array) -> None:
@@ -115,17 +116,17 @@ class Dense(Matrix):
             yield span, self.array[:, span]
 
 
-class Sparse(Matrix):
+class Sparse(Operator):
     """A SciPy CSR array."""
 
     def __init__(self, array: "csr_array") -> None:
         self.array = array
 
     def times(self, weights: Array) -> Array:
-        return self._by_item @ weights
+        return self._for_products @ weights
 
     def costs(self, multipliers: Array) -> Array:
-        return self._by_item.T @ multipliers
+        return self._for_products.T @ multipliers
 
     def gram(self, scales: Array, centre: Array | None) -> Array:
         size = self.array.shape[0] + 1
@@ -152,7 +153,7 @@ class Sparse(Matrix):
             terms *= array.data[entries]
             values[rows] = np.add.reduceat(terms, starts, axis=1).T  # pairwise in each row
             sizes[rows] = np.add.reduceat(abs(terms), starts, axis=1).T
-        magnitudes = self._by_item if array.data.min(initial=0.0) >= 0 else abs(self._by_item)
+        magnitudes = self._for_products if array.data.min(initial=0.0) >= 0 else abs(self._for_products)
         return Products(
             values=values,
             errors=(pairwise_error(len(weights)) + 2 * ROUNDOFF) * sizes,
@@ -161,6 +162,10 @@ class Sparse(Matrix):
 
     def columns(self, items: Array) -> "csr_array":
         return self._by_item[:, items].tocsr()
+
+    @property
+    def _for_products(self) -> "csr_array | csc_array":
+        return self.array if self.array.shape[0] <= BY_ROW_UP_TO else self._by_item
 
     @cached_property
     def _by_item(self) -> "csc_array":
@@ -197,10 +202,10 @@ class Sparse(Matrix):
         return rows, only(by_item.data.take(places, mode="clip"), places < by_item.indptr[1:][span])
 
 
-class WithOnes(Matrix):
+class WithOnes(Operator):
     """A row of ones above another matrix, which is not copied."""
 
-    def __init__(self, below: Matrix) -> None:
+    def __init__(self, below: Operator) -> None:
         self.below = below
 
     def times(self, weights: Array) -> Array:
