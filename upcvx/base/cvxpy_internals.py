@@ -61,6 +61,15 @@ class IdsInUse:
         ID_COUNTER.count = max(ID_COUNTER.count, count)
 
 
+def renumber(node: Any) -> None:
+    """Give an unpickled expression or constraint, and all within it, ids that nothing in this process has."""
+    for argument in node.args:
+        renumber(argument)
+    vars(node).pop("_lazy_canonical_form", None)  # CVXPY 1.8 keeps the old id in it
+    if hasattr(node, "id"):
+        node.id = cp.Variable().id
+
+
 def cone_data(problem: cp.Problem, ignore_dpp: bool) -> tuple[dict[str, Any], dict[int, int]]:
     """A problem's data for Clarabel, and the first column of each variable by its id."""
     data = problem.get_problem_data(cp.CLARABEL, ignore_dpp=ignore_dpp, solver_opts={})[0]

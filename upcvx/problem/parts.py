@@ -292,7 +292,7 @@ class Convex:
     limit_is_lower: bool = False  # its limit is the lesser side, as in ``f(a) >= 1``
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from upcvx.problem.variable import renumber
+        from upcvx.base.cvxpy_internals import renumber
 
         vars(self).update(state)
         renumber(self.expression)

@@ -17,7 +17,7 @@ import cvxpy as cp
 import numpy as np
 
 from upcvx.base.containers import axes_of, is_pandas
-from upcvx.base.cvxpy_internals import GeoMean, QuadForm, index
+from upcvx.base.cvxpy_internals import GeoMean, QuadForm, renumber, index
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, is_integer, labels_of
@@ -65,14 +65,6 @@ def _is_positional(key: Any) -> bool:
     entries = key if isinstance(key, tuple) else (key,)
     is_structure = [entry is None or entry is Ellipsis or isinstance(entry, slice) for entry in entries]
     return not entries or any(is_structure) or (isinstance(key, np.ndarray) and key.ndim > 1)
-
-
-def renumber(node: Any) -> None:
-    """Give an unpickled expression or constraint, and all within it, ids that nothing in this process has."""
-    for argument in node.args:
-        renumber(argument)
-    if hasattr(node, "id"):
-        node.id = cp.Variable().id
 
 
 @contextmanager
