@@ -322,3 +322,19 @@ def test_tensors_serve_as_categories_positions_and_numbers():
     problem = up.WeightProblem([1, 2, 4], total=torch.tensor(2.0))
     problem = problem.group_by(torch.tensor([0, 0, 1]), at_most=1.5).group(torch.tensor([0]), at_most=1)
     assert_allclose(problem.solve().weights, [1, 0.5, 0.5], atol=1e-12)
+
+
+@pytest.mark.parametrize("paradigm", [up.Unified(-1, 1), up.Custom(lambda a: -a)])
+def test_a_linear_penalty_is_a_cost_on_the_orthant(paradigm):
+    solution = up.WeightProblem([0.5, 2, 0.1], paradigm, "orthant").bounds(upper=1).solve()
+    assert_allclose(solution.weights, [1, 0, 1], atol=1e-12)
+    assert solution.value == pytest.approx(-1.4)
+    assert up.WeightProblem([0.5, 2], paradigm, total=3).solve().value == pytest.approx(-1.5)
+
+
+def test_the_prices_under_a_penalty_with_a_kink():
+    kinked = up.Custom(lambda a: a**2 + 0.1 * cp.abs(a - 0.2))
+    prices = up.WeightProblem([0, 1], kinked).bounds(upper=0.6).solve().shadow_prices
+    # The marginal costs at (0.6, 0.4) are 1.3 and 1.9.
+    assert prices["sum"] == pytest.approx(1.9)
+    assert_allclose(prices["upper bounds"], [-0.6, 0], atol=1e-9)

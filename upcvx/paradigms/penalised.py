@@ -61,7 +61,7 @@ class Penalised(Paradigm):
 
     def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
         weights = self.solve_columns(losses)
-        return weights, self.lower(losses).value(weights)
+        return weights, self.lower(losses, total=1.0).value(weights)
 
     def coefficients_of_columns(self, losses: Array) -> Array:
         return self.solve_columns(losses)
@@ -95,7 +95,7 @@ class Penalised(Paradigm):
     def unified_for(self, losses: Array) -> Paradigm:
         return self
 
-    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+    def lower(self, losses: Array, total: float | None = None) -> Objective:
         return Objective(losses, *self.strength_and_penalty)
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:

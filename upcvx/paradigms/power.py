@@ -139,7 +139,7 @@ class ExponentialDecay(PowerLaw):
     def unified_for(self, losses: Array) -> Paradigm:
         return self._at_lam_prime(losses, 1 / self.gamma)
 
-    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+    def lower(self, losses: Array, total: float | None = None) -> Objective:
         """No costs, and the free weights as a prior: ``f * b**gamma`` is ``w**(1-gamma) * b**gamma``."""
         if self.gamma == 1:
             return Objective(losses, 0.0, Power(2.0))
@@ -162,7 +162,7 @@ class ExponentialDecay(PowerLaw):
         """Each marginal cost, ``(b / w)**(gamma - 1) / (gamma - 1)``, is proportional to its own loss."""
         if self.gamma == 1:
             return np.where(losses < np.inf, direction, 0.0)
-        levels = weights / np.exp(self.lower(losses).log_prior)  # type: ignore[arg-type]
+        levels = weights / np.exp(self.lower(losses, total=1.0).log_prior)  # type: ignore[arg-type]
         return np.where(weights > 0, -self._rates(losses) * levels ** (self.gamma - 1) * direction, 0.0)
 
     def explain(self) -> Explanation:
@@ -206,12 +206,12 @@ class Concave(PowerLaw):
     def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
         return self.derivative_of_columns(losses, weights, direction, transpose=True)
 
-    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+    def lower(self, losses: Array, total: float | None = None) -> Objective:
         """`Unified` at lam', scaled so that its value and its gradient are ours when nothing binds.
 
         A total multiplies those weights and that value.
         """
-        assert total is not None  # the orthant needs a fixed penalty
+        total = total or 1.0
         weights = total * self.solve_columns(losses)
         if self.decay:
             # With the top weight as a uniform prior, the curvature stays in range even near p = 1.

@@ -85,7 +85,7 @@ class KSparse(Paradigm):
 
     def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
         weights = self.solve_columns(losses)
-        return weights, self.lower(losses).value(weights)
+        return weights, self.lower(losses, total=1.0).value(weights)
 
     def coefficients_of_columns(self, losses: Array) -> Array:
         return self.solve_columns(losses)
@@ -124,9 +124,9 @@ class KSparse(Paradigm):
         top_weight = self.solve_columns(losses).max()
         return unified_at(np.log(self._gaps(losses).max()) + (1 - self.q) * np.log(top_weight), self.q, self)
 
-    def lower(self, losses: Array, total: float | None = 1.0) -> Objective:
+    def lower(self, losses: Array, total: float | None = None) -> Objective:
         """A total multiplies the weights, so that k of them stay positive."""
-        assert total is not None  # the orthant needs a fixed penalty
+        total = total or 1.0
         top_weight = total * self.solve_columns(losses).max(axis=0)
         return Objective(
             costs=losses,

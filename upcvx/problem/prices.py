@@ -1,7 +1,7 @@
 """From an answer's multipliers to shadow prices and targets, in the user's terms."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,8 @@ def shadow_prices(lowered: Lowered, answer: Answer) -> dict[str, Any]:
     form = lowered.form
     weights = answer.weights[:, 0]
     gain = np.asarray(form.objective.gain).item()
+    if not form.objective.penalty.is_regular:  # its slopes are among the answer's prices
+        form = replace(affine.confined(form), objective=replace(form.objective, strength=0.0))
     reduced, total_price = affine.marginal_costs(form, answer.weights, answer.multipliers, answer.prices)
     reduced = gain * np.where(form.objective.costs < np.inf, reduced, 0.0)[:, 0]
     row_prices = _row_prices(lowered, -gain * answer.multipliers[:, 0], reduced)
