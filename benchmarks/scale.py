@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import upcvx as up
-from benchmarks import problems
+from benchmarks import large, problems
 from upcvx import models
 
 
@@ -20,6 +20,23 @@ def weights(q, items, size):
 def one_problem(size):
     problem = up.WeightProblem(problems.losses(size), up.Unified(-1e-3, 0.5))
     return problem.bounds(upper=2 / size).group(range(size // 10), at_least=0.15).solve
+
+
+def cvar(size):
+    return up.WeightProblem(problems.losses(size)).bounds(upper=20 / size).solve
+
+
+def _meet(matrix, targets):
+    return up.WeightProblem.over(matrix.shape[1], up.Entropy()).linear(matrix, exactly=targets).solve()
+
+
+def balancing(size):
+    return partial(_meet, problems.losses((10, size)), 0.3)
+
+
+def raking(size):
+    _, dummies, shares = large.survey(size)
+    return partial(_meet, dummies, shares.ravel())
 
 
 def solve_many(size):
@@ -48,7 +65,10 @@ def clustering(size):
 JOBS = {
     "`weights`, n x 10, q = 1.3": (partial(weights, 1.3, 10), 100_000),
     "`weights`, n x 1000, q = 2": (partial(weights, 2.0, 1000), 1000),
-    "`solve`, n items with bounds and a group": (one_problem, 100_000),
+    "`solve`, n items with bounds and a group": (one_problem, 1_000_000),
+    "`solve`, n items under caps with no penalty": (cvar, 1_000_000),
+    "entropy balancing, n x 10 (80 bytes of input an item)": (balancing, 1_000_000),
+    "raking, n x 500 dummies (80 bytes of input an item)": (raking, 1_000_000),
     "`solve_many`, n rows": (solve_many, 20_000),
     "`minimize`, 8 sources of n x 20": (minimize, 200),
     "multi-task, 20 x 100 x n": (multitask, 200),
@@ -77,9 +97,8 @@ def rows(data, only):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for job, (make, size) in JOBS.items():
             if only in job:
-                (seconds, memory), (more_seconds, more_memory) = pool.map(
-                    partial(_measure, make), [size, 10 * size]
-                )
+                seconds, memory = pool.submit(_measure, make, size).result()
+                more_seconds, more_memory = pool.submit(_measure, make, 10 * size).result()
                 print(job, file=sys.stderr)
                 yield {
                     "job": job,

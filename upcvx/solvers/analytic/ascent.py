@@ -156,6 +156,8 @@ def _judge_step(point: Point, trial: Point, step: Array, radius: Array) -> tuple
     after = (trial.excess * step).sum(axis=0)
     just_past_the_top = (after > -before) & (trial.residual < PROGRESS * point.residual)
     accepted = (before > 0) & ((after >= 0) | just_past_the_top) & (trial.residual < np.inf)
+    # At the very top the slopes are noise too, since dependent rows send the step along a flat ridge.
+    accepted |= (point.residual <= STALLED) & (trial.residual < SLOW * point.residual)
     length = abs(step).max(axis=0)
     to_the_top = np.fmin(np.fmax(before / (before - after), SHRINKAGE[0]), SHRINKAGE[1])
     grown = np.maximum(radius, GROWTH * length)
