@@ -110,7 +110,7 @@ def lower_columns(problem: ProblemData, losses: Array) -> Lowered:
 
 
 def _objective(problem: ProblemData, losses: Array, present: Array) -> Objective:
-    objective = problem.paradigm.lower(losses)
+    objective = problem.paradigm.lower(losses, problem.total)
     if problem.prior_weights is None:
         return objective
     # The prior enters with mean 1, so that an equal one changes nothing.
