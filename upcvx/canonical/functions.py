@@ -1,21 +1,25 @@
-"""Convex functions of all the weights, held as arrays."""
+"""Convex functions of all the weights, held as arrays.
+
+A function's `stacked` copy takes weights with a last axis of problems, and gives a result for each.
+"""
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.base.means import power_of_log
-from upcvx.canonical.hessian import Hessian, Matrix
+from upcvx.canonical.hessian import Hessian, Matrix, Numbers, dot, gram
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-Numbers = Array | float  # one for each entry, or one for all
+GRAM_UP_TO = 64  # items, up to which a Newton step takes the whole Hessian in any case
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,10 @@ class Square(Power):
         return levels
 
     def curvature(self, levels: Array) -> Array:
-        return np.ones_like(levels)
+        return np.ones(levels.shape)
 
     def least_curvature(self, low: Array, high: Array) -> Array:
-        return np.ones_like(low)
+        return np.ones(low.shape)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,11 @@ def tilt_of(penalty: Penalty) -> float:
     return penalty.tilt if isinstance(penalty, Centred) else 0.0
 
 
-@dataclass(frozen=True, eq=False)
+def _column(numbers: Numbers) -> Array:
+    return np.reshape(numbers, (-1, 1))
+
+
+@dataclass(eq=False, slots=True)
 class Expansion:
     """A term's derivatives at some weights."""
 
@@ -85,27 +93,45 @@ class Itemwise:
     def levels(self, weights: Array) -> Array:
         return self.gains * weights + self.offsets
 
-    def value(self, weights: Array) -> float:
-        return float(np.sum(self.scales * self.penalty.value(self.levels(weights))))
+    @property
+    def is_quadratic(self) -> bool:
+        return isinstance(self.penalty, Square)
+
+    def value(self, weights: Array) -> Numbers:
+        return (self.scales * self.penalty.value(self.levels(weights))).sum(axis=0)
+
+    @cached_property
+    def _slope_scales(self) -> Numbers:
+        return self.scales * self.gains
+
+    @cached_property
+    def _curvature_scales(self) -> Numbers:
+        return self.scales * self.gains**2
 
     def gradient(self, weights: Array) -> Array:
-        return self.scales * self.gains * self.penalty.slope(self.levels(weights))
+        return self._slope_scales * self.penalty.slope(self.levels(weights))
 
     def diagonal(self, weights: Array) -> Array:
-        return self.scales * self.gains**2 * self.penalty.curvature(self.levels(weights))
+        return self._curvature_scales * self.penalty.curvature(self.levels(weights))
 
     def expand(self, weights: Array) -> Expansion:
-        gradient = self.gradient(weights)
-        diagonal = self.diagonal(weights)
+        levels = self.levels(weights)
+        gradient = self._slope_scales * self.penalty.slope(levels)
+        diagonal = self._curvature_scales * self.penalty.curvature(levels)
         return Expansion(gradient, abs(gradient) + diagonal * weights, Hessian(diagonal))
 
     def least_hessian(self, low: Array, high: Array) -> Hessian:
         ends = self.levels(low), self.levels(high)
         least = self.penalty.least_curvature(np.minimum(*ends), np.maximum(*ends))
-        return Hessian(self.scales * self.gains**2 * least)
+        return Hessian(self._curvature_scales * least)
 
-    def scaled(self, factor: float) -> Self:
-        return replace(self, scales=self.scales * factor)
+    def scaled(self, factor: float) -> "Itemwise":
+        return Itemwise(self.penalty, self.scales * factor, self.gains, self.offsets)
+
+    def stacked(self) -> Self:
+        return replace(
+            self, scales=_column(self.scales), gains=_column(self.gains), offsets=_column(self.offsets)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,29 +146,50 @@ class Mixed:
     def levels(self, weights: Array) -> Array:
         return self.matrix @ weights + self.offsets
 
-    def value(self, weights: Array) -> float:
-        return float(np.sum(self.scales * self.penalty.value(self.levels(weights))))
+    @property
+    def is_quadratic(self) -> bool:
+        return isinstance(self.penalty, Square)
+
+    def value(self, weights: Array) -> Numbers:
+        return (self.scales * self.penalty.value(self.levels(weights))).sum(axis=0)
+
+    @cached_property
+    def _magnitudes(self) -> Matrix:
+        return abs(self.matrix)
+
+    @cached_property
+    def fixed_hessian(self) -> Hessian | None:
+        """Multiplied out once, where it is small and the same at all weights."""
+        height, items = self.matrix.shape
+        if not self.is_quadratic or items > GRAM_UP_TO:
+            return None
+        return Hessian(blocks=((gram(self.matrix, np.ones(height) * np.ravel(self.scales)), 1.0),))
 
     def expand(self, weights: Array) -> Expansion:
         levels = self.levels(weights)
         slopes = self.scales * self.penalty.slope(levels)
         curvatures = self.scales * self.penalty.curvature(levels)
-        magnitudes = abs(self.matrix)
-        size = (abs(slopes) + curvatures * (magnitudes @ weights)) @ magnitudes
-        if levels.min(initial=math.inf) < self.penalty.interval[0]:
-            slopes = slopes * math.nan
-        return Expansion(slopes @ self.matrix, size, Hessian(factors=((self.matrix, curvatures),)))
+        size = self._magnitudes.T @ (abs(slopes) + curvatures * (self._magnitudes @ weights))
+        if (least := self.penalty.interval[0]) > -math.inf:
+            slopes = np.where((levels < least).any(axis=0), math.nan, slopes)
+        hessian = self.fixed_hessian or Hessian(factors=((self.matrix, curvatures),))
+        return Expansion(self.matrix.T @ slopes, size, hessian)
 
     def least_hessian(self, low: Array, high: Array) -> Hessian:
+        if self.fixed_hessian is not None:
+            return self.fixed_hessian
         middle = self.levels((low + high) / 2)
-        reach = abs(self.matrix) @ (high - low) / 2
+        reach = self._magnitudes @ (high - low) / 2
         least = self.penalty.least_curvature(
             np.maximum(middle - reach, self.penalty.interval[0]), middle + reach
         )
         return Hessian(factors=((self.matrix, self.scales * least),))
 
-    def scaled(self, factor: float) -> Self:
-        return replace(self, scales=self.scales * factor)
+    def scaled(self, factor: float) -> "Mixed":
+        return Mixed(self.penalty, self.scales * factor, self.matrix, self.offsets)
+
+    def stacked(self) -> Self:
+        return replace(self, scales=_column(self.scales), offsets=_column(self.offsets))
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,22 +199,33 @@ class Quadratic:
     matrix: Matrix
     scale: float = 1.0
 
-    def value(self, weights: Array) -> float:
-        return self.scale * float(weights @ (self.matrix @ weights))
+    @property
+    def is_quadratic(self) -> bool:
+        return True
+
+    @cached_property
+    def _roots(self) -> Array:
+        """No entry exceeds the product of two of these."""
+        return np.sqrt(abs(self.matrix.diagonal()))
+
+    def value(self, weights: Array) -> Numbers:
+        return self.scale * dot(weights, self.matrix @ weights)
 
     def expand(self, weights: Array) -> Expansion:
-        roots = np.sqrt(abs(self.matrix.diagonal()))  # no entry exceeds the product of two of these
         return Expansion(
             gradient=2 * self.scale * (self.matrix @ weights),
-            size=2 * self.scale * (roots @ abs(weights)) * roots,
+            size=np.multiply.outer(self._roots, 2 * self.scale * (self._roots @ abs(weights))),
             hessian=self.least_hessian(weights, weights),
         )
 
     def least_hessian(self, low: Array, high: Array) -> Hessian:
         return Hessian(blocks=((self.matrix, 2 * self.scale),))
 
-    def scaled(self, factor: float) -> Self:
-        return replace(self, scale=self.scale * factor)
+    def scaled(self, factor: float) -> "Quadratic":
+        return Quadratic(self.matrix, self.scale * factor)
+
+    def stacked(self) -> Self:
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,11 +235,14 @@ class Kink:
     centre: Array
     scales: Numbers
 
-    def value(self, weights: Array) -> float:
-        return float(np.sum(self.scales * abs(weights - self.centre)))
+    def value(self, weights: Array) -> Numbers:
+        return (self.scales * abs(weights - self.centre)).sum(axis=0)
 
-    def scaled(self, factor: float) -> Self:
-        return replace(self, scales=self.scales * factor)
+    def scaled(self, factor: float) -> "Kink":
+        return Kink(self.centre, self.scales * factor)
+
+    def stacked(self) -> "Kink":
+        return Kink(_column(self.centre), _column(self.scales))
 
 
 Term = Itemwise | Mixed | Quadratic
@@ -212,12 +273,21 @@ class Function:
             constant=self.constant * factor,
         )
 
-    def curved_value(self, weights: Array) -> float:
+    def stacked(self) -> "Function":
+        return Function(
+            terms=tuple(term.stacked() for term in self.terms),
+            kinks=tuple(kink.stacked() for kink in self.kinks),
+            linear=_column(self.linear),
+            constant=self.constant,
+        )
+
+    def curved_value(self, weights: Array) -> Any:
         """The value without the affine part."""
         return sum(term.value(weights) for term in self.terms + self.kinks)
 
-    def value(self, weights: Array) -> float:
-        return self.curved_value(weights) + float(np.sum(self.linear * weights)) + self.constant
+    def value(self, weights: Array) -> Any:
+        """A number for each problem."""
+        return self.curved_value(weights) + (self.linear * weights).sum(axis=0) + self.constant
 
 
 def smooth(penalty: Penalty, scales: Numbers, matrix: Matrix | None, offsets: Numbers) -> Function:

@@ -1,4 +1,8 @@
-"""Second derivatives, kept in the pieces that make them cheap to factorise."""
+"""Second derivatives, kept in the pieces that make them cheap to factorise.
+
+In a stack of problems, each vector has a further last axis, and so does a Jacobian. Only a square
+matrix that is to be factorised has the problems first.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +16,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 Matrix: TypeAlias = Union[Array, "csr_array"]
+
+Numbers = Array | float  # one for each entry or problem, or one for all
 
 DENSE_UP_TO = 200_000  # entries, for which SciPy's sparse calls cost more than the zeros do
 
@@ -51,9 +57,31 @@ def columns(matrix: Matrix, kept: Array) -> Matrix:
     return matrix.take(kept, axis=1) if isinstance(matrix, np.ndarray) else matrix[:, kept]
 
 
+def times(matrix: Matrix, vector: Array) -> Array:
+    """``matrix @ vector``, for each problem."""
+    return matrix @ vector if matrix.ndim == 2 else np.einsum("ijk,jk->ik", matrix, vector)
+
+
+def combined(vector: Array, matrix: Matrix) -> Array:
+    """``vector @ matrix``, for each problem."""
+    return vector @ matrix if matrix.ndim == 2 else np.einsum("ik,ijk->jk", vector, matrix)
+
+
+def dot(left: Array, right: Array) -> Array:
+    """``left @ right``, for each problem."""
+    return left.dot(right) if left.ndim == 1 else np.vecdot(left, right, axis=0)
+
+
 def gram(matrix: Matrix, weights: Array) -> Array:
-    """``matrix.T @ diag(weights) @ matrix``."""
-    return dense(matrix.T @ (matrix * weights[:, None]))
+    """``matrix.T @ diag(weights) @ matrix``, for each problem."""
+    if matrix.ndim == 3:
+        return matrix.T @ (matrix * weights[:, None]).transpose(2, 0, 1)
+    return dense(matrix.T @ (matrix * weights.T[..., None]))
+
+
+def diagonal_of(squares: Array) -> Array:
+    """A view of the diagonals, which can be written to."""
+    return np.einsum("...ii->i...", squares)
 
 
 def row_sizes(matrix: Matrix) -> Array:
@@ -63,7 +91,7 @@ def row_sizes(matrix: Matrix) -> Array:
     return abs(matrix).max(axis=1).toarray().ravel() if matrix.shape[1] else np.zeros(matrix.shape[0])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Hessian:
     """``diag(diagonal)``, plus ``M.T @ diag(w) @ M`` for each factor, plus ``s * Q`` for each block.
 
@@ -72,21 +100,23 @@ class Hessian:
 
     diagonal: Array | None = None
     factors: tuple[tuple[Matrix, Array], ...] = ()
-    blocks: tuple[tuple[Matrix, float], ...] = ()
+    blocks: tuple[tuple[Matrix, Numbers], ...] = ()
 
     @classmethod
-    def sum(cls, hessians: Sequence[tuple["Hessian", float]], width: int) -> "Hessian":
-        """The sum of ``hessians``, each times its number."""
-        diagonal = np.zeros(width)
+    def sum(cls, hessians: Sequence[tuple["Hessian", Numbers]], shape: tuple[int, ...]) -> "Hessian":
+        """The sum of ``hessians``, each times its price, for variables of this ``shape``."""
+        diagonal = np.zeros(shape)
         factors: list[tuple[Matrix, Array]] = []
-        blocks: list[tuple[Matrix, float]] = []
-        for hessian, times in hessians:
-            if times == 0:
+        blocks: list[tuple[Matrix, Numbers]] = []
+        for hessian, price in hessians:
+            if isinstance(price, float) and price == 0:
                 continue
             if hessian.diagonal is not None:
-                diagonal[: len(hessian.diagonal)] += times * hessian.diagonal
-            factors += [(matrix, times * weights) for matrix, weights in hessian.factors]
-            blocks += [(matrix, times * scale) for matrix, scale in hessian.blocks]
+                diagonal[: len(hessian.diagonal)] += price * hessian.diagonal
+            for matrix, weights in hessian.factors:
+                factors.append((matrix, price * weights))
+            for matrix, scale in hessian.blocks:
+                blocks.append((matrix, price * scale))
         return cls(diagonal, tuple(factors), tuple(blocks))
 
     def among(self, kept: Array) -> "Hessian":
@@ -101,18 +131,21 @@ class Hessian:
     def coupled_diagonal(self) -> Array:
         """The diagonal of the factors and blocks alone."""
         assert self.diagonal is not None
-        total = np.zeros(len(self.diagonal))
+        total = np.zeros(self.diagonal.shape)
         for matrix, weights in self.factors:
-            total[: matrix.shape[1]] += weights @ (matrix * matrix)
+            total[: matrix.shape[1]] += (matrix * matrix).T @ weights
         for matrix, scale in self.blocks:
-            total[: matrix.shape[1]] += scale * matrix.diagonal()
+            total.T[..., : matrix.shape[1]] += np.multiply.outer(scale, matrix.diagonal())
         return total
 
-    def to_dense(self) -> Array:
+    def to_dense(self, order: int | None = None) -> Array:
+        """As a matrix; or as the leading block of a matrix of this ``order``, with zeros around it."""
         assert self.diagonal is not None
-        whole = np.diag(self.diagonal)
+        width, *problems = self.diagonal.shape
+        whole = np.zeros((*problems, order or width, order or width))
+        diagonal_of(whole)[:width] = self.diagonal
         for matrix, weights in self.factors:
-            whole[: matrix.shape[1], : matrix.shape[1]] += gram(matrix, weights)
+            whole[..., : matrix.shape[1], : matrix.shape[1]] += gram(matrix, weights)
         for matrix, scale in self.blocks:
-            whole[: matrix.shape[1], : matrix.shape[1]] += scale * dense(matrix)
+            whole[..., : matrix.shape[1], : matrix.shape[1]] += np.multiply.outer(scale, dense(matrix))
         return whole

@@ -43,7 +43,7 @@ def rule_out(lowered: Lowered, watch: Watch, status: str) -> None:
     proof = affine.conflict(form, watch)
     if proof is not None:
         raise _infeasible(lowered, watch, proof)
-    if form.coupled is not None and routes.is_infeasible(form):
+    if form.coupled is not None and routes.is_infeasible(form, watch):
         raise _infeasible(lowered, watch)
     can_escape = not form.domain.has_total or (form.coupled is not None and form.coupled.typed.penalties)
     if status == "unbounded" and can_escape:
@@ -91,7 +91,9 @@ class _Search:
         is_plain = form.coupled is None and not len(form.rows)
         if not is_plain:
             self.trials -= 1
-        conflicts = affine.bounds_conflict(form).item() if is_plain else routes.is_infeasible(form)
+        conflicts = (
+            affine.bounds_conflict(form).item() if is_plain else routes.is_infeasible(form, self.watch)
+        )
         if conflicts:
             self.parts = parts
         return conflicts

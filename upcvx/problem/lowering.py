@@ -69,7 +69,7 @@ def lower(problem: ProblemData) -> Lowered:
 
 
 def lower_columns(problem: ProblemData, losses: Array) -> Lowered:
-    """Lower ``problem`` at items-first ``losses``. With coupled parts there is one column."""
+    """Lower ``problem`` at items-first ``losses``. With coupled parts, all columns have the same items."""
     present = problem.present(losses)
     is_complete = bool(present.all())
     if not is_complete and not present.any(axis=0).all():

@@ -1,7 +1,7 @@
 """One model, many rows of losses."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -12,19 +12,20 @@ from upcvx.base.errors import InputError, UpcvxError
 from upcvx.base.inputs import Array, choice
 from upcvx.base.jobs import spread, with_progress
 from upcvx.base.labels import Axis, labels_of
+from upcvx.canonical.form import Form
 from upcvx.problem import solving, varying
 from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import lower_columns
 from upcvx.problem.parts import Rows
 from upcvx.problem.solution import Piece, Solutions, Solved
-from upcvx.solvers import affine
-from upcvx.solvers.answer import Request
+from upcvx.solvers import affine, routes
+from upcvx.solvers.answer import Answer, Request
 from upcvx.solvers.certificates.certificate import Certificate
 from upcvx.solvers.routes import ANALYTIC
 
 LEVELS = ("enclosure", "kkt", "gap")  # from the strongest
 ROWS_IN_CACHE = 8  # linear rows that a chunk of problems can have before it is cut further
-CHAINED_ROWS = 256  # problems solved in turn, each from the one before, as one job
+CHAINED_ROWS = 256  # problems in one job, if they are coupled or are solved in turn, each from the one before
 
 Outcome = tuple[list[Piece], dict[int, UpcvxError]]
 
@@ -34,8 +35,11 @@ def solve_many(
 ) -> Solutions:
     stops = choice(on_error, "on_error", ("raise", "nan")) == "raise"
     problem, losses, problems = _aligned(problem, loss_rows)
-    together = str(request.solver or ANALYTIC).lower() == ANALYTIC and not problem.is_coupled
-    if together:
+    together = str(request.solver or ANALYTIC).lower() == ANALYTIC
+    if problem.is_coupled:
+        together = together and not problem.varying() and not request.options
+        spans = list(chunks(problems.count, 1, CHAINED_ROWS))
+    elif together:
         rows = sum(part.rows.count for part in problem.parts if isinstance(part, Rows))
         spans = list(chunks(problems.count, problem.items.count * max(1, rows // ROWS_IN_CACHE)))
     else:
@@ -115,6 +119,8 @@ def _solve_together(
     columns = items_first(losses)
     if problem.prior_weights is not None:
         is_valid = is_valid & problem.present(columns).any(axis=0)
+    if problem.is_coupled:  # its named limits depend on which items are present
+        is_valid = is_valid & np.isfinite(columns).all(axis=0)
     waiting = [np.flatnonzero(is_valid)]
     found = []
     while waiting:
@@ -129,11 +135,24 @@ def _solve_together(
         is_feasible = ~affine.bounds_conflict(lowered.form)
         is_linear = np.broadcast_to(lowered.form.objective.strength == 0, rows.shape)
         if is_feasible.all() and is_linear.all() == is_linear.any():
-            answer = affine.solve(lowered.form, request.tol, watch=request.watch)
-            found.append((rows, Solved(lowered=lowered, losses=own, answer=answer)))
+            for some, answer in _answers(lowered.form, request):
+                solved = Solved(lowered=lowered, losses=own, answer=answer)
+                if len(some) < len(rows):
+                    taken = replace(lowered, form=lowered.form.take(some))
+                    solved = Solved(lowered=taken, losses=own[:, some], answer=answer)
+                found.append((rows[some], solved))
         else:  # a form is linear in all of its problems or in none
             waiting += [rows[is_feasible & is_linear], rows[is_feasible & ~is_linear]]
     return found
+
+
+def _answers(form: Form, request: Request) -> list[tuple[Array, Answer]]:
+    try:
+        return routes.solve_together(form, request)
+    except UpcvxError:
+        if form.coupled is None:
+            raise
+        return []  # each row meets the fault again, and reports it as on_error says
 
 
 def _gathered(

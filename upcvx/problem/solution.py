@@ -17,7 +17,7 @@ from upcvx.problem import prices
 from upcvx.problem.lowering import Lowered
 from upcvx.problem.parts import describe_limits, shown
 from upcvx.problem.prices import Target
-from upcvx.solvers import affine, routes
+from upcvx.solvers import routes
 from upcvx.solvers.answer import Answer, Attempt
 from upcvx.solvers.certificates.certificate import Certificate
 
@@ -54,10 +54,7 @@ class Solved:
         return np.where(present, change, 0.0)
 
     def _weight_change(self, cost_change: Array) -> Array:
-        form = self.lowered.form
-        if cost_change.shape[1] == 1:
-            return routes.weight_change(form, self.answer, cost_change)
-        return affine.weight_change(form, self.answer.weights, self.answer.multipliers, cost_change)
+        return routes.weight_change(self.lowered.form, self.answer, cost_change)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +117,9 @@ class Solution(Result):
         """The weights, labelled by item."""
         return require("pandas", "pandas").Series(self.weights, _index(self.items), name="weight", copy=True)
 
-    def jacobian_product(self, v: ArrayLike, transpose: bool = False) -> Any:
+    def jacobian_product(
+        self, v: ArrayLike, transpose: bool = False
+    ) -> "Array | pd.Series | dict[Hashable, float]":
         """``J @ v``, or ``J.T @ v``, where ``J[i, j]`` is the derivative of weight i in loss j.
 
         Whatever rests on a bound, a kink or an active limit stays there. A Series or a dict is
@@ -215,7 +214,7 @@ class Solutions(Result):
         """The same as `to_frame`: a batch's labelled weights are a frame."""
         return self.to_frame()
 
-    def jacobian_product(self, v: ArrayLike, transpose: bool = False) -> Any:
+    def jacobian_product(self, v: ArrayLike, transpose: bool = False) -> "Array | pd.DataFrame":
         """`Solution.jacobian_product` for each row, with one ``v`` for all or a row of it for each.
 
         A row that failed holds NaN. For a pandas object the result is a frame.

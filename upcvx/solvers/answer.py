@@ -38,7 +38,7 @@ class Answer:
     weights: Array  # (items, problems)
     multipliers: Array  # of the rows
     certificate: Certificate
-    penalty: float = 0.0  # the sum of the coupled penalties, in the user's units
+    penalty: Array | float = 0.0  # the sum of the coupled penalties, in the user's units
     prices: Any = 0.0  # the costs that stand in for the coupled parts at these weights
     limit_prices: tuple[float, ...] = ()  # the objective's change per unit rise of each coupled limit
     typed_prices: tuple[Any, ...] = ()  # and per unit fall of each typed constraint's ``expr``

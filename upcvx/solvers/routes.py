@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from upcvx.base.errors import InputError, SolveError
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
+from upcvx.canonical.functions import Mixed
 from upcvx.penalties.power import Power
 from upcvx.solvers import affine
 from upcvx.solvers.answer import Answer, Attempt, Request
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 ANALYTIC = "analytic"
 CLARABEL = "CLARABEL"
 MODELS = "CLARABEL (Newton)"
-CONIC_FIRST_UP_TO = 100  # items or rows; a conic solver adds only time to a larger problem
+CONIC_FIRST_UP_TO = 100  # items, rows or observations; a conic solver adds only time to a larger problem
 POLISH_RADIUS = 1e-2  # from further away a polish would replace a solver's answer, not refine it
 FULL_PRECISION = 1e-13  # by default, an answer with a larger error lets the analytic route try for a better
 
@@ -169,12 +172,17 @@ def _first_name(task: Task) -> str:
         from upcvx.solvers.conic import running
 
         return running.solver_name(request.solver)
-    items = len(form.domain.lower)
-    is_large = items > CONIC_FIRST_UP_TO or len(form.rows) > CONIC_FIRST_UP_TO
     needs_no_cvxpy = form.coupled is not None and form.coupled.typed.variable is None
     needs_no_cvxpy |= is_regular(form) and not isinstance(form.objective.penalty, Power)
-    prefers_analytic = is_large or needs_no_cvxpy or task.start is not None
+    prefers_analytic = needs_no_cvxpy or task.start is not None or _size(task) > CONIC_FIRST_UP_TO
     return ANALYTIC if prefers_analytic and not request.options and _has_analytic_route(task) else CLARABEL
+
+
+def _size(task: Task) -> int:
+    """The most items, rows, or observations in one term."""
+    terms = [] if task.is_affine else task.assembly.program.terms
+    observations = [term.matrix.shape[0] for term in terms if isinstance(term, Mixed)]
+    return max(len(task.form.domain.lower), len(task.form.rows), *observations)
 
 
 def _routes(task: Task) -> Iterator[Route]:
@@ -252,6 +260,16 @@ def _exponent(form: Form) -> float | None:
     return penalty.q if isinstance(penalty, Power) and not form.is_linear else None
 
 
+def solve_together(form: Form, request: Request) -> list[tuple[Array, Answer]]:
+    """The analytic answers, certified or not, to those problems of a batch that can share the work."""
+    if form.coupled is None:
+        problems = np.arange(form.objective.costs.shape[1])
+        return [(problems, affine.solve(form, request.tol, watch=request.watch))]
+    from upcvx.solvers import general
+
+    return list(general.solve_stacks(form, request))
+
+
 def is_infeasible(form: Form, watch: Watch | None = None) -> bool:
     """Whether the constraints of a single problem contradict each other."""
     if affine.is_infeasible(form):
@@ -273,7 +291,7 @@ def evaluate(form: Form, weights: Array) -> tuple[float, float]:
 
 
 def weight_change(form: Form, answer: Answer, cost_change: Array) -> Array:
-    """How a single problem's weights follow a change in their costs. The map is symmetric."""
+    """How the weights follow a change in their costs. The map is symmetric."""
     if answer.optimum is None:
         return affine.weight_change(form, answer.weights, answer.multipliers, cost_change)
     from upcvx.solvers import general

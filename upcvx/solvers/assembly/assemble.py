@@ -90,7 +90,10 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
         of_penalties = units.variation(penalties, centre, form.domain.has_total)
         of_penalties += 0.0 if compiled is None else compiled.variation(typical)
         unit = units.own_variation(own, centre, lower < upper) + penalty_scale * of_penalties
-        unit = float(units.power_of_two(unit)) if 0 < unit < np.inf else 1.0
+        if not 0 < unit < np.inf:
+            unit = 1.0
+        elif own.term is None or own.term.is_quadratic:  # any other penalty is rounded in any case
+            unit = float(units.power_of_two(unit))
     objective = own.function.scaled(1 / unit) + penalties.scaled(penalty_scale / unit)
 
     rows = _RowList(form, centre)

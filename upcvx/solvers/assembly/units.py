@@ -39,7 +39,7 @@ def variation(function: Function, centre: Array, has_total: bool) -> float:
     shares = centre / centre.sum()
     expansions = [term.expand(centre) for term in function.terms]
     gradient = sum((expansion.gradient for expansion in expansions), np.zeros(n)) + function.linear
-    hessian = Hessian.sum([(expansion.hessian, 1.0) for expansion in expansions], n)
+    hessian = Hessian.sum([(expansion.hessian, 1.0) for expansion in expansions], (n,))
     if has_total:
         gradient -= gradient @ shares
     changes = abs(gradient) + (hessian.diagonal + hessian.coupled_diagonal()) * centre

@@ -1,28 +1,29 @@
 """The optimality conditions of a program at a point, with the rounding noise of each."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
-from upcvx.canonical.functions import Function, Itemwise, Term
-from upcvx.canonical.hessian import Hessian, Matrix, columns, row_sizes, stacked
+from upcvx.canonical.functions import Function, Itemwise, Mixed, Term
+from upcvx.canonical.hessian import Hessian, Matrix, Numbers, combined, dot, row_sizes, stacked, times
 from upcvx.solvers.coupled.program import Point, Program
-from upcvx.solvers.coupled.system import System
+from upcvx.solvers.coupled.system import ActiveSet, System
 
 LEAST_SIZE = 1e-6  # of the natural unit: a condition whose terms all vanish still has a scale
 
 
-@dataclass(frozen=True, eq=False)
-class ActiveSet:
-    """What a Newton step treats as unknown, and what as an equation."""
+@dataclass(eq=False, slots=True)
+class Sides:
+    """How fast the Lagrangian rises as each variable moves. A move that a bound forbids does so infinitely."""
 
-    free: Array  # a mask of the variables; the others are held at a bound or a kink
-    active: Array  # a mask of the rows and cones
+    upwards: Array
+    downwards: Array
+    least: Array  # of the two
+    held: Array  # a mask of the variables at a bound or a kink
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Conditions:
     program: Program
     point: Point
@@ -32,6 +33,7 @@ class Conditions:
     excess: Array  # of each row and cone over its limit
     excess_sizes: Array
     jacobian: Matrix
+    _sides: dict[bytes, Sides] = field(default_factory=dict, init=False)
 
     @classmethod
     def at(cls, program: Program, point: Point) -> "Conditions":
@@ -39,8 +41,8 @@ class Conditions:
         n, width = program.items, program.width
         slopes = program.costs.copy()
         sizes = abs(slopes) + LEAST_SIZE
-        hessians: list[tuple[Hessian, float]] = []
-        slopes[:n] += _expand(program.objective, x[:n], 1.0, sizes, hessians)
+        hessians: list[tuple[Hessian, Numbers]] = []
+        _expand(program.objective, x[:n], 1.0, slopes[:n], sizes[:n], hessians)
         if program.curvature is not None:
             covered = program.curvature.matrix.shape[0]
             expansion = program.curvature.expand(x[:covered])
@@ -49,20 +51,22 @@ class Conditions:
             hessians.append((expansion.hessian, 1.0))
 
         jacobian = program.rows
-        excess = jacobian @ x - program.limits
+        excess = times(jacobian, x) - program.limits
         excess_sizes = abs(program.limits) + LEAST_SIZE * program.typical
         if program.curves:
-            gradients = []
-            for row, curve in program.curves:
-                gradients.append(_expand(curve, x[:n], multipliers[row], sizes, hessians))
-                value = curve.curved_value(x[:n])
-                excess[row] += value
-                excess_sizes[row] += abs(value)
+            values = np.zeros(excess.shape)
+            gradients = np.zeros((len(program.curves), *x[:n].shape))
+            for (row, curve), gradient in zip(program.curves, gradients, strict=True):
+                _expand(curve, x[:n], multipliers[row], gradient, sizes[:n], hessians)
+                values[row] = curve.curved_value(x[:n])
+            excess += values
+            excess_sizes = excess_sizes + abs(values)
             jacobian = _added(jacobian, [row for row, _ in program.curves], gradients)
-        magnitudes = abs(jacobian)
+        magnitudes = abs(jacobian) if program.curves else program.row_magnitudes
         extents = abs(x)
-        extents[n:] += program.typical  # an auxiliary variable is known no better than the weights behind it
-        excess_sizes += magnitudes @ extents
+        if width > n:  # an auxiliary variable is known no better than the weights behind it
+            extents[n:] += program.typical
+        excess_sizes = excess_sizes + times(magnitudes, extents)
         for surface, prices in program.priced_surfaces(multipliers):
             boundary = surface.boundary(x, prices)
             excess = np.append(excess, boundary.excess)
@@ -70,26 +74,26 @@ class Conditions:
             jacobian = stacked([jacobian, boundary.jacobian], width)
             magnitudes = abs(jacobian)
             hessians.append((boundary.hessian, 1.0))
-        slopes += multipliers @ jacobian
-        sizes += abs(multipliers) @ magnitudes
+        slopes += combined(multipliers, jacobian)
+        sizes += combined(abs(multipliers), magnitudes)
         return cls(
             program=program,
             point=point,
             slopes=slopes,
             slope_sizes=sizes,
-            hessian=Hessian.sum(hessians, width),
+            hessian=Hessian.sum(hessians, x.shape),
             excess=excess,
             excess_sizes=excess_sizes,
             jacobian=jacobian,
         )
 
     @property
-    def is_defined(self) -> bool:
+    def is_defined(self) -> Array:
         """Whether the point lies inside the domain of every term."""
-        return bool(np.isfinite(self.slope_sizes.sum() + self.slopes.sum() + self.excess.sum()))
+        return np.isfinite(np.concatenate([self.slope_sizes, self.slopes, self.excess]).sum(axis=0))
 
     @property
-    def size(self) -> float:
+    def size(self) -> Numbers:
         return self.program.size(self.point.x)
 
     @property
@@ -97,54 +101,77 @@ class Conditions:
         """The relative error that a sum over the variables has at worst in practice."""
         return (4 + self.program.width**0.5) * EPS
 
-    @cached_property
+    @property
     def worst_roundoff(self) -> float:
         """A bound on that error, from the longest chain of sums and a few roundings in each term."""
-        factor_rows = sum(len(weights) for _, weights in self.hessian.factors)
+        factor_rows = sum(matrix.shape[0] for matrix, _ in self.factors())
         return (16 + self.program.width + len(self.excess) + factor_rows) * EPS / 2
 
-    @cached_property
+    @property
     def slope_noise(self) -> Array:
         return self.roundoff * self.slope_sizes
 
-    @cached_property
+    @property
     def excess_noise(self) -> Array:
         return self.roundoff * self.excess_sizes
 
-    def kink_prices(self, active: Array) -> list[tuple[Array, Array | float]]:
-        """The centre of each kink that is in play, and half the jump of the Lagrangian's slope there."""
-        return [
-            (kink.centre, kink.scales * (1.0 if row is None else self.point.multipliers[row]))
-            for row, kink in self.program.kinks
-            if row is None or active[row]
-        ]
+    def kink_prices(self, active: Array) -> list[tuple[Array, Numbers]]:
+        """The centre of each kink, and half the jump of the Lagrangian's slope there.
 
-    def one_sided_slopes(self, active: Array) -> tuple[Array, Array, Array]:
-        """How fast the Lagrangian rises as each variable goes up, and down; and which are at a breakpoint.
-
-        A move that a bound forbids rises infinitely fast.
+        The centre is NaN, which no weight meets, in a problem where the kink's row is idle.
         """
+        prices: list[tuple[Array, Numbers]] = []
+        for row, kink in self.program.kinks:
+            if row is None:
+                prices.append((kink.centre, kink.scales))
+            elif active[row].any():
+                centre = np.where(active[row], kink.centre, np.nan)
+                prices.append((centre, kink.scales * self.point.multipliers[row]))
+        return prices
+
+    def sides(self, active: Array) -> Sides:
+        """With the kinks of the objective, and of the ``active`` rows."""
+        key = active.tobytes() if self.program.curves else b""
+        if key in self._sides:
+            return self._sides[key]
         program, x = self.program, self.point.x
+        n = program.items
         at_upper = x >= program.upper
         at_lower = x <= program.lower
         upwards = np.where(at_upper, np.inf, self.slopes)
         downwards = np.where(at_lower, np.inf, -self.slopes)
-        at_breakpoint = at_upper | at_lower
+        held = at_upper | at_lower
         for centre, price in self.kink_prices(active):
-            on_kink = x[: program.items] == centre
-            upwards[: program.items] += np.where(on_kink, price, 0.0)
-            downwards[: program.items] += np.where(on_kink, price, 0.0)
-            at_breakpoint[: program.items] |= on_kink
-        return upwards, downwards, at_breakpoint
+            on_kink = x[:n] == centre
+            jumps = np.where(on_kink, price, 0.0)
+            upwards[:n] += jumps
+            downwards[:n] += jumps
+            held[:n] |= on_kink
+        sides = self._sides[key] = Sides(upwards, downwards, np.minimum(upwards, downwards), held)
+        return sides
 
-    def priced_terms(self) -> list[tuple[Term, float]]:
+    def active_set(self) -> ActiveSet:
+        """As the point shows it: a variable at a breakpoint is held, and a priced row is an equation."""
+        active = self.program.all_equal | (self.point.multipliers > 0)
+        return ActiveSet(free=~self.sides(active).held, active=active)
+
+    def priced_terms(self) -> list[tuple[Term, Numbers]]:
         """The Lagrangian's smooth terms in the weights, each with its multiplier."""
-        curves = [(curve, self.point.multipliers[row]) for row, curve in self.program.curves]
-        functions = [(self.program.objective, 1.0), *curves]
-        return [(term, price) for function, price in functions for term in function.terms if price > 0]
+        terms: list[tuple[Term, Numbers]] = [(term, 1.0) for term in self.program.objective.terms]
+        for row, curve in self.program.curves:
+            price = self.point.multipliers[row]
+            if (price > 0).any():
+                terms += [(term, price) for term in curve.terms]
+        return terms
 
-    def itemwise_terms(self) -> list[tuple[Itemwise, float]]:
+    def itemwise_terms(self) -> list[tuple[Itemwise, Numbers]]:
         return [(term, price) for term, price in self.priced_terms() if isinstance(term, Itemwise)]
+
+    def factors(self) -> list[tuple[Matrix, Numbers]]:
+        """Those of the Hessian, and those that it holds multiplied out."""
+        mixed = [(term, price) for term, price in self.priced_terms() if isinstance(term, Mixed)]
+        fixed = [(term.matrix, price * term.scales) for term, price in mixed if term.fixed_hessian]
+        return [*self.hessian.factors, *fixed]
 
     def breaches(self) -> Array:
         """How far each row and cone is broken, as the move of a weight that would mend it."""
@@ -154,47 +181,44 @@ class Conditions:
             breaches = breaches / np.where(slopes > 0, slopes, 1.0)
         return breaches
 
-    def slope_unit(self, free: Array) -> float:
+    def slope_unit(self, free: Array) -> Numbers:
         """The size of the slopes that are in play, so that an idle outlier has no say in it."""
         shares = np.where(free, abs(self.point.x), 0.0)
-        unit = (shares @ self.slope_sizes) / (shares.sum() or 1.0)
-        return float(unit) or 1.0
+        unit = dot(shares, self.slope_sizes) / shares.sum(axis=0)
+        return np.where(unit > 0, unit, 1.0)[()]
 
     def system(self, chosen: ActiveSet) -> System:
-        free, active = np.flatnonzero(chosen.free), np.flatnonzero(chosen.active)
-        jacobian = self.jacobian if len(active) == len(chosen.active) else self.jacobian[active]
-        return System(
-            hessian=self.hessian.among(free),
-            jacobian=columns(jacobian, free),
-            softness=np.zeros(len(active)),
-            reference=self.slope_unit(chosen.free) / self.size,
-        )
+        return System(self.hessian, self.jacobian, chosen, reference=self.slope_unit(chosen.free) / self.size)
 
 
 def _expand(
-    function: Function, weights: Array, price: float, sizes: Array, hessians: list[tuple[Hessian, float]]
-) -> Array:
-    """The gradient of the curved part of ``function``. Adds its priced sizes and Hessians to those given."""
-    gradient = np.zeros(len(weights))
+    function: Function,
+    weights: Array,
+    price: Numbers,
+    gradient: Array,
+    sizes: Array,
+    hessians: list[tuple[Hessian, Numbers]],
+) -> None:
+    """Add the curved part of ``function`` to ``gradient``; and, at its price, to the sizes and Hessians."""
     for term in function.terms:
         expansion = term.expand(weights)
         gradient += expansion.gradient
-        sizes[: len(weights)] += price * expansion.size
+        sizes += price * expansion.size
         hessians.append((expansion.hessian, price))
     for kink in function.kinks:
         gradient += kink.scales * np.sign(weights - kink.centre)
-        sizes[: len(weights)] += price * kink.scales
-    return gradient
+        sizes += price * kink.scales
 
 
-def _added(matrix: Matrix, rows: list[int], gradients: list[Array]) -> Matrix:
+def _added(matrix: Matrix, rows: list[int], gradients: Array) -> Matrix:
     if isinstance(matrix, np.ndarray):
-        matrix = matrix.copy()
+        whole = np.empty(matrix.shape[:2] + gradients.shape[2:])
+        whole[:] = matrix
         for row, gradient in zip(rows, gradients, strict=True):
-            matrix[row, : len(gradient)] += gradient
-        return matrix
+            whole[row, : len(gradient)] += gradient
+        return whole
     import scipy.sparse as sp
 
     n = len(gradients[0])
     places = np.repeat(rows, n), np.tile(np.arange(n), len(rows))
-    return matrix + sp.csr_array((np.concatenate(gradients), places), shape=matrix.shape)
+    return matrix + sp.csr_array((gradients.ravel(), places), shape=matrix.shape)

@@ -11,10 +11,10 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
-from upcvx.canonical.hessian import Hessian, columns
+from upcvx.canonical.hessian import Hessian
 from upcvx.solvers.coupled.conditions import Conditions
 from upcvx.solvers.coupled.program import Point, Program
-from upcvx.solvers.coupled.system import System
+from upcvx.solvers.coupled.system import ActiveSet, System
 
 MAX_STEPS = 150
 TO_BOUNDARY = 0.99  # the share of the way to a boundary that a step may go
@@ -122,13 +122,13 @@ class _Method:
     def advance(self, state: State, error: float) -> State:
         conditions, inequalities, width = state.conditions, self.inequalities, self.program.width
         slacks, duals = state.slacks, state.duals
-        free = np.flatnonzero(self.movable)
         barrier = Hessian(inequalities.on_variables(duals / slacks, width, 1.0))
         softness = np.zeros(len(conditions.excess))
         softness[inequalities.rows] = inequalities.split(slacks / duals)[2]
         system = System(
-            hessian=Hessian.sum([(conditions.hessian, 1.0), (barrier, 1.0)], width).among(free),
-            jacobian=columns(conditions.jacobian, free),
+            hessian=Hessian.sum([(conditions.hessian, 1.0), (barrier, 1.0)], (width,)),
+            jacobian=conditions.jacobian,
+            chosen=ActiveSet(free=self.movable, active=np.ones(len(softness), dtype=bool)),
             softness=softness,
             reference=min(conditions.slope_unit(self.movable), 1.0) / conditions.size,
         )
@@ -138,8 +138,7 @@ class _Method:
             top = -conditions.slopes - inequalities.on_variables(products / slacks, width, -1.0)
             bottom = -conditions.excess
             bottom[inequalities.rows] -= inequalities.split(products / duals)[2]
-            step = np.zeros(width)
-            step[free], multiplier_step = system.solve(top[free], bottom)
+            step, multiplier_step = system.solve(top, bottom)
             row_slacks = inequalities.split(products / duals - slacks)[2]
             row_slacks -= (softness * multiplier_step)[inequalities.rows]
             slack_step = np.concatenate([step[inequalities.floored], -step[inequalities.capped], row_slacks])

@@ -5,27 +5,27 @@ positive multiplier is an equation. A step that meets a breakpoint, or a multipl
 Only after a step that met none is anything let go, since until then the multipliers mean little.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
-from upcvx.solvers.coupled.conditions import ActiveSet, Conditions
+from upcvx.canonical.hessian import Numbers, times
+from upcvx.solvers.coupled.conditions import Conditions, Sides
 from upcvx.solvers.coupled.program import TINY, Point, Program
-from upcvx.solvers.coupled.system import System
+from upcvx.solvers.coupled.system import ActiveSet, System
 
 STALLED = 1e3  # times its noise: a residual this small that no longer halves has met its real noise
 STRAIGHT = 1e-3  # a step below this share of the way to a steep end is as good straight as curved
 PROBE = 1e-2  # the share of that way over which the curvature's growth is measured
-WILD = (
-    10.0  # times the weights' size: so long a step has met no curvature, and goes only to its first obstacle
-)
+WILD = 10.0  # times the weights' size: so long a step has met no curvature, and stops at an obstacle
 OVERSHOOT = 1e-9  # carries a step past that obstacle despite rounding
 MAX_HALVINGS = 30
+NEAR = 8 * EPS  # of the weights' size: a weight this close to a breakpoint may be off it by rounding alone
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Iterate:
     """A point with its conditions, and the Newton step from it."""
 
@@ -36,113 +36,211 @@ class Iterate:
     multiplier_step: Array
 
     @classmethod
-    def of(cls, conditions: Conditions, chosen: ActiveSet, *, exact: bool = False) -> "Iterate":
+    def of(
+        cls, conditions: Conditions, chosen: ActiveSet, last: "Iterate | None" = None, *, exact: bool = False
+    ) -> "Iterate":
         """Unless the step is to be ``exact``, it ignores noise, which dependent rows would amplify."""
-        system = conditions.system(chosen)
+        is_quadratic = conditions.program.is_quadratic
+        if is_quadratic and last is not None and chosen.is_same(last.chosen):
+            system = last.system
+        else:
+            system = conditions.system(chosen)
         excess = conditions.excess
         if not exact:
             excess = np.where(abs(excess) > conditions.excess_noise / 4, excess, 0.0)
-        step, multiplier_step = np.zeros(len(chosen.free)), np.zeros(len(chosen.active))
-        step[chosen.free], multiplier_step[chosen.active] = system.solve(
-            -conditions.slopes[chosen.free], -excess[chosen.active]
-        )
-        return cls(conditions, chosen, system, step, multiplier_step)
+        # Nothing but the ridge keeps a quadratic program from ending in one step.
+        steps = system.solve(-conditions.slopes, -excess, unridged=is_quadratic and not exact)
+        return cls(conditions, chosen, system, *steps)
 
     @property
     def point(self) -> Point:
         return self.conditions.point
 
 
-def polish(program: Program, point: Point, max_steps: int, watch: Watch) -> Iterate | None:
-    """The point at which the conditions hold to rounding, if ``max_steps`` reach one."""
-    conditions = Conditions.at(program, point)
-    active = program.all_equal | (point.multipliers > 0)
-    # A start that is optimal already needs no step. Any other has stale multipliers, and is not settled.
-    settled = _residual(conditions, ActiveSet(~conditions.one_sided_slopes(active)[2], active)) <= 1
-    last_residual = np.inf
-    for count in range(max_steps + 1):
-        if not conditions.is_defined:
-            return None
-        unchanged = settled
-        if settled:
-            violated = ~active & (conditions.excess > conditions.excess_noise)
+class Newton:
+    """The method's state, for one program or for a stack. `review` and `advance` take turns."""
+
+    def __init__(self, program: Program, point: Point, eager_steps: int = 0) -> None:
+        """For the first ``eager_steps`` it trusts the multipliers, settled or not."""
+        self.conditions = Conditions.at(program, point)
+        self.chosen = self.conditions.active_set()
+        self.is_defined = self.conditions.is_defined
+        self.residual = np.full(self.is_defined.shape, np.inf)[()]
+        # A start that is optimal already needs no step. Any other has stale multipliers.
+        self.is_settled = self.is_defined if eager_steps else _residual(self.conditions, self.chosen) <= 1
+        self.eager_steps = eager_steps
+        self.count = 0
+        self.last: Iterate | None = None
+
+    def review(self, watch: Watch) -> Array:
+        """Correct the active set where the last step met nothing, and say where the method has ended."""
+        conditions, active = self.conditions, self.chosen.active
+        is_trusted = self.is_settled | (self.count < self.eager_steps)
+        is_steady = self.is_settled & self.is_defined
+        violated = is_trusted & ~active & (conditions.excess > conditions.excess_noise)
+        if np.count_nonzero(violated):
             active = active | violated
-            unchanged = not violated.any()
-        upwards, downwards, held = conditions.one_sided_slopes(active)
-        wrongly_held = held & (np.minimum(upwards, downwards) < -conditions.slope_noise)
-        if settled and wrongly_held.any():
-            conditions = _released(conditions, wrongly_held, np.sign(downwards - upwards))
+            is_steady = is_steady & ~violated.any(axis=0)
+        sides = conditions.sides(active)
+        held = sides.held
+        wrongly_held = is_trusted & held & (sides.least < -conditions.slope_noise)
+        if np.count_nonzero(wrongly_held):
+            self.conditions = _released(conditions, sides, wrongly_held)
             held = held & ~wrongly_held
-            unchanged = False
-        chosen = ActiveSet(free=~held, active=active)
-        residual = _residual(conditions, chosen)
-        watch.step("Newton", count, residual * conditions.roundoff)
-        if unchanged and (residual <= 1 or last_residual / 2 < residual < STALLED):
-            surfaces = program.priced_surfaces(conditions.point.multipliers)
-            is_optimal = all(surface.holds(conditions.point.x, prices) for surface, prices in surfaces)
-            return Iterate.of(conditions, chosen, exact=True) if is_optimal else None
-        last_residual = residual if unchanged else np.inf
-        conditions, active, settled = _advance(Iterate.of(conditions, chosen))
+            is_steady = is_steady & ~wrongly_held.any(axis=0)
+        self.chosen = ActiveSet(free=~held, active=active)
+        residual = _residual(self.conditions, self.chosen)
+        watch.step("Newton", self.count, max(residual.flat) * conditions.roundoff)
+        has_stalled = (self.residual / 2 < residual) & (residual < STALLED)
+        self.residual = np.where(is_steady, residual, np.inf)[()]
+        return is_steady & ((residual <= 1) | has_stalled)
+
+    def advance(self) -> None:
+        """Take a step, as far as the breakpoints, the multipliers' signs and the terms' domains allow."""
+        iterate = self.last = Iterate.of(self.conditions, self.chosen, self.last)
+        program, point = self.conditions.program, iterate.point
+        low, high = _piece(self.conditions, self.chosen.active)
+        share, active = _first_obstacle(iterate, low, high)
+        for _ in range(MAX_HALVINGS):
+            x = _curved(iterate, share * iterate.step)
+            multipliers = point.multipliers + share * iterate.multiplier_step
+            dropped = ~program.all_equal & (multipliers < 0)
+            multipliers[dropped] = 0.0
+            self.conditions = Conditions.at(program, Point(np.minimum(np.maximum(x, low), high), multipliers))
+            is_defined = self.conditions.is_defined
+            has_left = self.is_defined & ~is_defined
+            if not np.count_nonzero(has_left):
+                break
+            share = np.where(has_left, share / 2, share)
+        stopped = iterate.chosen.free & ((x <= low) | (x >= high))
+        self.is_defined = is_defined
+        self.is_settled = (share == 1) & ~np.concatenate([stopped, dropped]).any(axis=0)
+        self.chosen = ActiveSet(free=iterate.chosen.free, active=active & ~dropped)
+        self.count += 1
+
+    def keep(self, problems: Array) -> None:
+        """Go on with only these problems of a stack."""
+        program, point = self.conditions.program, self.conditions.point
+        self.conditions = Conditions.at(program.take(problems), point.take(problems))
+        self.chosen = ActiveSet(free=self.chosen.free[:, problems], active=self.chosen.active[:, problems])
+        self.is_defined = self.is_defined[problems]
+        self.residual = self.residual[problems]
+        self.last = None
+
+
+def polish(
+    program: Program, point: Point, max_steps: int, watch: Watch, eager_steps: int = 0
+) -> Iterate | None:
+    """The point at which the conditions hold to rounding, if ``max_steps`` reach one."""
+    method = Newton(program, point, eager_steps)
+    while method.is_defined and method.count <= max_steps:
+        if method.review(watch):
+            point = method.conditions.point
+            surfaces = program.priced_surfaces(point.multipliers)
+            is_optimal = all(surface.holds(point.x, prices) for surface, prices in surfaces)
+            return _final(method.conditions, method.chosen, method.last) if is_optimal else None
+        method.advance()
     return None
 
 
-def _residual(conditions: Conditions, chosen: ActiveSet) -> float:
-    """The largest residual of an equation, in multiples of its noise."""
-    slopes = abs(conditions.slopes) / conditions.slope_noise
-    excess = abs(conditions.excess) / conditions.excess_noise
-    return float(np.fmax.reduce(np.append(slopes[chosen.free], excess[chosen.active]), initial=0.0))
-
-
-def _released(conditions: Conditions, chosen: Array, directions: Array) -> Conditions:
-    """Move the ``chosen`` variables just off their breakpoints, so that they get that side's slope."""
-    x = conditions.point.x
-    nudged = np.where(chosen, x + directions * (2 * EPS * abs(x) + TINY), x)
-    return Conditions.at(conditions.program, Point(nudged, conditions.point.multipliers))
-
-
-def _advance(iterate: Iterate) -> tuple[Conditions, Array, bool]:
-    """The conditions after the step, the rows then active, and whether the step met nothing."""
-    program, point = iterate.conditions.program, iterate.point
-    low, high = _piece(iterate)
-    share, met = 1.0, np.zeros_like(iterate.chosen.active)
-    if abs(iterate.step).max() > WILD * iterate.conditions.size:
-        share, met = _first_obstacle(iterate, low, high)
-    for _ in range(MAX_HALVINGS):
-        x = _curved(iterate, share * iterate.step)
-        multipliers = point.multipliers + share * iterate.multiplier_step
-        stopped = iterate.chosen.free & ((x <= low) | (x >= high))
-        dropped = ~program.all_equal & (multipliers < 0)
-        multipliers[dropped] = 0.0
-        conditions = Conditions.at(program, Point(np.minimum(np.maximum(x, low), high), multipliers))
-        if conditions.is_defined:
+def polish_stack(
+    program: Program, point: Point, max_steps: int, watch: Watch, eager_steps: int = 0
+) -> tuple[Array, Iterate | None]:
+    """Which problems of a stack reach such a point, and the stack of those, if there are any."""
+    method = Newton(program, point, eager_steps)
+    found = Point(point.x.copy(), point.multipliers.copy())
+    is_found = np.zeros(point.x.shape[1], dtype=bool)
+    problems = np.arange(len(is_found))
+    while method.count <= max_steps:
+        has_ended = method.review(watch)
+        ended = problems[has_ended]
+        is_found[ended] = True
+        found.x[:, ended] = method.conditions.point.x[:, has_ended]
+        found.multipliers[:, ended] = method.conditions.point.multipliers[:, has_ended]
+        goes_on = method.is_defined & ~has_ended
+        if not goes_on.any():
             break
-        share /= 2
-    settled = share == 1 and not stopped.any() and not dropped.any()
-    return conditions, (iterate.chosen.active | met) & ~dropped, settled
+        if not goes_on.all():
+            problems = problems[goes_on]
+            method.keep(goes_on)
+        method.advance()
+    if not is_found.any():
+        return is_found, None
+    conditions = Conditions.at(program.take(is_found), found.take(is_found))
+    return is_found, _final(conditions, conditions.active_set(), None)
 
 
-def _first_obstacle(iterate: Iterate, low: Array, high: Array) -> tuple[float, Array]:
-    """The share of the step at which it meets a breakpoint or an idle row, and the rows that it meets."""
-    conditions, step = iterate.conditions, iterate.step
-    to_breakpoints = (np.where(step < 0, low, high) - iterate.point.x) / step
-    rises = conditions.jacobian @ step
-    to_rows = np.where(
-        ~iterate.chosen.active & (rises > 0), np.maximum(-conditions.excess, 0.0) / rises, np.inf
+def _final(conditions: Conditions, chosen: ActiveSet, last: Iterate | None) -> Iterate:
+    """An optimum, with each weight on its breakpoint if its own condition holds there as well."""
+    program, point = conditions.program, conditions.point
+    low, high = _piece(conditions, chosen.active)
+    below = point.x - low
+    above = high - point.x
+    is_near = chosen.free & (np.minimum(below, above) <= NEAR * conditions.size)
+
+    def snapped(variables: Array) -> Conditions:
+        x = np.where(variables, np.where(below <= above, low, high), point.x)
+        return Conditions.at(program, Point(x, point.multipliers))
+
+    if np.count_nonzero(is_near):
+        there = snapped(is_near)
+        is_near &= abs(there.sides(chosen.active).least) <= 2 * conditions.slope_noise
+    if np.count_nonzero(is_near):
+        conditions = snapped(is_near)
+        chosen = ActiveSet(free=chosen.free & ~is_near, active=chosen.active)
+    return Iterate.of(conditions, chosen, last, exact=True)
+
+
+def _residual(conditions: Conditions, chosen: ActiveSet) -> Array:
+    """The largest residual of an equation, in multiples of its noise."""
+    slopes = chosen.free * conditions.slopes / conditions.slope_sizes
+    excess = chosen.active * conditions.excess / conditions.excess_sizes
+    return np.fmax.reduce(abs(np.concatenate([slopes, excess])), axis=0) / conditions.roundoff
+
+
+def _released(conditions: Conditions, sides: Sides, chosen: Array) -> Conditions:
+    """Move the ``chosen`` variables just off their breakpoints, so that they get that side's slope."""
+    program, x = conditions.program, conditions.point.x
+    directions = chosen * np.sign(sides.downwards - sides.upwards)
+    nudged = np.where(chosen, x + directions * (2 * EPS * abs(x) + TINY), x)
+    point = Point(nudged, conditions.point.multipliers)
+    if program.steep is not None or program.curves:  # then so small a move changes more than that slope
+        return Conditions.at(program, point)
+    return replace(
+        conditions, point=point, slopes=np.where(chosen, directions * sides.least, conditions.slopes)
     )
-    share = min(to_breakpoints.min(where=step != 0, initial=1.0), to_rows.min(initial=1.0))
-    share = min(share * (1 + OVERSHOOT), 1.0)
-    return share, to_rows <= share
 
 
-def _piece(iterate: Iterate) -> tuple[Array, Array]:
+def _first_obstacle(iterate: Iterate, low: Array, high: Array) -> tuple[Numbers, Array]:
+    """The share of a wild step at which it meets a breakpoint or an idle row, and the rows then active."""
+    conditions, step, active = iterate.conditions, iterate.step, iterate.chosen.active
+    is_long = abs(step) > WILD * conditions.size
+    if not np.count_nonzero(is_long):
+        return 1.0, active
+    is_wild = is_long.any(axis=0)
+    to_breakpoints = (np.where(step < 0, low, high) - iterate.point.x) / step
+    rises = times(conditions.jacobian, step)
+    to_rows = np.where(~active & (rises > 0), np.maximum(-conditions.excess, 0.0) / rises, np.inf)
+    share = np.minimum(
+        to_breakpoints.min(axis=0, where=step != 0, initial=1.0), to_rows.min(axis=0, initial=1.0)
+    )
+    share = np.minimum(share * (1 + OVERSHOOT), 1.0)
+    return np.where(is_wild, share, 1.0), active | (is_wild & (to_rows <= share))
+
+
+def _piece(conditions: Conditions, active: Array) -> tuple[Array, Array]:
     """The nearest breakpoints below and above each variable."""
-    program = iterate.conditions.program
-    low, high = program.lower, program.upper
-    weights = iterate.point.x[: program.items]
-    for centre, _ in iterate.conditions.kink_prices(iterate.chosen.active):
-        low, high = low.copy(), high.copy()
-        np.maximum(low[: program.items], centre, out=low[: program.items], where=centre <= weights)
-        np.minimum(high[: program.items], centre, out=high[: program.items], where=centre >= weights)
+    program, x = conditions.program, conditions.point.x
+    kinks = conditions.kink_prices(active)
+    if not kinks:
+        return program.lower, program.upper
+    n = program.items
+    low, high = np.empty((2, *x.shape))
+    low[:] = program.lower
+    high[:] = program.upper
+    for centre, _ in kinks:
+        np.maximum(low[:n], centre, out=low[:n], where=centre <= x[:n])
+        np.minimum(high[:n], centre, out=high[:n], where=centre >= x[:n])
     return low, high
 
 
@@ -167,8 +265,7 @@ def _curved(iterate: Iterate, step: Array) -> Array:
     if not far.any():
         return moved
     assert iterate.conditions.hessian.diagonal is not None
-    coupled = np.zeros(len(x))
-    coupled[iterate.chosen.free] = iterate.system.coupled_diagonal
+    coupled = iterate.conditions.hessian.coupled_diagonal()
     probed = weights + PROBE * np.where(far, gaps, 0.0)
     further = sum(price * term.diagonal(probed) for term, price in iterate.conditions.itemwise_terms())
     here = iterate.conditions.hessian.diagonal[:n]
@@ -182,13 +279,10 @@ def _curved(iterate: Iterate, step: Array) -> Array:
 
 
 def response(conditions: Conditions, cost_change: Array) -> Array:
-    """The weights' change at an optimum, for each column of changes in their costs."""
-    program = conditions.program
-    active = program.all_equal | (conditions.point.multipliers > 0)
-    chosen = ActiveSet(free=~conditions.one_sided_slopes(active)[2], active=active)
-    pushes = np.zeros((program.width, cost_change.shape[1]))
-    pushes[: program.items] = -cost_change
-    system = conditions.system(chosen)
-    moves = np.zeros_like(pushes)
-    moves[chosen.free] = system.solve_exactly(pushes[chosen.free])
-    return moves[: program.items]
+    """The weights' change at an optimum for a change in their costs, with a column for each problem."""
+    n, point = conditions.program.items, conditions.point
+    pushes = np.zeros(point.x.shape)
+    pushes[:n] = -cost_change.reshape(pushes[:n].shape)
+    system = conditions.system(conditions.active_set())
+    moves, _ = system.solve(pushes, np.zeros(point.multipliers.shape), unridged=True)
+    return moves[:n].reshape(cost_change.shape)

@@ -5,6 +5,9 @@
 
 x holds the weights a, and after them any auxiliary variables. The objective and every row are scaled so
 that their slopes are near 1. docs/numerics.md, "Coupled parts", describes the methods.
+
+A stack is many programs that differ only in their costs. Its arrays have a last axis of problems, of
+length 1 where they share the array, and each number that the methods compute becomes one per problem.
 """
 
 from collections.abc import Iterator
@@ -15,8 +18,8 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.canonical.functions import Function, Kink, Quadratic
-from upcvx.canonical.hessian import Matrix, stacked
+from upcvx.canonical.functions import Function, Kink, Quadratic, Term
+from upcvx.canonical.hessian import Matrix, Numbers, dense, stacked
 
 if TYPE_CHECKING:
     from upcvx.solvers.coupled.cones import Boundary, Cones
@@ -30,6 +33,9 @@ class Point:
 
     x: Array
     multipliers: Array
+
+    def take(self, problems: Array) -> "Point":
+        return Point(self.x[:, problems], self.multipliers[:, problems])
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +92,9 @@ class Program:
     def width(self) -> int:
         return len(self.costs)
 
-    def size(self, x: Array) -> float:
+    def size(self, x: Array) -> Numbers:
         """How large the weights are: the total, or else the largest weight that is or was expected."""
-        return self.total or max(float(x[: self.items].max()), self.typical)
+        return self.total or x[: self.items].max(axis=0, initial=self.typical)
 
     def clipped(self, x: Array) -> Array:
         return np.minimum(np.maximum(x, self.lower), self.upper)
@@ -103,6 +109,20 @@ class Program:
         """For each multiplier, whether it belongs to an equation."""
         return np.concatenate([self.equal, *(np.full(len(s), s.equal) for s in self.surfaces)])
 
+    @cached_property
+    def row_magnitudes(self) -> Matrix:
+        return abs(self.rows)
+
+    @cached_property
+    def is_quadratic(self) -> bool:
+        """Whether the matrix of a Newton step depends on nothing but what is active."""
+        return not self.curves and not self.surfaces and all(t.is_quadratic for t in self.objective.terms)
+
+    @property
+    def terms(self) -> list[Term]:
+        """Those of the objective and of all curves."""
+        return [*self.objective.terms, *(term for _, curve in self.curves for term in curve.terms)]
+
     def priced_surfaces(self, multipliers: Array) -> Iterator[tuple[Surface, Array]]:
         """Each surface with its own multipliers."""
         start = len(self.limits)
@@ -115,6 +135,28 @@ class Program:
         """Each kink with its row, or with None if it is in the objective."""
         functions = ((None, self.objective), *self.curves)
         return tuple((row, kink) for row, function in functions for kink in function.kinks)
+
+    def stacked(self, further_costs: Array) -> "Program":
+        """A stack, with one program for each column of ``further_costs``."""
+        steep = self.steep
+        if steep is not None:
+            steep = SteepEnds(np.reshape(steep.floor, (-1, 1)), np.reshape(steep.ceiling, (-1, 1)))
+        return replace(
+            self,
+            costs=self.costs[:, None] + further_costs,
+            objective=self.objective.stacked(),
+            lower=self.lower[:, None],
+            upper=self.upper[:, None],
+            rows=dense(self.rows)[..., None],
+            equal=self.equal[:, None],
+            limits=self.limits[:, None],
+            curves=tuple((row, curve.stacked()) for row, curve in self.curves),
+            steep=steep,
+        )
+
+    def take(self, problems: Array) -> "Program":
+        """Some programs of a stack."""
+        return replace(self, costs=self.costs[:, problems])
 
     def with_rows(self, rows: Matrix, limits: Array) -> "Program":
         """With the further inequalities ``rows @ x <= limits``."""

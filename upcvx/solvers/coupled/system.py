@@ -9,6 +9,7 @@ undetermined variables. It slows Newton's method a little, and moves none of its
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,12 +17,24 @@ import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs
 
 from upcvx.base.inputs import Array
-from upcvx.canonical.hessian import Hessian, Matrix, dense, gram, nonzeros, row_sizes, stacked
+from upcvx.canonical.hessian import (
+    Hessian,
+    Matrix,
+    Numbers,
+    columns,
+    dense,
+    diagonal_of,
+    gram,
+    nonzeros,
+    row_sizes,
+    stacked,
+)
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
 RIDGE = 1e-11  # on a diagonal scaled to 1: far above rounding, and far below any curvature that counts
+MASKED_UP_TO = 64  # variables and rows, for which masking the idle ones is quicker than cutting them out
 ALWAYS_DENSE = 150  # unknowns, for which one dense factorisation beats any use of structure
 MAX_THIN_ROWS = 2_000  # their Schur complement is dense
 DENSE_FROM_FILL = 0.1  # a matrix fuller than this factorises quicker as a dense one
@@ -30,40 +43,70 @@ FULL_ROW = 10  # times the root of a matrix's order: the entries from which a ro
 Solver = Callable[[Array], Array]
 
 
-class System:
-    """A factorised system. ``reference`` is a curvature of the size that matters, which sets the ridge."""
+@dataclass(eq=False, slots=True)
+class ActiveSet:
+    """What a Newton step treats as unknown, and what as an equation."""
 
-    def __init__(self, hessian: Hessian, jacobian: Matrix, softness: Array, reference: float) -> None:
+    free: Array  # a mask of the variables; the others are held at a bound or a kink
+    active: Array  # a mask of the rows and cones
+
+    def is_same(self, other: "ActiveSet") -> bool:
+        return self.free.tobytes() == other.free.tobytes() and self.active.tobytes() == other.active.tobytes()
+
+
+class System:
+    """A factorised system. ``reference`` is a curvature of the size that matters, which sets the ridge.
+
+    Its vectors have an entry for every variable or row. Those that are not ``chosen`` come out as 0.
+    """
+
+    def __init__(
+        self,
+        hessian: Hessian,
+        jacobian: Matrix,
+        chosen: ActiveSet,
+        reference: Numbers,
+        softness: Numbers = 0.0,
+    ) -> None:
+        free, active = chosen.free, chosen.active
+        self._width = len(free)
+        self._kept = None
+        if free.ndim == 1 and len(free) + len(active) > MASKED_UP_TO and not (free.all() and active.all()):
+            self._kept = np.concatenate([free, active])
+            variables = np.flatnonzero(free)
+            hessian = hessian.among(variables)
+            jacobian = columns(jacobian if active.all() else jacobian[np.flatnonzero(active)], variables)
+            softness = np.broadcast_to(softness, active.shape)[active]
+            free, active = free[free], active[active]
         assert hessian.diagonal is not None
-        self._variables = len(hessian.diagonal)
-        self.coupled_diagonal = hessian.coupled_diagonal()
-        stiffness = hessian.diagonal + self.coupled_diagonal + reference
-        variable_scales = stiffness**-0.5
-        sizes = np.maximum(row_sizes(jacobian * variable_scales), np.sqrt(softness))
+        stiffness = hessian.diagonal + hessian.coupled_diagonal() + reference
+        variable_scales = free / np.sqrt(stiffness)
+        sizes = np.maximum(row_sizes(jacobian * variable_scales), softness**0.5)
         # No free variable can move an empty row. It gets a softness, so its multiplier shifts gently.
         empty = sizes == 0
-        sizes[empty] = reference**-0.5
+        sizes = np.where(empty, reference**-0.5, sizes)
         softness = softness + np.where(empty, 1.0, RIDGE) * sizes**2
         ridged = Hessian(hessian.diagonal + RIDGE * stiffness, hessian.factors, hessian.blocks)
-        scales = np.concatenate([variable_scales, 1 / sizes])
-        self._ridges = RIDGE * stiffness, softness
+        scales = np.concatenate([variable_scales, active / sizes])
+        self._ridges = RIDGE * np.concatenate([stiffness, -(sizes**2)])
         self._solve = _choose(hessian, jacobian)(ridged, jacobian, softness, scales)
 
-    def solve(self, top: Array, bottom: Array) -> tuple[Array, Array]:
-        """dx and dz. Each side is one vector, or one in each column."""
+    def solve(self, top: Array, bottom: Array, *, unridged: bool = False) -> tuple[Array, Array]:
+        """dx and dz. If they are to be ``unridged``, one further solve takes the ridge back out."""
         right = np.concatenate([top, bottom])
-        solution = self._solve(right.reshape(len(right), -1)).reshape(right.shape) if len(right) else right
-        return solution[: self._variables], solution[self._variables :]
-
-    def solve_exactly(self, top: Array) -> Array:
-        """dx for columns ``top`` and no excess, with one further solve to take the ridge back out."""
-        on_variables, on_rows = (ridge[:, None] for ridge in self._ridges)
-        moves, prices = self.solve(top, np.zeros((len(on_rows), top.shape[1])))
-        return self.solve(top + on_variables * moves, -on_rows * prices)[0]
+        kept = right if self._kept is None else right[self._kept]
+        solution = self._solve(kept)
+        if unridged:
+            solution += self._solve(self._ridges * solution)
+        if self._kept is not None:
+            right.fill(0.0)
+            right[self._kept] = solution
+            solution = right
+        return solution[: self._width], solution[self._width :]
 
 
 def _choose(hessian: Hessian, jacobian: Matrix) -> Callable[[Hessian, Matrix, Array, Array], Solver]:
-    rows, variables = jacobian.shape
+    rows, variables = jacobian.shape[:2]
     if rows + variables <= ALWAYS_DENSE:
         return _whole
     thin_rows = rows + sum(matrix.shape[0] for matrix, _ in hessian.factors)
@@ -75,24 +118,35 @@ def _choose(hessian: Hessian, jacobian: Matrix) -> Callable[[Hessian, Matrix, Ar
 
 
 def _factorised(matrix: Array, scales: Array) -> Solver:
-    """LU of ``matrix`` once ``scales`` have balanced it, so that pivoting compares like with like."""
-    if not len(matrix):
+    """LU of ``matrix`` once ``scales`` have balanced it, so that pivoting compares like with like.
+
+    A scale of 0 masks its row and column.
+    """
+    if not len(scales):
         return lambda right: right
-    column = scales[:, None]
-    matrix *= column
-    matrix *= scales
-    factors, pivots, _ = dgetrf(matrix.T, overwrite_a=True)
-    return lambda right: column * dgetrs(factors, pivots, column * right)[0]
+    matrix *= scales.T[..., :, None]
+    matrix *= scales.T[..., None, :]
+    diagonal_of(matrix)[scales == 0] = 1.0
+    if matrix.ndim == 2:
+        factors, pivots, _ = dgetrf(matrix.T, overwrite_a=True)
+        return lambda right: scales * dgetrs(factors, pivots, scales * right)[0]
+    # NumPy's stacked solve would factorise again for each right side, and raise for one singular matrix.
+    stack = [dgetrf(square.T, overwrite_a=True) for square in matrix]
+
+    def solve(right: Array) -> Array:
+        pairs = zip(stack, (scales * right).T, strict=True)
+        return scales * np.array([dgetrs(factors, pivots, side)[0] for (factors, pivots, _), side in pairs]).T
+
+    return solve
 
 
 def _whole(hessian: Hessian, jacobian: Matrix, softness: Array, scales: Array) -> Solver:
     variables = jacobian.shape[1]
-    jacobian = dense(jacobian)
-    matrix = np.empty((len(scales), len(scales)))
-    matrix[:variables, :variables] = hessian.to_dense()
-    matrix[variables:, :variables] = jacobian
-    matrix[:variables, variables:] = jacobian.T
-    matrix[variables:, variables:] = np.diag(-softness)
+    transposed = dense(jacobian).T
+    matrix = hessian.to_dense(len(scales))
+    matrix[..., :variables, variables:] = transposed
+    matrix[..., variables:, :variables] = transposed.mT
+    diagonal_of(matrix)[variables:] = -softness
     return _factorised(matrix, scales)
 
 
@@ -106,8 +160,7 @@ def _with_factors(hessian: Hessian, jacobian: Matrix, softness: Array) -> tuple[
 
 
 def _padded(solve: Solver, size: int, right: Array) -> Array:
-    padding = np.zeros((size - len(right), right.shape[1]))
-    return solve(np.concatenate([right, padding]))[: len(right)]
+    return solve(np.concatenate([right, np.zeros(size - len(right))]))[: len(right)]
 
 
 def _through_the_rows(hessian: Hessian, jacobian: Matrix, softness: Array, scales: Array) -> Solver:
@@ -120,11 +173,11 @@ def _through_the_rows(hessian: Hessian, jacobian: Matrix, softness: Array, scale
     solve_rows = _factorised(schur, schur.diagonal() ** -0.5)
 
     def solve(right: Array) -> Array:
-        unopposed = compliance[:, None] * right[:variables]
+        unopposed = compliance * right[:variables]
         excess = rows @ unopposed
         excess[: len(softness)] -= right[variables:]
         prices = solve_rows(excess)
-        moves = unopposed - compliance[:, None] * (rows.T @ prices)
+        moves = unopposed - compliance * (rows.T @ prices)
         return np.concatenate([moves, prices[: len(softness)]])
 
     return solve
@@ -141,12 +194,12 @@ def _sparse(hessian: Hessian, jacobian: Matrix, softness: Array, scales: Array) 
         widened.resize(corner.shape)
         corner = corner + widened
     matrix = sp.block_array([[corner, rows.T], [rows, sp.diags_array(-softness)]], format="csc")
-    column = np.concatenate([scales, np.ones(matrix.shape[0] - len(scales))])[:, None]
-    balanced = sp.csc_array(matrix * column * column.T)
+    scales = np.concatenate([scales, np.ones(matrix.shape[0] - len(scales))])
+    balanced = sp.csc_array(matrix * scales[:, None] * scales)
     if not np.isfinite(balanced.data).all():
         return lambda right: right * np.nan
     solve = _bordered(balanced)
-    return partial(_padded, lambda right: column * solve(column * right), len(column))
+    return partial(_padded, lambda right: scales * solve(scales * right), len(scales))
 
 
 def _bordered(matrix: "csc_array") -> Solver:

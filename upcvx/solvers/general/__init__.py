@@ -1,8 +1,9 @@
-"""Single problems with coupled parts: what the routes ask of their programs."""
+"""Problems with coupled parts: what the routes ask of their programs."""
 
 from upcvx.solvers.general.answers import polished_answer, stepped, unpolished_answer, weight_change
 from upcvx.solvers.general.evaluation import evaluate, is_infeasible
 from upcvx.solvers.general.search import polish, search
+from upcvx.solvers.general.stacks import solve_stacks
 
 __all__ = [
     "evaluate",
@@ -10,6 +11,7 @@ __all__ = [
     "polish",
     "polished_answer",
     "search",
+    "solve_stacks",
     "stepped",
     "unpolished_answer",
     "weight_change",

@@ -6,6 +6,8 @@ import numpy as np
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
+from upcvx.canonical.form import Form
+from upcvx.canonical.hessian import Numbers
 from upcvx.solvers.answer import Answer, Optimum
 from upcvx.solvers.assembly import Assembly, is_regular
 from upcvx.solvers.certificates.certificate import Certificate
@@ -26,6 +28,22 @@ def stepped(assembly: Assembly, iterate: Iterate) -> tuple[Array, Array]:
 
 def polished_answer(assembly: Assembly, iterate: Iterate, tol: float) -> Answer:
     return _answer(assembly, iterate.conditions, certificate.of_polished(iterate, tol))
+
+
+def stacked_answer(form: Form, assembly: Assembly, iterate: Iterate, tol: float) -> Answer:
+    """For the problems of ``form``, which share an ``assembly`` but for their costs. It has no prices."""
+    conditions, point = iterate.conditions, iterate.point
+    verdict = certificate.estimate(iterate, certificate.of_point(conditions, tol))
+    weights = _weights(assembly, point.x)
+    return Answer(
+        weights=weights,
+        multipliers=_row_multipliers(assembly, point),
+        certificate=_as_batch(verdict, assembly.unit * form.objective.gain),
+        penalty=assembly.penalties.centred.stacked().value(weights),
+        optimum=Optimum(
+            program=conditions.program, cones=None, point=point, unit=assembly.unit, is_determined=True
+        ),
+    )
 
 
 def unpolished_answer(assembly: Assembly, raw: Raw, tol: float) -> Answer:
@@ -54,13 +72,17 @@ def weight_change(optimum: Optimum, cost_change: Array) -> Array:
 
 
 def _weights(assembly: Assembly, x: Array) -> Array:
-    """The weights among a program's variables, as a column, with exact zeros for their stand-ins."""
-    weights = x[: assembly.program.items, None]
+    """The weights among a program's variables, as columns, with exact zeros for their stand-ins."""
+    weights = _columns(x)[: assembly.program.items]
     return np.where(weights <= 2 * TINY, assembly.form.domain.lower, weights)
 
 
 def _row_multipliers(assembly: Assembly, point: Point) -> Array:
-    return assembly.unit * point.multipliers[assembly.form_rows, None]
+    return assembly.unit * _columns(point.multipliers)[assembly.form_rows]
+
+
+def _columns(vectors: Array) -> Array:
+    return vectors[:, None] if vectors.ndim == 1 else vectors
 
 
 def _also_breaching(verdict: Certificate, breach: float, size: float) -> Certificate:
@@ -83,7 +105,7 @@ def _answer(assembly: Assembly, conditions: Conditions, verdict: Certificate) ->
     return Answer(
         weights=weights,
         multipliers=multipliers,
-        certificate=_as_batch(verdict, assembly.unit * np.asarray(form.objective.gain).item()),
+        certificate=_as_batch(verdict, assembly.unit * form.objective.gain),
         penalty=penalty,
         prices=_coupled_costs(assembly, conditions) - form.rows.costs(multipliers),
         limit_prices=limit_prices,
@@ -98,18 +120,19 @@ def _answer(assembly: Assembly, conditions: Conditions, verdict: Certificate) ->
     )
 
 
-def _as_batch(verdict: Certificate, gap_unit: float) -> Certificate:
-    """As that of a batch of one problem, with its gap in the user's units."""
+def _as_batch(verdict: Certificate, gap_unit: Numbers) -> Certificate:
+    """With an entry for each problem, even if there is only one, and the gap in the user's units."""
+    ok = np.array(verdict.ok, ndmin=1)
     return Certificate(
         level=verdict.level,
-        ok=np.array([verdict.ok]),
-        error=np.array([verdict.error]),
-        error_bound=np.array([verdict.error_bound]),
-        gap=np.array([verdict.gap * gap_unit]),
-        violation=np.array([verdict.violation]),
+        ok=ok,
+        error=np.array(verdict.error, ndmin=1),
+        error_bound=np.array(verdict.error_bound, ndmin=1),
+        gap=np.array(verdict.gap * gap_unit, ndmin=1),
+        violation=np.array(verdict.violation, ndmin=1),
         tol=verdict.tol,
-        relative_error=np.array([verdict.relative_error]),
-        unique=np.array([verdict.unique], dtype=object),
+        relative_error=np.array(verdict.relative_error, ndmin=1),
+        unique=np.array([verdict.unique] * len(ok), dtype=object),
     )
 
 
@@ -134,12 +157,12 @@ def _coupled_costs(assembly: Assembly, conditions: Conditions) -> Array:
     n = program.items
     slopes = conditions.slopes
     if program.kinks:
-        upwards, downwards, held = conditions.one_sided_slopes(point.multipliers > 0)
-        can_rise = upwards < np.inf
-        can_fall = downwards < np.inf
-        slopes = np.select(
-            [held & can_rise & can_fall, can_rise, can_fall], [0.0, upwards, -downwards], slopes
-        )
+        sides = conditions.sides(program.all_equal | (point.multipliers > 0))
+        can_rise = sides.upwards < np.inf
+        can_fall = sides.downwards < np.inf
+        slopes = np.where(can_fall, -sides.downwards, slopes)
+        slopes = np.where(can_rise, sides.upwards, slopes)
+        slopes[sides.held & can_rise & can_fall] = 0.0
     of_total = 0.0 if program.total is None else point.multipliers[0]
     costs = assembly.unit * (slopes[:n] - of_total) - assembly.own.slopes(point.x[:n])
     return (costs + assembly.lost_slope(point))[:, None]

@@ -15,6 +15,9 @@ from upcvx.solvers.coupled.program import Point, Program, Raw
 
 POLISH_STEPS = 25  # two or three are usual; each correction of the active set takes as many again
 SEARCH_STEPS = 40  # a search that has not ended by then is usually going round in a circle
+EAGER_STEPS = int(
+    __import__("os").environ.get("EAGER", 3)
+)  # that trust unsettled multipliers: quicker at first, but apt to go round in circles
 
 Start = tuple[Program, Point]
 
@@ -35,7 +38,7 @@ def search(program: Program, start: Answer | Array | None, watch: Watch) -> Iter
         first = None if start.optimum is None else _resumed(program, start.optimum)
         start = start.weights
     first = first or _afresh(program, start, watch)
-    if first is not None and (iterate := newton.polish(*first, SEARCH_STEPS, watch)):
+    if first is not None and (iterate := newton.polish(*first, SEARCH_STEPS, watch, EAGER_STEPS)):
         yield iterate
     if program.cones is not None:
         return
