@@ -15,7 +15,7 @@ LEAST_SIZE = 1e-6  # of the natural unit: a condition whose terms all vanish sti
 
 @dataclass(eq=False, slots=True)
 class Sides:
-    """How fast the Lagrangian rises as each variable moves. A move that a bound forbids does so infinitely."""
+    """How fast the Lagrangian rises as each variable moves. Past a bound, that is infinitely fast."""
 
     upwards: Array
     downwards: Array
