@@ -145,3 +145,11 @@ def test_labelled_weights_are_aligned_or_refused():
     for bad in ({"a": 0.75, "b": 0.25}, 1 / 3, np.array(1 / 3), [[0.75, 0.25, 0]]):
         with pytest.raises(up.InputError):
             up.certify(problem, bad)
+
+
+@pytest.mark.parametrize("weight", [0.0, 2.0**-40])
+def test_losses_at_the_threshold_of_a_box(weight):
+    pace = up.Custom(lambda a: a**2 / 2 - a)
+    problem = up.WeightProblem(np.full(3, 1 - weight), pace, "orthant").bounds(upper=1)
+    assert up.certify(problem, np.full(3, weight)).ok
+    assert not up.certify(problem, np.full(3, 1e-6)).ok

@@ -120,6 +120,7 @@ OPENED = {
     "chi2 ball": up.WeightProblem(F).divergence(at_most=0.1, kind="chi2", base=[0.5, 0, 0.25, 0.25]),
     "effective size": up.WeightProblem(F, total=3).effective_size(at_least=3),
     "linear penalty": up.WeightProblem(F, up.Unified(-0.6, 1), "orthant").bounds(upper=1),
+    "at the threshold": up.WeightProblem([1, 1], up.Custom(lambda a: a**2 / 2 - a), "orthant").bounds(0, 1),
     "one point": PLAIN.effective_size(at_least=4),
 }
 
@@ -138,7 +139,7 @@ def test_both_routes_pass_on_any_penalty_domain_and_part(name):
         ("turnover", parts.Distance, "times", lambda self, cost: functions.distance(self.previous, 2 * cost)),
         ("kl ball", parts.Divergence, "_base", lambda self, setting: setting.reference[::-1]),
         ("effective size", parts.EffectiveSize, "_square", lambda self, setting: 8.0),
-        ("self-paced", up.Custom, "lower", lambda self, losses: up.Unified(0).lower(losses - 0.45)),
+        ("self-paced", up.Custom, "lower", lambda self, f, total: up.Unified(0).lower(f - 0.45, total)),
     ],
 )
 def test_a_slip_in_lowering_a_part_fails(monkeypatch, name, owner, method, slip):

@@ -55,7 +55,8 @@ def _measured(reference: Reference, weights: Array, tol: float) -> Certificate:
     total = reference.form.domain.total
     distances = abs(weights - reference.weights) * (1 + 2 * EPS)  # rounded up, since it enters a bound
     violation = reference.violation(weights)
-    relative_error = (distances / own_sizes(reference.weights, total)).max() + ours.relative_error
+    sizes = np.maximum(own_sizes(reference.weights, total), reference.least_size)
+    relative_error = (distances / sizes).max() + ours.relative_error
     if reference.pins_weights:
         error = np.maximum(distances.max() / reference.size + ours.error, violation / reference.size)
         ok = error <= tol and relative_error <= RELATIVE_SLACK * tol

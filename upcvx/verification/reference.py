@@ -50,11 +50,20 @@ class Reference:
 
     @cached_property
     def size(self) -> float:
-        return overall_size(self.weights, self.form.domain.total).item()
+        return max(overall_size(self.weights, self.form.domain.total).item(), self.least_size)
 
     @cached_property
     def units(self) -> Array:
-        return error_units(self.weights, self.form.domain.total)
+        return np.maximum(error_units(self.weights, self.form.domain.total), self.least_size)
+
+    @cached_property
+    def least_size(self) -> float:
+        """The certificate's unit, if all weights on the orthant are too near 0 to be their own."""
+        ours = self.certificate
+        if self.form.domain.has_total or ours.level != "enclosure" or not ours.error:
+            return 0.0
+        unit = ours.error_bound / ours.error
+        return unit if unit > 2 * self.weights.max() else 0.0
 
     @cached_property
     def interchangeable(self) -> Array:

@@ -77,10 +77,11 @@ def own_claims(solved: Reference) -> Iterator[Claim | Finding]:
 
 
 def _claim_of(name: str, reference: Reference) -> Claim:
+    is_zero = reference.least_size and reference.weights.max() <= reference.certificate.error_bound
     return Claim(
         name=name,
         problem=reference.problem,
-        weights=reference.weights,
+        weights=np.zeros_like(reference.weights) if is_zero else reference.weights,
         reference=None if reference.pins_weights else reference,
     )
 
