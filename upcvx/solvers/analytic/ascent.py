@@ -15,6 +15,7 @@ MAX_STEPS = 100
 CONVERGED = 2e-14  # a residual of a hundred roundings
 STALLED = 1e-11  # a failed step at this residual has met the rounding noise of the weights
 GROWTH = 4.0  # of the trust region, over the length of a good step
+WIDEST = 1e3  # times that length; in a wider region, noise drives the multipliers of dependent rows apart
 SHRINKAGE = (0.1, 0.5)  # the range of the share of a failed step that is tried next
 PROGRESS = 0.9  # a step past the top must cut the residual to this share
 SLOW = 0.5  # a step that leaves more of the residual hints that the rows contradict each other
@@ -156,11 +157,9 @@ def _judge_step(point: Point, trial: Point, step: Array, radius: Array) -> tuple
     after = (trial.excess * step).sum(axis=0)
     just_past_the_top = (after > -before) & (trial.residual < PROGRESS * point.residual)
     accepted = (before > 0) & ((after >= 0) | just_past_the_top) & (trial.residual < np.inf)
-    # At the very top the slopes are noise too, since dependent rows send the step along a flat ridge.
-    accepted |= (point.residual <= STALLED) & (trial.residual < SLOW * point.residual)
     length = abs(step).max(axis=0)
     to_the_top = np.fmin(np.fmax(before / (before - after), SHRINKAGE[0]), SHRINKAGE[1])
-    grown = np.maximum(radius, GROWTH * length)
+    grown = np.minimum(np.maximum(radius, GROWTH * length), WIDEST * length)
     return accepted, np.where(accepted, grown, to_the_top * np.fmin(radius, length))
 
 
