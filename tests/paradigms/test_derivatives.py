@@ -53,10 +53,10 @@ class TestEveryParadigm:
     @np.errstate(all="ignore")
     def test_the_change_of_the_marginal_costs(self, paradigm):
         weights = np.array([0.1, 0.4, 0, 0.3, 0.2])
-        unit = paradigm.lower(LOSSES).penalty_scale
+        unit = paradigm.lower(LOSSES, 1.0).penalty_scale
 
         def marginals(losses):
-            objective = paradigm.lower(losses)
+            objective = paradigm.lower(losses, 1.0)
             levels = weights if objective.log_prior is None else weights / np.exp(objective.log_prior)
             values = objective.costs + objective.strength * objective.penalty.slope(levels)
             return np.where(weights > 0, values * unit / objective.penalty_scale, 0.0)

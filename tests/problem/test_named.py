@@ -268,7 +268,6 @@ BASE = up.WeightProblem(F, up.Entropy())
         (lambda: up.WeightProblem.over(["a", "a"]), "distinct"),
         (lambda: up.WeightProblem(F, total=0), "greater than 0"),
         (lambda: up.WeightProblem(F, domain="orthant", total=2), "no total"),
-        (lambda: up.WeightProblem(F, up.KSparse(2), total=2), "takes no total"),
         (lambda: up.WeightProblem(F, up.RootLoss(), "orthant"), "fixed penalty"),
         (lambda: BASE.solve(time_limit=0), "time_limit"),
     ],
@@ -338,3 +337,15 @@ def test_the_prices_under_a_penalty_with_a_kink():
     # The marginal costs at (0.6, 0.4) are 1.3 and 1.9.
     assert prices["sum"] == pytest.approx(1.9)
     assert_allclose(prices["upper bounds"], [-0.6, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("paradigm", [up.RootLoss(0.5), up.RootLoss(1), up.LogLoss(), up.KSparse(3, 1.5)])
+def test_a_total_multiplies_the_weights_of_a_paradigm_without_a_fixed_penalty(paradigm):
+    free = up.WeightProblem(F, paradigm, total=3).solve()
+    assert_allclose(free.weights, 3 * paradigm.weights(F), atol=1e-12)
+    assert free.value == pytest.approx(3 * paradigm.value(F))
+    one = up.WeightProblem(F, paradigm).group([0], at_most=0.1).solve()
+    three = up.WeightProblem(F, paradigm, total=3).group([0], at_most=0.3).solve()
+    assert_allclose(three.weights, 3 * one.weights, atol=1e-10)
+    assert three.value == pytest.approx(3 * one.value)
+    assert_allclose(three.jacobian_product(SHARES), 3 * one.jacobian_product(SHARES), atol=1e-9)

@@ -259,7 +259,7 @@ class Paradigm(ABC):
         """`as_unified` for one problem."""
 
     @abstractmethod
-    def lower(self, losses: Array, total: float | None = None) -> Objective:
+    def lower(self, losses: Array, total: float | None) -> Objective:
         """The canonical objective, on which parts act, for weights that sum to ``total``, if they must."""
 
     @abstractmethod

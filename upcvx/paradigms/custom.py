@@ -62,7 +62,7 @@ class Custom(Penalised):
     def solve_columns(self, losses: Array) -> Array:
         return self.solve_with(losses, *self._on_the_simplex)
 
-    def lower(self, losses: Array, total: float | None = None) -> Objective:
+    def lower(self, losses: Array, total: float | None) -> Objective:
         if self.strength_and_penalty[0]:
             return super().lower(losses, total)
         constant, at_one = self.formula.at(np.array([0.0, 1.0]))

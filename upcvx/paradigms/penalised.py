@@ -95,7 +95,7 @@ class Penalised(Paradigm):
     def unified_for(self, losses: Array) -> Paradigm:
         return self
 
-    def lower(self, losses: Array, total: float | None = None) -> Objective:
+    def lower(self, losses: Array, total: float | None) -> Objective:
         return Objective(losses, *self.strength_and_penalty)
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:

@@ -139,7 +139,7 @@ class ExponentialDecay(PowerLaw):
     def unified_for(self, losses: Array) -> Paradigm:
         return self._at_lam_prime(losses, 1 / self.gamma)
 
-    def lower(self, losses: Array, total: float | None = None) -> Objective:
+    def lower(self, losses: Array, total: float | None) -> Objective:
         """No costs, and the free weights as a prior: ``f * b**gamma`` is ``w**(1-gamma) * b**gamma``."""
         if self.gamma == 1:
             return Objective(losses, 0.0, Power(2.0))
@@ -206,12 +206,12 @@ class Concave(PowerLaw):
     def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
         return self.derivative_of_columns(losses, weights, direction, transpose=True)
 
-    def lower(self, losses: Array, total: float | None = None) -> Objective:
+    def lower(self, losses: Array, total: float | None) -> Objective:
         """`Unified` at lam', scaled so that its value and its gradient are ours when nothing binds.
 
         A total multiplies those weights and that value.
         """
-        total = total or 1.0
+        assert total is not None  # the orthant needs a fixed penalty
         weights = total * self.solve_columns(losses)
         if self.decay:
             # With the top weight as a uniform prior, the curvature stays in range even near p = 1.

@@ -124,9 +124,9 @@ class KSparse(Paradigm):
         top_weight = self.solve_columns(losses).max()
         return unified_at(np.log(self._gaps(losses).max()) + (1 - self.q) * np.log(top_weight), self.q, self)
 
-    def lower(self, losses: Array, total: float | None = None) -> Objective:
+    def lower(self, losses: Array, total: float | None) -> Objective:
         """A total multiplies the weights, so that k of them stay positive."""
-        total = total or 1.0
+        assert total is not None  # the orthant needs a fixed penalty
         top_weight = total * self.solve_columns(losses).max(axis=0)
         return Objective(
             costs=losses,

@@ -103,7 +103,7 @@ class Unified(PowerPenalised):
 
         return self.lam * cp.sum(alpha if self.q else 0 * alpha + 1)
 
-    def lower(self, losses: Array, total: float | None = None) -> Objective:
+    def lower(self, losses: Array, total: float | None) -> Objective:
         if self.power[0]:
             return super().lower(losses, total)
         if self.q == 1:

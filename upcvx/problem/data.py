@@ -87,10 +87,6 @@ class ProblemData:
             raise InputError(f"The orthant needs a fixed penalty, which {paradigm} does not have. {remedy}")
         if self.prior_weights is not None and not paradigm.is_penalised:
             raise InputError(f"{paradigm} takes no prior. {remedy}")
-        if self.total != 1 and not (paradigm.has_weight_variable and paradigm.has_fixed_objective):
-            raise InputError(
-                f"{paradigm} is defined for weights that sum to 1, so it takes no total. {remedy}"
-            )
         if self.total is None and any(isinstance(part, EffectiveSize) for part in self.parts):
             raise InputError("This effective_size is for a fixed total. Add it after choosing the orthant.")
         return self
