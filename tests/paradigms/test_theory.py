@@ -237,7 +237,7 @@ def test_effective_size(q, size, decades):
 
 
 def test_effective_size_out_of_reach():
-    with pytest.raises(up.InputError, match="at least 2, .* below 3"):
+    with pytest.raises(up.InputError, match=r"at least 2, .* below 3"):
         up.lam_for_effective_size([1, 1, 2], 1.5, 2)
 
 
