@@ -10,7 +10,9 @@ import strategies
 import upcvx as up
 from oracle import error, exact_under_rows, exact_weights, objective
 from upcvx.base.jobs import Watch
+from upcvx.penalties.power import Power
 from upcvx.penalties.power.enclosure import response
+from upcvx.penalties.separable import Separable
 from upcvx.solvers import affine
 from upcvx.solvers.analytic import curved
 
@@ -190,16 +192,39 @@ def test_the_gap_and_the_bound_of_feasible_weights_off_the_optimum():
     assert 2 * shift**2 <= verdict.gap < 10 * shift**2
 
 
-def test_nearly_dependent_rows_get_no_false_proof():
-    # The second row fixes the last weight at 0.1, but breaking it by 2e-10 lets that weight be 0.3.
-    matrix = np.array([[1, 1, 0, 0], [1, 1, 0, 2.0**-30]])
-    problem = up.WeightProblem([0, 0, 0, 0], up.Entropy()).linear(
-        matrix, exactly=matrix @ [0.2, 0.2, 0.5, 0.1]
-    )
-    verdict = judged(problem, np.array([0.2, 0.2, 0.3, 0.3]), np.array([[2 * np.log(1.5)], [0]]))
+@pytest.mark.parametrize("difference", [2.0**-30, 2.0**-38])
+def test_nearly_dependent_rows_get_no_false_proof(difference):
+    # The second row fixes the last weight at 0.125, but a tiny breach lets that weight be 0.25.
+    matrix = np.array([[1, 1, 0, 0], [1, 1, 0, difference]])
+    problem = up.WeightProblem([0, 0, 0, 0], up.Entropy())
+    problem = problem.linear(matrix, exactly=matrix @ [0.25, 0.25, 0.375, 0.125])
+    verdict = judged(problem, np.full(4, 0.25), np.zeros((2, 1)))
     assert verdict.violation < 1e-9
-    assert verdict.error_bound >= 0.2
+    assert verdict.error_bound >= 0.125
     assert not verdict.ok
+
+
+def test_the_curvature_near_a_tiny_weight_proves_nothing_far_from_it():
+    problem = up.WeightProblem([0, 0, 0], up.Entropy()).group([0], at_most=0.9)
+    assert judged(problem, np.array([0.5, 0.5, 1e-30]), np.zeros((1, 1))).error_bound >= 1 / 3
+
+
+def test_the_bound_sees_weights_that_are_optimal_for_another_total():
+    verdict = judged(up.WeightProblem([0, 0], up.Entropy()), np.full(2, 0.5 + 2.0**-30), np.zeros((0, 1)))
+    assert 2.0**-30 <= verdict.error_bound < 2.0**-28
+
+
+@pytest.mark.parametrize("q", [-3.0, 0.3, 0.99, 1.0, 1.7, 5.0])
+def test_the_closed_form_on_the_orthant_owns_up_to_its_rounding(q):
+    costs = np.random.default_rng(0).uniform(1, 9, (1, 50)) * (-1 if q > 1 else 1)
+    bounds = np.zeros_like(costs), np.full_like(costs, np.inf)
+    problem = Separable(costs, 0.3, None, *bounds, total=None)
+    weights = Power(q).minimise(problem)
+    for cost, weight, bound in zip(costs[0], weights[0], Power(q).error_bound(problem, weights), strict=True):
+        with mp.workdps(60):
+            slope, r = -mp.mpf(cost) / 0.3, mp.mpf(q) - 1
+            exact = (r * slope) ** (1 / r) if r else mp.exp(slope - 1)
+        assert error([weight], [exact]) <= bound < 1e-11 * weight
 
 
 def test_held_weights_are_proved_where_the_penalty_is_flat():

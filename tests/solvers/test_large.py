@@ -126,6 +126,17 @@ def test_sifting_matches_one_linear_program():
         problem.linear(matrix, at_most=[-3, -0.01]).solve()
 
 
+def test_sifting_takes_in_the_items_that_its_sample_misjudged():
+    n = 6000
+    heavy_tailed = np.random.default_rng(0).standard_cauchy((2, n))
+    limits = np.array([-2.0, -2.0])
+    problem = up.WeightProblem(LOSSES[:n]).bounds(upper=3 / n).linear(heavy_tailed, at_most=limits)
+    whole = linprog(
+        LOSSES[:n], heavy_tailed, limits, np.ones((1, n)), [1], (0, 3 / n), options={"presolve": False}
+    )
+    assert_allclose(problem.solve("analytic", fallback=False).weights, whole.x, atol=1e-10)
+
+
 def test_balancing_needs_no_copy_of_its_rows():
     covariates = np.random.default_rng(3).normal(size=(30, N))
     form = up.WeightProblem.over(N, up.Entropy()).linear(covariates, exactly=0.05).to_form()
