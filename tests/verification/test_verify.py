@@ -233,3 +233,10 @@ def test_a_solver_that_is_left_out_is_listed():
     report = up.verify(up.WeightProblem(np.linspace(0, 1, 301), up.Unified(100, 2)))
     assert report.ok
     assert "SCS" in {skip.solver for skip in report.skipped} - {check.solver for check in report.checks}
+
+
+@pytest.mark.parametrize("paradigm", [up.Unified(), up.RootLoss(0.5), up.LogLoss(), up.KSparse(2)])
+def test_a_total_scales_a_base_of_counts_and_a_penalty_that_the_losses_set(paradigm):
+    problem = up.WeightProblem([1, 2, 4], paradigm, total=3)
+    assert up.verify(problem).ok
+    assert up.verify(problem.divergence(0.01, base=[10, 20, 30])).ok

@@ -67,7 +67,7 @@ def row_sizes(matrix: Matrix) -> Array:
 def base_of(problem: WeightProblem, part: Divergence) -> Array:
     """The weights from which a divergence is measured."""
     if part.base is not None:
-        return part.base
+        return part.base if problem.total is None else part.base * (problem.total / part.base.sum())
     present = present_items(problem)
     shares = np.where(present, 1.0 if problem.prior_weights is None else problem.prior_weights, 0.0)
     return shares / shares.sum() * (problem.total or present.sum())

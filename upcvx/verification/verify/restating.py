@@ -59,6 +59,8 @@ def _objective(problem: WeightProblem) -> Objective:
     if not strength and problem.total is None:  # a linear penalty is a cost; on the simplex, a constant
         losses = losses + _linear_slope(penalised)
     log_prior = None
+    if not paradigm.is_penalised and problem.total != 1:  # a total multiplies its weights
+        log_prior = np.full((len(losses), 1), np.log(problem.total or 1.0))
     if problem.prior_weights is not None:
         prior = np.where(present, problem.prior_weights, 0.0)
         log_prior = np.log(np.where(present, present.sum() * prior / prior.sum(), 1.0))[:, None]
