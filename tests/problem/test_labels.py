@@ -247,3 +247,21 @@ def test_what_a_derived_vector_cannot_align_is_refused(penalty, cause):
     y = pd.Series([0.9, -0.2, -0.4], DAYS)[::-1]
     with pytest.raises(up.InputError, match=cause):
         up.WeightProblem.over(NAMES[1]).penalize(lambda a: penalty(a, X, y))
+
+
+def test_the_levels_of_an_index_are_matched_by_name():
+    cells = pd.MultiIndex.from_product([[1, 2], [1, 2]], names=["age", "region"])
+    shares = pd.Series([0.1, 0.2, 0.3, 0.4], cells)
+    people = cells.to_frame(index=False)
+    for turned in (shares.swaplevel(), shares.swaplevel().sort_index()):
+        for problem in (
+            up.WeightProblem.over(cells).turnover(turned, at_most=0),
+            up.WeightProblem.over(cells).penalize(lambda a, turned=turned: cp.sum_squares(a - turned)),
+            up.WeightProblem.over(4).group_by(people, exactly=turned),
+        ):
+            assert_allclose(problem.solve().weights, shares, atol=1e-9)
+
+
+def test_slices_and_loops_count_positions_among_integer_labels():
+    problem = up.WeightProblem({1: 0.0, 2: 0.0, 3: 0.0}).penalize(lambda a: sum(cp.square(a)))
+    assert_allclose(problem.group(slice(0, 2), at_most=0.5).solve().weights, [0.25, 0.25, 0.5], atol=1e-9)

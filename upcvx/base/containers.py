@@ -1,6 +1,7 @@
 """What labels a container carries, and where some labels stand among others."""
 
 import sys
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import islice, repeat
 from typing import Any, TypeAlias
@@ -81,8 +82,17 @@ def are_same(first: Labels, second: Labels) -> bool:
     if first is second or len(first) != len(second):
         return first is second
     if is_index(first) and is_index(second):
-        return first.equals(second)  # type: ignore[attr-defined]
+        return in_levels_of(first, second).equals(first)
     return as_tuple(first) == as_tuple(second)
+
+
+def in_levels_of(ours: Any, labels: Any) -> Any:
+    """``labels``; if they have the named levels of our MultiIndex in another order, with those in ours."""
+    if not all(is_instance(index, "pandas", "MultiIndex") for index in (ours, labels)):
+        return labels
+    names = list(ours.names)
+    is_reordered = list(labels.names) != names and Counter(labels.names) == Counter(set(names))
+    return labels.reorder_levels(names) if is_reordered and None not in names else labels
 
 
 def as_tuple(labels: Any) -> tuple[Hashable, ...]:
@@ -103,7 +113,7 @@ def are_distinct(labels: Any) -> bool:
 def find(keys: Any, among: Any) -> NDArray[np.intp]:
     """Where each key stands among distinct labels, or -1."""
     if is_index(among) and is_index(keys) and among.nlevels == keys.nlevels:
-        return among.get_indexer(keys)
+        return among.get_indexer(in_levels_of(among, keys))
     if is_index(among) and among.nlevels == 1 and not any(isinstance(key, tuple) for key in keys):
         return among.get_indexer(list(keys))
     return look_up(keys, positions_of(among))

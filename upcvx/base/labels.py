@@ -20,6 +20,7 @@ from upcvx.base.containers import (
     as_tuple,
     axes_of,
     find,
+    in_levels_of,
     is_index,
     is_instance,
     is_nested,
@@ -95,7 +96,9 @@ class Axis:
         return int(key) % self.count
 
     def select(self, chosen: Any, name: str) -> Array:
-        """The positions of one key, of several, or of those that a boolean mask marks."""
+        """The positions of one key, of several, of a slice, or of those that a boolean mask marks."""
+        if isinstance(chosen, slice):
+            return np.arange(self.count)[self._counted(chosen, name)]
         chosen = untensored(chosen)
         if isinstance(chosen, tuple) and all(isinstance(key, Hashable) for key in chosen):
             chosen = [chosen] if chosen in self._positions else list(chosen)
@@ -122,6 +125,7 @@ class Axis:
         """Whether ``labels`` are ours, in any order."""
         if labels is None or self.labels is None or len(labels) != self.count:
             return False
+        labels = in_levels_of(self.labels, labels)
         return are_same(labels, self.labels) or set(as_tuple(labels)) == self._positions.keys()
 
     def is_shuffled_in(self, labels: Labels | None) -> bool:
@@ -188,6 +192,11 @@ class Axis:
     @property
     def _plural(self) -> str:
         return f"{self.kind[:-1]}ies" if self.kind.endswith("y") else f"{self.kind}s"
+
+    def _counted(self, span: slice, name: str) -> slice:
+        if not all(end is None or is_integer(end) for end in (span.start, span.stop, span.step)):
+            raise InputError(f"{name} is a slice, which counts positions; got {span}. List the labels.")
+        return span
 
     def _locate(self, keys: Any) -> Array:
         """`position` for each key, without a Python loop over those that are plainly there."""

@@ -74,10 +74,12 @@ def lam_for_effective_size(losses: Batch, size: float, q: float = 2.0) -> float:
     fewest = int((values == values.min()).sum())
     if size == fewest:
         return 0.0
+    if fewest == len(values):
+        raise InputError(f"The losses are all equal, so every lam gives the size {fewest}, and not {size:g}.")
     if not fewest < size < len(values):
         raise InputError(
             f"No lam gives size={size:g}. It is at least {fewest}, the number of items with the least loss, "
-            f"and below {len(values)}, the number present, unless all losses are equal."
+            f"and below {len(values)}, the number present."
         )
 
     def surplus(log_lam: float) -> float:

@@ -118,14 +118,14 @@ class WeightProblem(ProblemData):
 
     def group(
         self,
-        items: Iterable[Hashable] | Hashable,
+        items: Iterable[Hashable] | Hashable | slice,
         *,
         at_most: "Numbers | None" = None,
         at_least: "Numbers | None" = None,
         exactly: "Numbers | None" = None,
         name: str | None = None,
     ) -> Self:
-        """Limit the total weight of ``items``, given by name, by position or as a boolean mask."""
+        """Limit the total weight of ``items``, given as names, positions, a slice or a boolean mask."""
         is_mask = is_pandas(items) and getattr(items, "dtype", np.dtype(int)).kind == "b"
         problem = self._meeting(items, "The group") if is_mask else self
         members = problem.items.select(items, "The group")

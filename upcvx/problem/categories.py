@@ -21,6 +21,10 @@ from upcvx.problem.varying import Varying, each, entries, split
 Coded = tuple[Array, Labels]  # each item's place among the sorted categories, and those categories
 
 
+class Levels(tuple[Hashable, ...]):
+    """The name of a Series of cells: the columns that its tuples came from."""
+
+
 def cells(categories: Any, items: Axis) -> Any:
     """A frame with a row for each item, as one category for each; None where any entry is missing."""
     if not is_instance(categories, "pandas", "DataFrame") or items.is_matched_by(categories.columns):
@@ -28,7 +32,8 @@ def cells(categories: Any, items: Axis) -> Any:
     if categories.shape[1] == 1:
         return categories.iloc[:, 0]
     tuples = list(categories.itertuples(index=False, name=None))
-    return sys.modules["pandas"].Series(tuples, categories.index).where(categories.notna().all(axis=1))
+    series = sys.modules["pandas"].Series(tuples, categories.index, name=Levels(categories.columns))
+    return series.where(categories.notna().all(axis=1))
 
 
 def group_by(name: str, categories: Any, items: Axis, sides: Sides, total: float | None) -> Rows:
@@ -82,6 +87,8 @@ def _coded(categories: Any) -> Coded:
     """A missing category has the place -1."""
     if is_instance(categories, "pandas", "Series", "Index", "Categorical"):
         codes, found = sys.modules["pandas"].factorize(categories, sort=True)
+        if isinstance(getattr(categories, "name", None), Levels) and len(found):
+            return codes, sys.modules["pandas"].MultiIndex.from_tuples(found, names=categories.name)
         return codes, tuple(found.tolist())
     if is_instance(categories, "numpy.ma", "MaskedArray"):
         categories = categories.tolist()

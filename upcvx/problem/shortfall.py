@@ -115,7 +115,7 @@ def _of_limit(lowered: Lowered, part: NamedLimit, rest: tuple[Part, ...]) -> Sho
     function = part.limit(setting).function
     coupled = replace(form.coupled or Coupled(), penalties=(function,))
     least = _solve(replace(_with_costs(form, 0.0), coupled=coupled)).penalty
-    return _missed(part.name, part.measure(least, setting), part.level, bool(rest))
+    return _missed(part.name, part.measure(float(least), setting), part.level, bool(rest))
 
 
 def _of_typed(problem: ProblemData, part: Convex, rest: tuple[Part, ...]) -> Shortfall | None:

@@ -17,7 +17,7 @@ import cvxpy as cp
 import numpy as np
 
 from upcvx.base.containers import axes_of, is_pandas
-from upcvx.base.cvxpy_internals import GeoMean, QuadForm, renumber, index
+from upcvx.base.cvxpy_internals import GeoMean, QuadForm, index, renumber
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, is_integer, labels_of
@@ -115,8 +115,10 @@ def _selecting(
                 operands.refuse_if_shuffled(labels_of(entry), notes)
         return method(expression, key)
     if is_integer(key) and expression is not notes.weights:
-        # Python's own loops over an expression ask for positions, so an integer cannot be a label here.
-        if axis.has(key) and axis.position(key) != key:
+        # Python's own loops over an expression ask for positions, from 0 up.
+        if key == 0 and not axis.has(key):
+            notes.counted.add(id(expression))
+        if id(expression) not in notes.counted and axis.has(key) and axis.position(key) != key:
             raise InputError(
                 f"The index {key} could be a label or a position. Write [[{key}]] for the label, "
                 "a slice for the position, and cp.sum in place of a loop."
