@@ -7,18 +7,27 @@ and ``(n, problems)`` for several. A number per problem then broadcasts as it is
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from upcvx.base.containers import is_index, is_instance
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_shape, floats, is_lazy
 from upcvx.base.labels import Axis, labels_of
 
-# A list, an array, a mapping, a pandas object, a Dask array or a tensor. What is returned is of the
-# kind that was given, which no union of those types could tell a type checker.
-Batch: TypeAlias = Any
+
+class HasShape(Protocol):
+    """An array, a pandas object, a Dask array or a tensor."""
+
+    @property
+    def shape(self) -> tuple[Any, ...]: ...
+
+
+Batch: TypeAlias = ArrayLike | Mapping[Any, Any] | HasShape
+Shaped = TypeVar("Shaped", bound=HasShape)
+SameKind: TypeAlias = Any  # as was given; where an axis may go, no union could tell a type checker which
 
 CHUNK_ENTRIES = 65_536  # a kernel's temporaries then stay in the processor's cache
 
@@ -41,7 +50,7 @@ def apply(
     *others: Array,
     reduces: bool = False,
     name: str = "losses",
-) -> Batch:
+) -> SameKind:
     """Apply ``kernel`` along ``axis``. It gives a number per item, or per problem if it ``reduces``.
 
     The ``others`` have the shape of ``values`` and are cut up with it.
@@ -93,7 +102,7 @@ def _in_chunks(kernel: Callable[..., Any], arrays: list[Array], axis: int, reduc
     return result.reshape(shape).swapaxes(axis, -1)
 
 
-def _lazily(function: Callable[[Array], Any], values: Batch, axis: int, reduces: bool) -> Any:
+def _lazily(function: Callable[[Array], Any], values: Any, axis: int, reduces: bool) -> Any:
     check_shape(values.shape, axis)
     axis %= values.ndim
     if np.isnan(values.shape[axis]) and values.numblocks[axis] > 1:  # chunks of unknown size cannot be joined
@@ -104,7 +113,7 @@ def _lazily(function: Callable[[Array], Any], values: Batch, axis: int, reduces:
     return values.rechunk({axis: -1}).map_blocks(function, drop_axis=dropped, meta=meta)
 
 
-def _labelled_like(values: Batch, result: Any, axis: int, reduces: bool) -> Any:
+def _labelled_like(values: Any, result: Any, axis: int, reduces: bool) -> Any:
     if isinstance(values, np.ndarray | list) or result.ndim == 0:
         return result
     if isinstance(values, Mapping):
@@ -118,11 +127,11 @@ def _labelled_like(values: Batch, result: Any, axis: int, reduces: bool) -> Any:
     return result
 
 
-def _keyed_like(values: Mapping[Any, Batch], result: Array, axis: int, reduces: bool) -> Batch:
+def _keyed_like(values: Mapping[Any, Batch], result: Array, axis: int, reduces: bool) -> SameKind:
     """A mapping's keys run along the last axis. Entries that had labels get them back."""
     labels = labels_of(values, 0) if result.ndim + reduces == 2 else None
 
-    def entry(array: Array) -> Batch:
+    def entry(array: Array) -> SameKind:
         if labels is None:
             return array
         if is_index(labels):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from upcvx.base.batch import apply
+from upcvx.base.batch import Batch, SameKind, apply
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 
@@ -39,7 +39,7 @@ def log_sum_exp(logs: Array) -> Array:
     return top + np.log(np.exp(logs - top).sum(axis=0))
 
 
-def power_mean(values: Any, order: float, axis: int = -1) -> Any:
+def power_mean(values: Batch, order: float, axis: int = -1) -> SameKind:
     """The mean ``mean(values**order) ** (1/order)`` of values >= 0, without overflow.
 
     It rises continuously with ``order``: the minimum at -inf, the geometric mean at 0 and the

@@ -41,7 +41,8 @@ def paradigm_options(command: Command) -> Command:
 def _parameter_help(name: str) -> str:
     """The paradigm that an option chooses, and what the number means there."""
     kind = next(kind for kind in BUILT_IN if name in kind().parameters)
-    (meaning,) = (field.metadata["meaning"] for field in dataclasses.fields(kind) if field.name == name)
+    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
+    (meaning,) = (field.metadata["meaning"] for field in fields if field.name == name)
     return f"{kind.__name__}: {meaning}."
 
 

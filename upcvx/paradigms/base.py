@@ -4,16 +4,16 @@ import dataclasses
 import importlib
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from upcvx.base.batch import Batch, alongside, apply, chunks, items_first
+from upcvx.base.batch import Batch, SameKind, Shaped, alongside, apply, chunks, items_first
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_losses, check_shape, floats, vector
 from upcvx.base.results import Result, Table
@@ -118,7 +118,13 @@ class Paradigm(ABC):
 
     # The public calls
 
-    def weights(self, losses: Batch, axis: int = -1) -> Batch:
+    @overload
+    def weights(self, losses: Shaped, axis: int = -1) -> Shaped: ...
+    @overload
+    def weights(self, losses: Mapping[Any, Any], axis: int = -1) -> dict[Any, Any]: ...
+    @overload
+    def weights(self, losses: Sequence[Any], axis: int = -1) -> Array: ...
+    def weights(self, losses: Batch, axis: int = -1) -> SameKind:
         """The weights, which sum to 1 along ``axis``. Equal losses get equal weights.
 
         >>> up.Unified(lam=1, q=2).weights([1, 2, 4])
@@ -128,13 +134,21 @@ class Paradigm(ABC):
             return _torch_adapter().weights(self, losses, axis)
         return apply(partial(self._checked, self.solve_columns), losses, axis)
 
-    def value(self, losses: Batch, axis: int = -1) -> Batch:
+    def value(self, losses: Batch, axis: int = -1) -> SameKind:
         """The objective once the weights are minimised out."""
         if _has_tensor(losses):
             return _torch_adapter().value(self, losses, axis)
         return apply(partial(self._checked, self.value_of_columns), losses, axis, reduces=True)
 
-    def coefficients(self, losses: Batch, axis: int = -1, *, normalize: bool = False) -> Batch:
+    @overload
+    def coefficients(self, losses: Shaped, axis: int = -1, *, normalize: bool = False) -> Shaped: ...
+    @overload
+    def coefficients(
+        self, losses: Mapping[Any, Any], axis: int = -1, *, normalize: bool = False
+    ) -> dict[Any, Any]: ...
+    @overload
+    def coefficients(self, losses: Sequence[Any], axis: int = -1, *, normalize: bool = False) -> Array: ...
+    def coefficients(self, losses: Batch, axis: int = -1, *, normalize: bool = False) -> SameKind:
         """What multiplies each loss when a model is fitted: the gradient of `value` at fixed parameters.
 
         With ``normalize=True`` they sum to 1, and stay finite where the gradient itself underflows
@@ -145,7 +159,7 @@ class Paradigm(ABC):
         hook = self.shares_of_columns if normalize else self.coefficients_of_columns
         return apply(partial(self._checked, hook), losses, axis)
 
-    def value_gradient(self, losses: Batch, axis: int = -1) -> Batch:
+    def value_gradient(self, losses: Batch, axis: int = -1) -> SameKind:
         """The gradient of `value`. It differs from `coefficients` only if the losses set a parameter."""
         return apply(partial(self._checked, self.gradient_of_columns), losses, axis)
 
@@ -173,7 +187,7 @@ class Paradigm(ABC):
         *,
         transpose: bool = False,
         weights: ArrayLike | None = None,
-    ) -> Batch:
+    ) -> SameKind:
         """``jacobian(losses) @ direction`` for each problem, in time and memory linear in the items.
 
         ``direction`` has the shape of the losses, or one entry per item. With ``transpose=True`` the
@@ -194,7 +208,7 @@ class Paradigm(ABC):
         *,
         normalize: bool = False,
         weights: ArrayLike | None = None,
-    ) -> Batch:
+    ) -> SameKind:
         """The gradient in the losses of ``direction @ coefficients(losses)``, for each problem."""
         hook = self.shares_gradient if normalize else self.coefficients_gradient
         return self._product(hook, losses, direction, axis, weights)
@@ -301,7 +315,7 @@ class Paradigm(ABC):
         direction: Batch,
         axis: int,
         weights: ArrayLike | None,
-    ) -> Batch:
+    ) -> SameKind:
         directions = alongside(losses, axis, direction, "direction")
         if weights is not None:
             return apply(hook, losses, axis, alongside(losses, axis, weights, "weights"), directions)

@@ -11,6 +11,7 @@ from upcvx.base.inputs import EPS, Array
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Paradigm
 from upcvx.paradigms.changes import rebalanced
+from upcvx.paradigms.direct import DirectlyWeighted
 from upcvx.penalties import roots
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
@@ -23,12 +24,10 @@ KINK_WIDTH = 1e-12  # a weight this near a kink, relative to its size, sits on i
 KINK_JUMP = 1e4  # times what the curvature and rounding explain, a rise of the slope is a jump
 
 
-class Penalised(Paradigm):
+class Penalised(DirectlyWeighted):
     """A subclass supplies `strength_and_penalty` and `explain`. All else follows from the penalty."""
 
-    needs_nonnegative = False
     is_penalised = True
-    has_weight_variable = True
     has_fixed_objective = True
 
     @property
@@ -59,22 +58,6 @@ class Penalised(Paradigm):
                 )
         return weights
 
-    def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
-        weights = self.solve_columns(losses)
-        return weights, self.lower(losses, total=1.0).value(weights)
-
-    def coefficients_of_columns(self, losses: Array) -> Array:
-        return self.solve_columns(losses)
-
-    def shares_of_columns(self, losses: Array) -> Array:
-        return self.solve_columns(losses)
-
-    def coefficients_at(self, weights: Array) -> Array:
-        return weights
-
-    def shares_at(self, weights: Array) -> Array:
-        return weights
-
     def derivative_of_columns(
         self, losses: Array, weights: Array, direction: Array, transpose: bool = False
     ) -> Array:
@@ -85,12 +68,6 @@ class Penalised(Paradigm):
         if strength == 0:
             return hard_derivative(self, weights)
         return _power_derivative(strength, q, weights, direction)
-
-    def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self.derivative_of_columns(losses, weights, direction)
-
-    def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self.derivative_of_columns(losses, weights, direction)
 
     def unified_for(self, losses: Array) -> Paradigm:
         return self

@@ -12,6 +12,7 @@ from upcvx.base.means import log_ratio
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm
 from upcvx.paradigms.changes import cost_change_with_lam, rebalanced
+from upcvx.paradigms.direct import DirectlyWeighted
 from upcvx.paradigms.unified import unified_at
 from upcvx.penalties.power import Power
 from upcvx.penalties.power.simplex import softmax
@@ -52,7 +53,7 @@ def sparsity_interval(losses: Batch, k: int, q: float = 2.0) -> tuple[float, flo
 
 
 @dataclass(frozen=True)
-class KSparse(Paradigm):
+class KSparse(DirectlyWeighted):
     """`Unified` with q > 1 at the largest lam that keeps ``k`` weights (Theorem 6, Remark 5).
 
     Equal losses get equal weights. So items that tie across the cut all get 0, leaving fewer than
@@ -64,9 +65,7 @@ class KSparse(Paradigm):
     array([0.6, 0.4, 0. ])
     """
 
-    needs_nonnegative = False
     is_penalised = False
-    has_weight_variable = True
     has_fixed_objective = False
 
     k: int = field(default=2, metadata={"meaning": "the number of positive weights"})
@@ -83,22 +82,6 @@ class KSparse(Paradigm):
             return gaps / gaps.sum(axis=0)
         return softmax(log_ratio(gaps, gaps.max(axis=0)) / (self.q - 1))
 
-    def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
-        weights = self.solve_columns(losses)
-        return weights, self.lower(losses, total=1.0).value(weights)
-
-    def coefficients_of_columns(self, losses: Array) -> Array:
-        return self.solve_columns(losses)
-
-    def shares_of_columns(self, losses: Array) -> Array:
-        return self.solve_columns(losses)
-
-    def coefficients_at(self, weights: Array) -> Array:
-        return weights
-
-    def shares_at(self, weights: Array) -> Array:
-        return weights
-
     def gradient_of_columns(self, losses: Array) -> Array:
         """The weights, plus the penalty times the gradient of ``log(lam)``."""
         weights = self.solve_columns(losses)
@@ -113,12 +96,6 @@ class KSparse(Paradigm):
         if transpose:
             return self._gap_change(losses, _over(rebalanced(weights, direction), scaled_gaps), transpose)
         return rebalanced(weights, _over(self._gap_change(losses, direction, transpose), scaled_gaps))
-
-    def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self.derivative_of_columns(losses, weights, direction, transpose=True)
-
-    def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self.derivative_of_columns(losses, weights, direction, transpose=True)
 
     def unified_for(self, losses: Array) -> Paradigm:
         top_weight = self.solve_columns(losses).max()

@@ -100,7 +100,7 @@ def values(node: cp.Expression, levels: Array) -> Array:
         return np.full_like(levels, _number(node))
     if isinstance(node, cp.Variable):
         return levels
-    if rows := _stacked_rows(node):
+    if _reduction(node) and (rows := _stacked_rows(node)):
         stack = np.stack([values(row, levels) for row in rows], axis=node.axis)
         return node.numeric([stack])
     _check_elementwise(node)
@@ -119,8 +119,8 @@ def _formula(node: cp.Expression) -> Formula:
         return Sum.of(_number(node))
     if isinstance(node, cp.Variable):
         return Level()
-    if rows := _stacked_rows(node):
-        return _reduction(node)(*map(_formula, rows))
+    if (reduction := _reduction(node)) and (rows := _stacked_rows(node)):
+        return reduction(*map(_formula, rows))
     _check_elementwise(node)
     parts = [_formula(argument) for argument in node.args]
     if isinstance(node, ARITHMETIC):
@@ -137,9 +137,7 @@ def _formula(node: cp.Expression) -> Formula:
 
 
 def _stacked_rows(node: cp.Expression) -> list[cp.Expression]:
-    """The rows of a ``vstack`` that ``node`` reduces to one term for each weight; or none."""
-    if _reduction(node) is None:
-        return []
+    """The rows of a ``vstack`` that the reduction ``node`` turns into one term for each weight; or none."""
     stack = node.args[0]
     is_turned = isinstance(stack, internals.transpose)
     stack = stack.args[0] if is_turned else stack

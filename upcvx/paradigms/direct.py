@@ -1,0 +1,33 @@
+"""What the penalised paradigms and `KSparse` share."""
+
+from upcvx.base.inputs import Array
+from upcvx.paradigms.base import Paradigm
+
+
+class DirectlyWeighted(Paradigm):
+    """A paradigm whose weights multiply the losses as they are, and so are also its coefficients."""
+
+    needs_nonnegative = False
+    has_weight_variable = True
+
+    def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
+        weights = self.solve_columns(losses)
+        return weights, self.lower(losses, total=1.0).value(weights)
+
+    def coefficients_of_columns(self, losses: Array) -> Array:
+        return self.solve_columns(losses)
+
+    def shares_of_columns(self, losses: Array) -> Array:
+        return self.solve_columns(losses)
+
+    def coefficients_at(self, weights: Array) -> Array:
+        return weights
+
+    def shares_at(self, weights: Array) -> Array:
+        return weights
+
+    def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.derivative_of_columns(losses, weights, direction, transpose=True)
+
+    def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.derivative_of_columns(losses, weights, direction, transpose=True)
