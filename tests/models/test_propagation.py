@@ -5,7 +5,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.sparse.csgraph import laplacian
 from sklearn.datasets import make_blobs
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import NearestCentroid
 
 import upcvx as up
 from strategies import PARADIGMS
@@ -114,3 +116,18 @@ def test_score_leaves_out_unlabelled_samples_among_text_labels():
     X, classes = make_blobs(90, centers=[[0, 0], [20, 0], [0, 20]], random_state=0)
     y = np.where(np.arange(90) < 30, np.array(["ash", "elm", "oak"])[classes], "-1")
     assert MultiGraphPropagation().fit([X], y).score([X], y) == 1.0
+
+
+@pytest.mark.parametrize("label_weight", [None, 1.0])
+@pytest.mark.parametrize("gamma", [1e-5, 1e-3])
+@pytest.mark.parametrize("n_labelled", [40, 300])
+def test_a_dense_flat_graph_does_not_give_every_sample_the_commonest_label(gamma, n_labelled, label_weight):
+    # A wide Gaussian kernel is nearly linear in the squared distance, so it should match nearest centroids.
+    X, truth = make_blobs([180, 130, 90], 12, cluster_std=5, random_state=0)
+    y = np.where(np.arange(300) < n_labelled, truth[:300], -1)
+    kernel = rbf_kernel(X, X[:300], gamma=gamma)
+    model = MultiGraphPropagation(affinity="precomputed", label_weight=label_weight).fit([kernel[:300]], y)
+    found = np.concatenate([model.transduction_, model.predict([kernel[300:]])])
+    peer = NearestCentroid().fit(X[:n_labelled], truth[:n_labelled])
+    unseen = slice(n_labelled, None)
+    assert (found == truth)[unseen].mean() > peer.score(X[unseen], truth[unseen]) - 0.05

@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, number
+from upcvx.models.graph.balance import Balance
 from upcvx.models.graph.base import Fit, MultiGraphModel, documented
 from upcvx.models.graph.classes import UNLABELLED, PartialLabels
 from upcvx.models.graph.laplacians import combined
@@ -69,8 +70,8 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     Args:
         label_weight: The paper's lam_2, or None to clamp the labels.
         balanced: Before classifying, scale each column of F to a total in proportion to the root
-            of its number of labels, so that a large class does not flood the graph. None does
-            so only under the default paradigm.
+            of its number of labels, so that a large class does not flood the graph; and sharpen
+            rows that hardly differ, as in a dense graph. None does so only under the default paradigm.
         shared: parameters
         random_state: Has no effect, since the fit is deterministic; all estimators take it.
 
@@ -105,11 +106,12 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
         fit = self._learn(laplacians, spreading.fit, None if weight is None else spreading.misfit)
         shares, log_sums = spreading.rows(fit)
         scores = shares * np.exp(log_sums)[:, None]
-
-        balanced = self.paradigm is None if self.balanced is None else self.balanced
-        if balanced:
-            shares = shares * (np.sqrt(Y.sum(axis=0)) / scores.sum(axis=0))
         self._evidence = shares * np.exp(np.maximum(log_sums, SMALLEST_LOG))[:, None]
+
+        self._balance = Balance()
+        if self.balanced or (self.balanced is None and self.paradigm is None):
+            from_neighbors = combined(self._graphs.matrices, fit.coefficients) @ self._evidence
+            self._balance = Balance.of(scores, from_neighbors, n_labels=Y.sum(axis=0))
 
         self.scores_ = scores[nodes.set_of]
         evidence = self._evidence[nodes.set_of]
@@ -117,12 +119,12 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
             self.scores_[labels.known] = indicators[labels.known]
             evidence[labels.known] = indicators[labels.known]
         self.unreached_ = ~evidence.any(axis=1)
-        self.label_distributions_ = _probabilities(evidence)
+        self.label_distributions_ = self._balance.probabilities(evidence)
         self.transduction_ = self._classes_of(evidence)
         return self
 
     def _classes_of(self, evidence: Array) -> Array:
-        classes = self.classes_[evidence.argmax(axis=1)]
+        classes = self.classes_[self._balance.probabilities(evidence).argmax(axis=1)]
         unreached = ~evidence.any(axis=1)
         if unreached.any():
             is_signed = classes.dtype.kind in "if"
@@ -133,7 +135,7 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     def predict_proba(self, X: Matrices) -> Array:
         """The class probabilities of new samples, from their neighbours."""
         views = self._new_views(X)
-        return _probabilities(self._graphs.extend(views, self._evidence, self.coefficients_))
+        return self._balance.probabilities(self._graphs.extend(views, self._evidence, self.coefficients_))
 
     def predict(self, X: Matrices) -> Array:
         """The classes of new samples; -1 for one that no label reaches."""
@@ -152,8 +154,3 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
                 raise InputError("Every labelled sample has a sample_weight of zero.")
         predicted = self._classes_of(self._graphs.extend(views, self._evidence, self.coefficients_))
         return float(np.average(predicted[labels.known] == labels.classes, weights=weights))
-
-
-def _probabilities(evidence: Array) -> Array:
-    evidence = np.where(evidence.any(axis=1, keepdims=True), evidence, 1.0)
-    return evidence / evidence.sum(axis=1, keepdims=True)
