@@ -1,15 +1,18 @@
 """Whatever CVXPY solves, `minimize` solves. Expected values come from CVXPY on the plain sum of losses."""
 
+import pickle
 import warnings
 
 import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from cvxpy.transforms.partial_optimize import partial_optimize
 from numpy.testing import assert_allclose
 
 import upcvx as up
 from upcvx.learning.convex import rescaled
+from upcvx.learning.convex.model import CvxpyModel
 
 T = np.array([[2.0, -1, 3], [0, -4, 1], [5, 2, 1]])
 V = np.array([3.0, -2, 0.5])
@@ -173,3 +176,29 @@ def test_a_named_solver_makes_each_fit(solver):
     x = cp.Variable(bounds=[5, 10])
     result = up.minimize(up.Entropy(1e6), [cp.square(x - t) for t in (0, 1, 2, 3, 100)], solver=solver)
     assert result.x == pytest.approx(10, abs=1e-6)
+
+
+def test_partial_optimize_is_refused_with_a_remedy_that_gives_the_same_optimum():
+    x = cp.Variable(name="x")
+    slacks = cp.Variable(3)
+    losses = [cp.square(x - z - t) + cp.abs(z) for z, t in zip(slacks, (0, 1, 4), strict=True)]
+    limits = [slacks >= -1]
+    inner = [partial_optimize(cp.Problem(cp.Minimize(loss), limits), [slacks], [x]) for loss in losses]
+    for arguments, name in (
+        (([losses[0], 2 * inner[1]],), r"losses\[1\]"),
+        ((losses, inner[0]), "regularizer"),
+        ((losses, None, [inner[0] <= 9]), r"constraints\[0\]"),
+    ):
+        with pytest.raises(up.InputError, match=f"{name} uses partial_optimize"):
+            up.minimize(up.RootLoss(1), *arguments)
+    optimum = cp.Problem(cp.Minimize(sum(inner))).solve(cp.CLARABEL)
+    assert up.minimize(up.RootLoss(1), losses, constraints=limits).value == pytest.approx(optimum)
+
+
+def test_a_model_that_is_sent_to_a_worker_shares_no_id_with_what_is_there():
+    x = cp.Variable(nonneg=True)
+    model = CvxpyModel([cp.square(x - 1), cp.abs(x - 3)], None, [x <= 1.25])
+    sent = pickle.loads(pickle.dumps(model))
+    assert sent.unknowns.variables[0].id != x.id
+    assert sent.constraints[0].id != model.constraints[0].id
+    assert sent.fit(np.ones(2), None) == pytest.approx([1.25])

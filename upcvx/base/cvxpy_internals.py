@@ -19,7 +19,6 @@ from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.geo_mean import GeoMean
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
-from cvxpy.lin_ops.lin_utils import ID_COUNTER
 from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
 
 HuberAtom = type(cp.huber(0.0))  # its name differs between releases
@@ -32,7 +31,6 @@ __all__ = [
     "Elementwise",
     "GeoMean",
     "HuberAtom",
-    "IdsInUse",
     "MulExpression",
     "NegExpression",
     "Pnorm",
@@ -49,16 +47,6 @@ __all__ = [
     "special_index",
     "transpose",
 ]
-
-
-class IdsInUse:
-    """Pickled beside CVXPY objects, it keeps the process that loads them from reusing their ids."""
-
-    def __getstate__(self) -> int:
-        return ID_COUNTER.count
-
-    def __setstate__(self, count: int) -> None:
-        ID_COUNTER.count = max(ID_COUNTER.count, count)
 
 
 def renumber(node: Any) -> None:

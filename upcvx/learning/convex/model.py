@@ -6,9 +6,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from upcvx.base.cvxpy_internals import IdsInUse
+from upcvx.base.containers import is_instance
+from upcvx.base.cvxpy_internals import renumber
 from upcvx.base.errors import InputError, SolveError, UnboundedError
-from upcvx.base.inputs import Array, Names, is_instance, item_names
+from upcvx.base.inputs import Array, Names, item_names
 from upcvx.base.labels import Axis
 from upcvx.learning.convex import feasibility, rescaled
 from upcvx.learning.convex.squares import Square, least_squares, pieces
@@ -46,9 +47,9 @@ class CvxpyModel:
         self.solver = solver and solver_name(solver)
         self.labels = [f"losses[{name!r}]" for name in self.names or range(self.count)]
         with exclusive():
-            self.regularizer = convex_scalar(0.0 if regularizer is None else regularizer, "regularizer")
-            self.terms = [*map(convex_scalar, given, self.labels), self.regularizer]
-            self.constraints = _checked(constraints)
+            self.regularizer = _term(0.0 if regularizer is None else regularizer, "regularizer")
+            self.terms = [*map(_term, given, self.labels), self.regularizer]
+            self.constraints = _constraints(constraints)
         self.unknowns = Unknowns([*self.terms, *self.constraints])
         zero = np.zeros(self.unknowns.size)
         with self.unknowns.at(zero):
@@ -60,7 +61,13 @@ class CvxpyModel:
         self._compiled: tuple[cp.Problem, cp.Parameter] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compiled": None, "_ids": IdsInUse()}  # a solved Problem cannot be pickled
+        return {**vars(self), "_compiled": None}  # a solved Problem cannot be pickled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        every_piece = [piece for found in self.pieces for piece in found or ()]
+        for node in [*self.terms, *every_piece, *self.constraints, *self.unknowns.domain]:
+            renumber(node)
 
     @property
     def has_square_losses(self) -> bool:
@@ -102,7 +109,9 @@ class CvxpyModel:
         """Refuse an answer whose ``losses`` are not those of the expressions that the user typed."""
         typed = self._typed_values(self.terms[: self.count], x)
         allowed = AGREEMENT * (abs(typed) + self.sizes_at_zero[: self.count] + abs(losses).max())
-        for index in np.flatnonzero(~(abs(typed - losses) <= allowed)):
+        agrees = abs(typed - losses) <= allowed
+        if not agrees.all():
+            index = agrees.argmin()
             raise SolveError(
                 f"At the answer {self.labels[index]} is {typed[index]:.10g}, but the fit took it for "
                 f"{losses[index]:.10g}. Rescale the data or the variables."
@@ -150,8 +159,7 @@ class CvxpyModel:
 
     def _flaw(self, x: Array, unit: float, factors: Array | None, ceiling: float) -> str:
         """Why ``x`` is no answer, or an empty string."""
-        attributes = [limit for variable in self.unknowns.variables for limit in variable.domain]
-        for constraint in self.constraints + attributes:
+        for constraint in self.constraints + self.unknowns.domain:
             if not feasibility.holds(constraint, self.unknowns, x, unit):
                 return f"its answer breaks {str(constraint)[:80]}"
         values = self._values(x)
@@ -224,11 +232,32 @@ def _listed(losses: Any) -> tuple[Names | None, list[object]]:
     return item_names(losses), given
 
 
-def _checked(constraints: object) -> list[cp.Constraint]:
+def _term(expression: object, name: str) -> cp.Expression:
+    _refuse_inner_problems(expression, name)
+    return convex_scalar(expression, name)
+
+
+def _constraints(constraints: object) -> list[cp.Constraint]:
     if constraints is None:
         return []
     given = constraints if isinstance(constraints, list | tuple) else [constraints]
-    return [convex_constraint(part, f"constraints[{index}]") for index, part in enumerate(given)]
+    checked = []
+    for index, constraint in enumerate(given):
+        name = f"constraints[{index}]"
+        _refuse_inner_problems(constraint, name)
+        checked.append(convex_constraint(constraint, name))
+    return checked
+
+
+def _refuse_inner_problems(node: object, name: str) -> None:
+    for argument in node.args if isinstance(node, cp.Expression | cp.Constraint) else ():
+        if isinstance(argument, cp.Problem):
+            raise InputError(
+                f"{name} uses partial_optimize, whose value only a further solve gives, and too roughly to "
+                "check a fit by. Write the inner objective in its place, and add the inner constraints to "
+                "constraints=. The inner variables are then fitted with the others."
+            )
+        _refuse_inner_problems(argument, name)
 
 
 def _value(term: cp.Expression) -> float:

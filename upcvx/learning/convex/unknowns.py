@@ -48,6 +48,11 @@ class Unknowns:
             names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
         return names
 
+    @property
+    def domain(self) -> list[cp.Constraint]:
+        """The constraints that the variables' attributes stand for."""
+        return [constraint for variable in self.variables for constraint in variable.domain]
+
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Have sole use of the variables, and put their values back afterwards."""
