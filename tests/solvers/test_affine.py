@@ -161,6 +161,20 @@ def test_more_rows_than_items_take_few_steps(lam, capsys):
     assert 3 < len(capsys.readouterr().err.splitlines()) < 30
 
 
+def test_judging_an_interior_point_answer_builds_no_system_of_all_rows():
+    rng = np.random.default_rng(0)
+    matrix = rng.random((3000, 8))
+    form = (
+        up.WeightProblem(rng.random(8), up.Unified())
+        .linear(matrix, at_most=matrix.mean(axis=1) + 0.01)
+        .to_form()
+    )
+    answer = affine.solve(form.take(np.array([0, 0])), 1e-8)
+    verdict = affine.judge(form, answer.weights[:, :1], answer.multipliers[:, :1] + 1e-20, 1e-8)
+    assert np.count_nonzero(verdict.multipliers) < 8
+    assert verdict.certificate.error_bound < 1e-11
+
+
 def test_equalities_that_outnumber_the_items():
     rng = np.random.default_rng(0)
     matrix, only_point = rng.normal(size=(300, 5)), rng.dirichlet(np.ones(5))

@@ -3,7 +3,6 @@
 import math
 import numbers
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,18 +10,20 @@ from upcvx.base.batch import Batch, SameKind, apply
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 
+GEOMETRIC = 1e-100  # an order below this gives the geometric mean to every digit, and denormal products
 
-def power_of_log(log_x: Any, order: float) -> Any:
+
+def power_of_log(log_x: Array, order: float) -> Array:
     """``(x**order - 1) / order`` from ``log(x)``; ``log(x)`` itself at order 0."""
     return np.expm1(order * log_x) / order if order else log_x
 
 
-def log_of_power(power: Any, order: float) -> Any:
+def log_of_power(power: Array, order: float) -> Array:
     """The inverse of `power_of_log`, with x = 0 or inf beyond its range."""
     return np.log1p(np.maximum(order * power, -1.0)) / order if order else power
 
 
-def log_ratio(values: Any, reference: Any) -> Array:
+def log_ratio(values: Array, reference: Array | float) -> Array:
     """``log(values / reference)``, accurate for near ties, with no overflow, and 0 where equal."""
     excess = (values - reference) / reference
     logs = np.log1p(excess)
@@ -60,7 +61,7 @@ def _power_mean(values: Array, order: float) -> Array:
     if math.isinf(order):
         return extreme
     logs = log_ratio(values, extreme)
-    if abs(order) < 1e-100:  # the geometric mean to every digit, and no denormal products
+    if abs(order) < GEOMETRIC:
         log_mean = logs.mean(axis=0)
     else:
         mean = np.exp(order * logs).mean(axis=0)

@@ -13,11 +13,11 @@ from upcvx.solvers.analytic import curved, feasibility, primal, programs
 from upcvx.solvers.analytic.conditions import Conditions, Marginals, free_sensitivities, priced
 from upcvx.solvers.analytic.feasibility import Conflict
 from upcvx.solvers.analytic.greedy import cheapest_weights
-from upcvx.solvers.analytic.redundancy import without_implied
-from upcvx.solvers.analytic.samples import is_large
+from upcvx.solvers.analytic.redundancy import without_idle_prices, without_implied
+from upcvx.solvers.analytic.samples import is_large, singles
 from upcvx.solvers.analytic.system import System
 from upcvx.solvers.answer import Answer
-from upcvx.solvers.certificates.certificate import certify, refuted, with_violation
+from upcvx.solvers.certificates.certificate import certify, joined, refuted, with_violation
 
 __all__ = [
     "Conflict",
@@ -32,6 +32,8 @@ __all__ = [
     "solve",
     "weight_change",
 ]
+
+TALL_BATCH = 100  # inequalities; with more, each problem of a batch would carry the active rows of all others
 
 
 def solve(form: Form, tol: float, start: Array | None = None, watch: Watch | None = None) -> Answer:
@@ -53,6 +55,7 @@ def solve(form: Form, tol: float, start: Array | None = None, watch: Watch | Non
 def judge(form: Form, weights: Array, multipliers: Array, tol: float) -> Answer:
     """Near-optimal ``weights`` from anywhere, with their certificate."""
     form = confined(form)
+    multipliers = without_idle_prices(form, weights, multipliers)
     essential, kept = without_implied(form)
     if essential is form:
         return _judged(form, weights, multipliers, tol)
@@ -143,6 +146,8 @@ def _solve(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
         return _judged(form, minimise(form, form.objective), start, tol)
     if form.is_linear:
         return _judged(form, *_vertices(form, watch), tol)
+    if start.shape[1] > 1 and curved.is_tall(form, TALL_BATCH):
+        return _one_by_one(form, tol, watch)
     return _under_rows(form, tol, start, watch)
 
 
@@ -177,8 +182,15 @@ def _under_rows(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
     return Answer(weights=descent.weights, multipliers=descent.multipliers, certificate=certificate)
 
 
+def _one_by_one(form: Form, tol: float, watch: Watch) -> Answer:
+    answers = [_under_rows(single, tol, np.zeros_like(single.rows.limits), watch) for single in singles(form)]
+    return Answer(
+        weights=np.hstack([answer.weights for answer in answers]),
+        multipliers=np.hstack([answer.multipliers for answer in answers]),
+        certificate=joined([answer.certificate for answer in answers]),
+    )
+
+
 def _vertices(form: Form, watch: Watch) -> tuple[Array, Array]:
-    problems = form.rows.limits.shape[1]
-    singles = [form] if problems == 1 else (form.take(np.array([problem])) for problem in range(problems))
-    weights, multipliers = zip(*(programs.vertex(single, watch) for single in singles), strict=True)
+    weights, multipliers = zip(*(programs.vertex(single, watch) for single in singles(form)), strict=True)
     return np.hstack(weights), np.hstack(multipliers)

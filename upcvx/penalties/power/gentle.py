@@ -22,7 +22,7 @@ from upcvx.penalties.power.iteration import (
 )
 from upcvx.penalties.separable import PerProblem
 
-LOG_RANGE = {np.dtype(np.float32): 80, np.dtype(np.float64): 690}  # exp of these stays a normal number
+LOG_RANGE = {4: 80, 8: 690}  # by the bytes of a float: exp of these stays a normal number
 FLOAT32_FROM = 1e-3  # |r|, below which a base is 1 to nearly all digits of float32
 
 
@@ -45,7 +45,7 @@ def _with_prior(gaps: Array, r: float, log_prior: Array) -> Array:
     log_prior = np.where(gaps < np.inf, log_prior, -np.inf)
     largest = log_prior.max(axis=0)
     prior = np.exp(log_prior - largest)
-    log_range = LOG_RANGE[gaps.dtype]
+    log_range = LOG_RANGE[gaps.itemsize]
     gaps = gaps * np.exp(np.clip(r * largest, -log_range, log_range))
     best_alone = (prior * (gaps == 0)).sum(axis=0) ** -r
     all_tied = prior.sum(axis=0) ** -r if r > 0 else None
@@ -56,7 +56,7 @@ def _step(
     gaps: Array, r: float, top: PerProblem, prior: Array | None = None, least_top: Array | None = None
 ) -> Step:
     # Keeping the bases off 0 avoids the slow paths of log and exp.
-    floor = max(EDGE * r, math.exp(-LOG_RANGE[gaps.dtype] * r)) if r > 0 else 0.0
+    floor = max(EDGE * r, math.exp(-LOG_RANGE[gaps.itemsize] * r)) if r > 0 else 0.0
     bases, shares, slopes = _relative_levels(gaps * (-r / top), r, floor)
     if prior is not None:
         shares = shares * prior

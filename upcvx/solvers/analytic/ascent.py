@@ -9,7 +9,7 @@ from upcvx.base.jobs import Watch
 from upcvx.solvers.analytic import stacks
 from upcvx.solvers.analytic.dual import Dual, Point
 from upcvx.solvers.analytic.farkas import refutes
-from upcvx.solvers.analytic.system import FEW_ROWS
+from upcvx.solvers.analytic.model import newton_multipliers
 
 MAX_STEPS = 100
 CONVERGED = 2e-14  # a residual of a hundred roundings
@@ -71,18 +71,15 @@ def maximise(
         watch.step("dual ascent", count, point.residual.max())
         if guide is not None and hessian is None:
             hessian = dual.hessian(point.weights)
-        trial = dual.at(_newton_multipliers(dual, point, radius, hessian))
+        trial = dual.at(newton_multipliers(dual, point, radius, hessian))
         step = trial.multipliers - point.multipliers
         accepted, radius = _judge_step(point, trial, step, radius)
         if hessian is not None:
             hessian = _updated(hessian, point, trial)
 
-        going = abs(step).max(axis=0) > 2 * EPS * abs(trial.multipliers).max(axis=0)
         slow = trial.residual > SLOW * point.residual
         point = point.unless(accepted, trial)
-        going &= point.residual > np.where(accepted, 0.0, STALLED)
-        going &= ~slow | (point.residual > CONVERGED)
-        going &= point.residual > converged
+        going = (point.residual > converged) & ~_has_met_the_noise(point, step, accepted, slow)
         if point.residual.max() < SLOW * halved:
             halved = point.residual.max()
             deadline = count + PATIENCE
@@ -110,7 +107,7 @@ def maximise_along_lines(dual: Dual, start: Array, watch: Watch) -> Ascent:
         if not point.residual.item() > CONVERGED:
             break
         watch.step("line search", count, point.residual.item())
-        step = _newton_multipliers(dual, point, radius, None) - point.multipliers
+        step = newton_multipliers(dual, point, radius) - point.multipliers
         trial = _top_of_line(dual, point, step)
         if trial is None:
             break
@@ -163,6 +160,12 @@ def _judge_step(point: Point, trial: Point, step: Array, radius: Array) -> tuple
     return accepted, np.where(accepted, grown, to_the_top * np.fmin(radius, length))
 
 
+def _has_met_the_noise(point: Point, step: Array, accepted: Array, slow: Array) -> Array:
+    is_lost_in_rounding = ~(abs(step).max(axis=0) > 2 * EPS * abs(point.multipliers).max(axis=0))
+    has_stalled = (~accepted & (point.residual <= STALLED)) | (slow & (point.residual <= CONVERGED))
+    return is_lost_in_rounding | has_stalled
+
+
 def _updated(hessian: Array, point: Point, trial: Point) -> Array | None:
     """The BFGS update for a single problem, or None if it is time for a new Hessian."""
     step = trial.multipliers - point.multipliers
@@ -171,70 +174,14 @@ def _updated(hessian: Array, point: Point, trial: Point) -> Array | None:
     curvature = (change * step).sum()
     if not (trial.residual < QUICK * point.residual and curvature > 0):
         return None
-    return (
-        hessian
-        + change[:, None] * (change / curvature)
-        - expected[:, None] * (expected / (expected * step).sum())
-    )
+    gained = change[:, None] * (change / curvature)
+    lost = expected[:, None] * (expected / np.vdot(expected, step))
+    return hessian + gained - lost
 
 
 def _farkas_mixes(dual: Dual, step: Array, problems: Array) -> Array:
     """Where there are no weights, the dual rises for ever, and the steps turn towards such a mix."""
     form = dual.form if len(problems) == step.shape[1] else dual.form.take(problems)
     mixes = np.where(dual.signed, np.maximum(step[:, problems], 0.0), step[:, problems])
-    return np.where(refutes(form, mixes[-len(form.rows) :]), mixes, 0.0) if len(form.rows) else 0 * mixes
-
-
-def _newton_multipliers(dual: Dual, point: Point, radius: Array, hessian: Array | None) -> Array:
-    """The top of the dual's damped quadratic model, on the rows that are priced or most broken."""
-    priced = ~dual.signed | (point.multipliers > 0)
-    working = priced | _entering(np.where(priced, 0.0, point.excess), len(point.weights))
-    damping = np.where(working, abs(point.excess), 0.0).max(axis=0) / radius
-    rows: Array | slice = slice(None)
-    if len(working) > FEW_ROWS and not working.any(axis=1).all():
-        rows = np.flatnonzero(working.any(axis=1))
-    if hessian is None:
-        model = dual.hessian(point.weights, None if isinstance(rows, slice) else rows)
-    else:
-        model = hessian[rows][:, rows].copy()
-    stacks.diagonal(model)[...] += damping
-    floors = np.where(dual.signed, -point.multipliers, -np.inf)
-    multipliers = point.multipliers.copy()
-    multipliers[rows] += _top_of_model(model, point.excess[rows], floors[rows], working[rows])
-    return multipliers
-
-
-def _entering(excess: Array, items: int) -> Array:
-    """The broken rows, or the worst of them: no more rows than items can be independent."""
-    most = max(items // 2, FEW_ROWS)
-    if len(excess) <= most:
-        return excess > 0
-    return (excess > 0) & (excess >= np.partition(excess, -most, axis=0)[-most])
-
-
-def _top_of_model(model: Array, gradient: Array, floors: Array, working: Array) -> Array:
-    """A step ``>= floors`` that raises ``gradient @ step - step @ model @ step / 2``.
-
-    Each pass finds the top with the working rows free. It then lets go of all rows that this takes
-    below their floors, or only of the first to get there if that is the higher point.
-    """
-
-    def height(step: Array) -> Array:
-        return (step * (gradient - stacks.times(model, step) / 2)).sum(axis=0)
-
-    step = np.zeros_like(gradient)
-    while True:
-        held = np.where(working, 0.0, step)
-        right = np.where(working, gradient - stacks.times(model, held), held)
-        top = np.where(working, stacks.solve(stacks.restricted(model, working), right), held)
-        below = top < floors
-        if not below.any():
-            return top
-        shares = np.where(below, (step - floors) / (step - top), 1.0)
-        first = shares.min(axis=0)
-        walked = step + first * (top - step)
-        projected = np.maximum(top, floors)
-        leap = height(projected) >= height(walked)
-        dropped = below & (leap | ~(shares > first))
-        step = np.where(dropped, floors, np.where(leap, projected, np.maximum(walked, floors)))
-        working = working & ~dropped
+    of_rows = mixes[1:] if dual.prices_total else mixes
+    return np.where(refutes(form, of_rows), mixes, 0.0)

@@ -68,6 +68,12 @@ def solve(form: Form, start: Array, watch: Watch) -> Ascent:
     return ascent
 
 
+def is_tall(form: Form, beyond: int) -> bool:
+    """Whether the inequalities outnumber both ``beyond`` and the items, which are few."""
+    items = len(form.objective.costs)
+    return items <= interior.MAX_ITEMS and int(np.count_nonzero(~form.rows.equal)) > max(items, beyond)
+
+
 def polish(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
     """Newton steps on the weights themselves, which the multipliers may fix too coarsely."""
     for _ in range(POLISH_STEPS):
@@ -113,13 +119,7 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
 
 
 def _ascend_with_care(form: Form, start: Array, watch: Watch) -> Ascent:
-    items, problems = form.objective.costs.shape
-    if (
-        problems == 1
-        and max(items, FEW_ROWS) < np.count_nonzero(~form.rows.equal)
-        and items <= interior.MAX_ITEMS
-        and not start.any()
-    ):
+    if start.shape[1] == 1 and is_tall(form, FEW_ROWS) and not start.any():
         start = interior.interior_multipliers(form, watch)
     ascent = _maximise_with_patience(form, start, watch)
     lost = np.flatnonzero(~(ascent.point.residual <= LOST) & ~ascent.refuted)

@@ -1,4 +1,4 @@
-"""Equalities that the others imply, which are many where they outnumber the items."""
+"""Rows that would only swell the system, which are many where they outnumber the items."""
 
 from dataclasses import replace
 
@@ -7,8 +7,17 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 
-MANY = 100  # equalities; fewer cost a system too little to be worth a factorisation of their own
+MANY = 100  # rows; fewer cost a system too little to be worth setting aside
+SLACK = 1e-6  # of the mass: an interior-point method leaves a row that binds much nearer its limit
 IMPLIED = 1e-12  # of the longest row: what is left of a row and its limits beyond the others is rounding
+
+
+def without_idle_prices(form: Form, weights: Array, multipliers: Array) -> Array:
+    """``multipliers`` without the traces that an interior-point method leaves on all the slack rows."""
+    if np.count_nonzero(multipliers, axis=0).max() <= max(MANY, len(weights)):
+        return multipliers
+    is_slack = form.rows.limits - form.rows.times(weights) > SLACK * form.domain.mass(weights)
+    return np.where(is_slack & ~form.rows.equal[:, None], 0.0, multipliers)
 
 
 def without_implied(form: Form) -> tuple[Form, Array | slice]:

@@ -1,5 +1,6 @@
-"""A large problem in miniature, whose multipliers are close to its own."""
+"""Parts of a form: one problem of a batch, or a large problem in miniature with nearly its multipliers."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,13 @@ SAMPLED_FROM = 20_000  # items; a smaller problem costs little more than its sam
 def is_large(form: Form) -> bool:
     items, problems = form.objective.costs.shape
     return problems == 1 and items >= SAMPLED_FROM
+
+
+def singles(form: Form) -> Iterator[Form]:
+    """Each problem of a batch on its own."""
+    problems = form.objective.costs.shape[1]
+    for problem in range(problems):
+        yield form if problems == 1 else form.take(np.array([problem]))
 
 
 def sample_of(items: int, size: int) -> Array:

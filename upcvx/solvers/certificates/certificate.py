@@ -1,7 +1,8 @@
 """Certificates: what can be said about the error of a set of weights, whoever computed them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from upcvx.solvers.certificates.linear import linear_evidence
 RELATIVE_SLACK = 100  # times tol, for the relative error; up to 100 items the absolute one implies it
 TELLING = 1000  # times the absolute error: a larger relative one means weights too small for that to say much
 TIGHT = {"enclosure": 1e-13, "kkt": 1e-12}  # a smaller energy bound leaves the second method nothing to add
+
+# A plain value for one problem and an array for a batch. A union would make every caller narrow it.
+Figure: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +47,14 @@ class Certificate(Result):
     """
 
     level: str
-    ok: Any
-    error: Any
-    error_bound: Any
-    gap: Any
-    violation: Any
+    ok: Figure
+    error: Figure
+    error_bound: Figure
+    gap: Figure
+    violation: Figure
     tol: float
-    relative_error: Any = np.inf
-    unique: Any = None
+    relative_error: Figure = np.inf
+    unique: Figure = None
 
     def __bool__(self) -> bool:
         return bool(np.all(self.ok))
@@ -124,6 +128,15 @@ def refuted(form: Form, weights: Array, tol: float) -> Certificate:
     return conclude(
         form, weights, error=unknown, bound=unknown, gap=unknown, violation=form.violation(weights), tol=tol
     )
+
+
+def joined(certificates: Sequence[Certificate]) -> Certificate:
+    """The certificate of a batch, from those of its parts."""
+    figures = {
+        name: np.concatenate([np.broadcast_to(getattr(part, name), part.ok.shape) for part in certificates])
+        for name in vars(certificates[0]).keys() - {"level", "tol"}
+    }
+    return Certificate(level=certificates[0].level, tol=certificates[0].tol, **figures)
 
 
 def with_violation(certificate: Certificate, form: Form, weights: Array) -> Certificate:
