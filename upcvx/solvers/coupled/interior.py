@@ -12,6 +12,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.hessian import Hessian
+from upcvx.solvers.coupled import farkas
 from upcvx.solvers.coupled.conditions import Conditions
 from upcvx.solvers.coupled.program import Point, Program
 from upcvx.solvers.coupled.system import ActiveSet, System
@@ -22,6 +23,8 @@ FIRST_TRY = 1e-7  # the error from which the active set usually shows
 FINAL = 1e-14
 MAX_HALVINGS = 20
 GROWTH = 10.0  # a step may multiply the error by this much; beyond it the linear model has failed
+DIVERGING = 1.0  # a priced excess above the objective's own variation suggests that nothing meets the limits
+MET = 1e-9  # of a limit's terms: what the ridge leaves of its excess after a full step
 LAG = 1e-2  # the barrier stays above this share of the other residuals, or the iterates jam at a boundary
 
 
@@ -54,22 +57,49 @@ class State:
 
 def points(program: Program, watch: Watch) -> Iterator[Point]:
     """Ever better points, for as long as the caller finds the last one too rough to polish."""
-    smooth = program.without_kinks()
-    method = _Method(smooth)
-    state = method.start()
     target = FIRST_TRY
+    for count, (point, conditions, error) in enumerate(_path(program, watch), start=1):
+        if _is_refuted(program, point, conditions):
+            return
+        if error < target or count == MAX_STEPS:
+            yield point
+            target = error / 100
+            if error < FINAL:
+                return
+
+
+def is_feasible(program: Program, watch: Watch) -> bool | None:
+    """Whether any point meets the limits; None if the method finds neither such a point nor a proof."""
+    program = farkas.without_objective(program)
+    for point, conditions, _ in _path(program, watch):
+        if _is_refuted(program, point, conditions):
+            return False
+        if (conditions.breaches() <= MET * conditions.excess_sizes).all():
+            return True
+    return None
+
+
+def _path(program: Program, watch: Watch) -> Iterator[tuple[Point, Conditions, float]]:
+    """Each iterate's point, its conditions with a variable above each kink, and its error."""
+    method = _Method(program.without_kinks())
+    state = method.start()
     for count in range(MAX_STEPS):
         if not state.conditions.is_defined:
             return
         error = method.error(state)
         watch.step("interior point", count, error)
-        if error < target or count == MAX_STEPS - 1:
-            point = state.conditions.point
-            yield Point(point.x[: program.width], point.multipliers[: len(program.limits)])
-            target = error / 100
-            if error < FINAL:
-                return
+        whole = state.conditions.point
+        point = Point(whole.x[: program.width], whole.multipliers[: len(program.limits)])
+        yield point, state.conditions, error
         state = method.advance(state, error)
+
+
+def _is_refuted(program: Program, point: Point, conditions: Conditions) -> bool:
+    priced_excess = conditions.point.multipliers @ conditions.excess
+    if not priced_excess > DIVERGING * conditions.size:
+        return False
+    signed = np.where(program.equal, point.multipliers, np.maximum(point.multipliers, 0.0))
+    return farkas.refutes(program, Point(point.x, signed))
 
 
 class _Method:

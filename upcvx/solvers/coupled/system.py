@@ -209,16 +209,17 @@ def _bordered(matrix: "csc_array") -> Solver:
     counts = np.diff(matrix.indptr)
     is_full = counts > FULL_ROW * np.sqrt(len(counts))
     core, border = np.flatnonzero(~is_full), np.flatnonzero(is_full)
-    factors = splu(matrix[:, core][core].tocsc())
-    edge = matrix[:, border].toarray()
-    solved_edge = factors.solve(edge[core])
-    solve_border = _factorised(edge[border] - edge[core].T @ solved_edge, np.ones(len(border)))
+    of_core = matrix[:, core]
+    factors = splu(of_core[core].tocsc())
+    edge = of_core[border]
+    corner = matrix[:, border][border].toarray()
+    solve_border = _factorised(corner - edge @ factors.solve(edge.T.toarray()), np.ones(len(border)))
 
     def solve(right: Array) -> Array:
         solution = np.empty_like(right)
         inner = factors.solve(right[core])
-        solution[border] = solve_border(right[border] - edge[core].T @ inner)
-        solution[core] = inner - solved_edge @ solution[border]
+        solution[border] = solve_border(right[border] - edge @ inner)
+        solution[core] = inner - factors.solve(solution[border] @ edge)
         return solution
 
     return solve

@@ -7,12 +7,14 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
-from upcvx.canonical.functions import Function, Mixed
+from upcvx.canonical.functions import Mixed
 from upcvx.solvers.assembly import Assembly, assemble
 from upcvx.solvers.conic import direct
+from upcvx.solvers.coupled import farkas, interior
 from upcvx.solvers.coupled.conditions import Conditions
 from upcvx.solvers.coupled.program import TINY, Point, Program
 
+CONIC_UP_TO = 1_000  # items, for which a conic solver is the quicker judge of feasibility
 PLAY = 1e-10  # given weights may move this far, or rounding on a boundary would leave nothing feasible
 
 
@@ -70,5 +72,8 @@ def is_infeasible(form: Form, watch: Watch) -> bool:
     for term in program.objective.terms:
         if isinstance(term, Mixed) and term.penalty.interval[0] == 0:
             program = program.with_rows(-term.matrix, term.levels(np.zeros(program.items)))
-    program = replace(program, costs=np.zeros(program.width), objective=Function(), curvature=None)
-    return direct.solve(program, watch).status.startswith("infeasible")
+    if program.items > CONIC_UP_TO and program.cones is None:
+        is_feasible = interior.is_feasible(program, watch)
+        if is_feasible is not None:
+            return not is_feasible
+    return direct.solve(farkas.without_objective(program), watch).status.startswith("infeasible")
