@@ -70,9 +70,9 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
         compiled = translation.compiled
         penalties += translation.penalty
         blocks += translation.blocks
-    objective_centring = Centring.of(penalties, form.domain.total)
+    objective_centring = Centring.of(penalties, form.domain)
     penalties = objective_centring.centred
-    centrings = [block and block.curve and Centring.of(block.curve, form.domain.total) for block in blocks]
+    centrings = [block and block.curve and Centring.of(block.curve, form.domain) for block in blocks]
     blocks = [
         block.with_curve(c.centred) if block and c else block
         for block, c in zip(blocks, centrings, strict=True)
@@ -87,7 +87,7 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
     # Under a huge gamma this overflows; at the cap the paradigm is already invisible beside a penalty.
     penalty_scale = min(np.asarray(form.objective.penalty_scale).item(), 1 / TINY)
     if unit is None:
-        of_penalties = units.variation(penalties, centre, form.domain.has_total)
+        of_penalties = units.variation(penalties, objective_centring.without_outliers(centre), form.domain.has_total)
         of_penalties += 0.0 if compiled is None else compiled.variation(typical)
         unit = units.own_variation(own, centre, lower < upper) + penalty_scale * of_penalties
         if not 0 < unit < np.inf:
@@ -97,7 +97,7 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
     objective = own.function.scaled(1 / unit) + penalties.scaled(penalty_scale / unit)
 
     rows = _RowList(form, centre)
-    placements = [None if block is None else rows.add_scaled(block) for block in blocks]
+    placements = [None if block is None else rows.add_scaled(block, centring) for block, centring in zip(blocks, centrings, strict=True)]
     program = Program(
         items=n,
         costs=np.asarray(objective.linear),
@@ -168,13 +168,13 @@ class _RowList:
         self.equal.append(equal)
         self.count += len(limits)
 
-    def add_scaled(self, block: Block) -> Placement:
+    def add_scaled(self, block: Block, centring: Centring | None) -> Placement:
         """Add a block with each row in the unit in which its slopes are near 1."""
-        if block.curve is None:
+        if block.curve is None or centring is None:
             sizes = row_sizes(block.matrix)
         else:
             whole = replace(block.curve, linear=block.matrix[0])
-            sizes = np.full(1, units.variation(whole, self.centre, self.has_total))
+            sizes = np.full(1, units.variation(whole, centring.without_outliers(self.centre), self.has_total))
         factors = 1 / units.power_of_two(np.where((sizes > 0) & (sizes < np.inf), sizes, abs(block.limits)))
         if block.curve is not None:
             self.curves.append((self.count, block.curve.scaled(factors[0])))

@@ -25,7 +25,7 @@ LEAST_UNIT = 1e-3  # of the program's own, for an optimum at which every slope v
 MAX_MATRIX_BOUND = 600  # variables, since that bound takes a dense factorisation
 FIRMEST = 1e4  # a constraint counts as at most this much curvature, or its rounding would hide the rest
 # Fixed noise patterns, of coprime lengths so that no two variables share both.
-PATTERNS = [np.random.default_rng(0).standard_normal(length) for length in (1019, 1021)]
+PATTERNS = [np.random.default_rng(length).standard_normal(length) for length in (1019, 1021)]
 
 
 def of_polished(iterate: Iterate, tol: float) -> Certificate:

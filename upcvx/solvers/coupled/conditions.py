@@ -33,6 +33,8 @@ class Conditions:
     excess: Array  # of each row and cone over its limit
     excess_sizes: Array
     jacobian: Matrix
+    # The certificate asks for these again and again.
+    _units: dict[bytes, Numbers] = field(default_factory=dict, init=False)
     _sides: dict[bytes, Sides] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -183,12 +185,19 @@ class Conditions:
 
     def slope_unit(self, free: Array) -> Numbers:
         """The size of the slopes that are in play, so that an idle outlier has no say in it."""
-        shares = np.where(free, abs(self.point.x), 0.0)
-        unit = dot(shares, self.slope_sizes) / shares.sum(axis=0)
-        return np.where(unit > 0, unit, 1.0)[()]
+        key = free.tobytes()
+        if key not in self._units:
+            shares = free * abs(self.point.x)
+            unit = dot(shares, self.slope_sizes) / shares.sum(axis=0)
+            self._units[key] = np.where(unit > 0, unit, 1.0)[()]
+        return self._units[key]
+
+    def reference(self, free: Array) -> Numbers:
+        """A curvature of the size that matters."""
+        return self.slope_unit(free) / self.size
 
     def system(self, chosen: ActiveSet) -> System:
-        return System(self.hessian, self.jacobian, chosen, reference=self.slope_unit(chosen.free) / self.size)
+        return System(self.hessian, self.jacobian, chosen, self.reference(chosen.free))
 
 
 def _expand(

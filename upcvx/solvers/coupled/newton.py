@@ -40,17 +40,19 @@ class Iterate:
         cls, conditions: Conditions, chosen: ActiveSet, last: "Iterate | None" = None, *, exact: bool = False
     ) -> "Iterate":
         """Unless the step is to be ``exact``, it ignores noise, which dependent rows would amplify."""
-        is_quadratic = conditions.program.is_quadratic
-        if is_quadratic and last is not None and chosen.is_same(last.chosen):
-            system = last.system
-        else:
-            system = conditions.system(chosen)
+        system = last.system if last is not None and last.serves(conditions, chosen) else conditions.system(chosen)
         excess = conditions.excess
         if not exact:
             excess = np.where(abs(excess) > conditions.excess_noise / 4, excess, 0.0)
         # Nothing but the ridge keeps a quadratic program from ending in one step.
-        steps = system.solve(-conditions.slopes, -excess, unridged=is_quadratic and not exact)
+        steps = system.solve(-conditions.slopes, -excess, unridged=conditions.program.is_quadratic and not exact)
         return cls(conditions, chosen, system, *steps)
+
+    def serves(self, conditions: Conditions, chosen: ActiveSet) -> bool:
+        """Whether this system is also the one at ``conditions``, with no ridge so large as to hide noise."""
+        if not conditions.program.is_quadratic or not chosen.is_same(self.chosen):
+            return False
+        return not np.count_nonzero(self.system.reference > 2 * conditions.reference(chosen.free))
 
     @property
     def point(self) -> Point:

@@ -69,6 +69,7 @@ class System:
         softness: Numbers = 0.0,
     ) -> None:
         free, active = chosen.free, chosen.active
+        self.reference = reference
         self._width = len(free)
         self._kept = None
         if free.ndim == 1 and len(free) + len(active) > MASKED_UP_TO and not (free.all() and active.all()):
