@@ -68,6 +68,15 @@ def tilt_of(penalty: Penalty) -> float:
     return penalty.tilt if isinstance(penalty, Centred) else 0.0
 
 
+def _is(numbers: Numbers, number: float) -> bool:
+    return isinstance(numbers, float) and numbers == number
+
+
+def _shared(numbers: Array) -> Numbers:
+    """One number if they are all the same, which spares each use of them a pass over the items."""
+    return float(numbers[0]) if (numbers == numbers[0]).all() else numbers
+
+
 def _column(numbers: Numbers) -> Array:
     return np.reshape(numbers, (-1, 1))
 
@@ -91,7 +100,8 @@ class Itemwise:
     offsets: Numbers = 0.0
 
     def levels(self, weights: Array) -> Array:
-        return self.gains * weights + self.offsets
+        levels = weights if _is(self.gains, 1.0) else self.gains * weights
+        return levels if _is(self.offsets, 0.0) else levels + self.offsets
 
     @property
     def is_quadratic(self) -> bool:
@@ -314,11 +324,11 @@ def distance(centre: Array, cost: Numbers = 1.0) -> Function:
 
 def relative_entropy(base: Array) -> Function:
     """``sum(a * log(a / base))``. An item whose base is 0 must be held at 0 by its bounds."""
-    base = np.where(base > 0, base, 1.0)
-    return Function((Itemwise(Power(1.0), scales=base, gains=1 / base),))
+    scales = _shared(np.where(base > 0, base, 1.0))
+    return Function((Itemwise(Power(1.0), scales=scales, gains=1 / scales),))
 
 
 def chi_square(base: Array) -> Function:
     """``sum((a - base)**2 / base)``. An item whose base is 0 must be held at 0 by its bounds."""
-    scales = 2 / np.where(base > 0, base, 1.0)
-    return Function((Itemwise(Square(), scales=scales, offsets=-base),))
+    scales = 2 / _shared(np.where(base > 0, base, 1.0))
+    return Function((Itemwise(Square(), scales=scales, offsets=-_shared(base)),))

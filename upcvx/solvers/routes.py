@@ -35,7 +35,7 @@ class Task:
     form: Form
     request: Request
 
-    @property
+    @cached_property
     def is_affine(self) -> bool:
         return self.form.coupled is None and is_regular(self.form)
 
@@ -173,7 +173,7 @@ def _first_name(task: Task) -> str:
 
         return running.solver_name(request.solver)
     needs_no_cvxpy = form.coupled is not None and form.coupled.typed.variable is None
-    needs_no_cvxpy |= is_regular(form) and not isinstance(form.objective.penalty, Power)
+    needs_no_cvxpy |= not isinstance(form.objective.penalty, Power) and is_regular(form)
     prefers_analytic = needs_no_cvxpy or task.start is not None or _size(task) > CONIC_FIRST_UP_TO
     return ANALYTIC if prefers_analytic and not request.options and _has_analytic_route(task) else CLARABEL
 

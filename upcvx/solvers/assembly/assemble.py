@@ -87,7 +87,9 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
     # Under a huge gamma this overflows; at the cap the paradigm is already invisible beside a penalty.
     penalty_scale = min(np.asarray(form.objective.penalty_scale).item(), 1 / TINY)
     if unit is None:
-        of_penalties = units.variation(penalties, objective_centring.without_outliers(centre), form.domain.has_total)
+        of_penalties = units.variation(
+            penalties, objective_centring.without_outliers(centre), form.domain.has_total
+        )
         of_penalties += 0.0 if compiled is None else compiled.variation(typical)
         unit = units.own_variation(own, centre, lower < upper) + penalty_scale * of_penalties
         if not 0 < unit < np.inf:
@@ -97,7 +99,10 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
     objective = own.function.scaled(1 / unit) + penalties.scaled(penalty_scale / unit)
 
     rows = _RowList(form, centre)
-    placements = [None if block is None else rows.add_scaled(block, centring) for block, centring in zip(blocks, centrings, strict=True)]
+    placements = [
+        None if block is None else rows.add_scaled(block, centring)
+        for block, centring in zip(blocks, centrings, strict=True)
+    ]
     program = Program(
         items=n,
         costs=np.asarray(objective.linear),

@@ -73,7 +73,7 @@ def _term(form: Form, typical: float) -> tuple[Itemwise, Numbers]:
 
 def is_regular(form: Form) -> bool:
     """Whether the paradigm's penalty, if there is one, is smooth and strictly convex."""
-    return form.is_linear or form.objective.penalty.is_regular
+    return form.objective.penalty.is_regular or form.is_linear
 
 
 def with_own_penalty(form: Form, typed: Typed) -> Typed:

@@ -1,5 +1,7 @@
 """A program as Clarabel's own data. For a small problem, CVXPY's compiler would take ten times the solve."""
 
+from itertools import groupby
+
 import clarabel
 import numpy as np
 
@@ -48,11 +50,9 @@ class Data:
     def _add_rows(self) -> None:
         """They come first, in their own order, so that their duals are the program's multipliers."""
         program = self.program
-        runs = np.split(program.equal, np.flatnonzero(np.diff(program.equal)) + 1)
-        cones = [
-            (clarabel.ZeroConeT if run[0] else clarabel.NonnegativeConeT)(len(run))
-            for run in runs
-            if len(run)
+        cones: list[object] = [
+            (clarabel.ZeroConeT if is_equal else clarabel.NonnegativeConeT)(len(list(run)))
+            for is_equal, run in groupby(program.equal.tolist())
         ]
         self._add(cones, program.limits / self.typical, Entries.of(program.rows).times(-1.0))
         for row, curve in program.curves:
@@ -73,7 +73,7 @@ class Data:
             (clarabel.NonnegativeConeT, lower < upper, lower, 1.0),
             (clarabel.NonnegativeConeT, (lower != upper) & (upper < np.inf), upper, -1.0),
         ):
-            if len(items := np.flatnonzero(chosen)):
+            if len(items := chosen.nonzero()[0]):
                 self._add(
                     [cone(len(items))], -sign * bound[items] / self.typical, Entries.diagonal(items, sign)
                 )

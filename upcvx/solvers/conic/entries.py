@@ -9,7 +9,7 @@ from upcvx.base.inputs import Array
 from upcvx.canonical.hessian import Matrix
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Entries:
     """A sparse matrix as triplets, which is the cheapest form to shift and join."""
 
@@ -53,7 +53,13 @@ def joined(pieces: list[Entries]) -> Entries:
 
 def compressed(entries: Entries, shape: tuple[int, int]) -> sp.csc_array:
     """By hand, since SciPy's own conversion takes longer than a small solve."""
-    places, slots = np.unique(entries.columns.astype(np.int64) * shape[0] + entries.rows, return_inverse=True)
-    values = np.bincount(slots, entries.values, minlength=len(places)).astype(float, copy=False)
-    pointers = np.searchsorted(places, shape[0] * np.arange(shape[1] + 1))
-    return sp.csc_array((values, places % max(shape[0], 1), pointers), shape=shape)
+    height, width = shape
+    places = entries.columns.astype(np.int64) * height + entries.rows
+    order = places.argsort(kind="stable")
+    places = places[order]
+    values = entries.values[order].astype(float, copy=False)
+    if np.count_nonzero(places[1:] == places[:-1]):
+        places, starts = np.unique(places, return_index=True)
+        values = np.add.reduceat(values, starts)
+    pointers = places.searchsorted(height * np.arange(width + 1))
+    return sp.csc_array((values, places % max(height, 1), pointers), shape=shape)

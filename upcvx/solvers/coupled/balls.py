@@ -84,7 +84,8 @@ def start(program: Program, watch: Watch) -> Point | None:
     least = reached(minimiser(ball.slopes, ball.curvatures))
     radius = program.limits[1] - least
     # The logarithm of the divergence is nearly linear in that of the multiplier, with slope -2.
-    log_price, slope = 0.0, -2.0
+    log_price = _first_guess(own, ball, radius)
+    slope = -2.0
     below, above = -np.inf, np.inf
     last = None
     for count in range(MAX_STEPS if radius > 0 else 0):
@@ -107,6 +108,12 @@ def start(program: Program, watch: Watch) -> Point | None:
         if log_price < np.log(SOLVED):  # the ball does not bind
             return None
     return None
+
+
+def _first_guess(own: Expansion, ball: Expansion, radius: float) -> float:
+    """The log of the multiplier at which the ball's quadratic model binds, if the costs act alone."""
+    price = np.sqrt(np.var(own.slopes) * np.mean(1 / ball.curvatures) * len(own.slopes) / (2 * radius))
+    return float(np.fmin(np.fmax(np.log(price), -MAX_LOG_STEP), MAX_LOG_STEP))
 
 
 def _point(program: Program, weights: Array, price: float) -> Point:

@@ -21,6 +21,7 @@ WEAK = 100  # times its noise: a multiplier this small may as well be 0
 RADII = (1e-3, 1.0)  # of the boxes in which curvature is bounded from below; a near one keeps more of it
 REACHES = 10.0 ** np.arange(-14, 0)
 LOOSE_GAP = 1e-11  # above this, it pays to find how far each weight can really gain
+LITTLE_GAIN = 10  # a gap that could shrink by no more than this factor is left as it is, if within tol
 LEAST_UNIT = 1e-3  # of the program's own, for an optimum at which every slope vanishes, such as an exact fit
 MAX_MATRIX_BOUND = 600  # variables, since that bound takes a dense factorisation
 FIRMEST = 1e4  # a constraint counts as at most this much curvature, or its rounding would hide the rest
@@ -70,7 +71,7 @@ def estimate(iterate: Iterate, by_gap: Certificate) -> Certificate:
 def of_point(conditions: Conditions, tol: float) -> Certificate:
     """At the gap level, which needs no Newton step. The gap is in the program's units."""
     program = conditions.program
-    gap = Gap.at(conditions)
+    gap = Gap.at(conditions, tol)
     violation = conditions.breaches().max(axis=0, initial=0.0)
     bound = _proved_bound(conditions, gap)
     mean = conditions.point.x[: program.items].sum(axis=0) / program.items
@@ -95,7 +96,7 @@ def _without_weak(iterate: Iterate) -> ActiveSet | None:
     is_weak = conditions.sides(chosen.active).least <= WEAK * (conditions.slope_noise + faint)
     firmly_active = conditions.program.all_equal | (iterate.point.multipliers > WEAK * faint)
     firm = ActiveSet(free=chosen.free | is_weak, active=chosen.active & firmly_active)
-    return None if firm.is_same(chosen) else firm
+    return None if firm.key == chosen.key else firm
 
 
 def _blur(conditions: Conditions, chosen: ActiveSet, system: System) -> Array:
@@ -111,7 +112,7 @@ def _noise_moves(conditions: Conditions, chosen: ActiveSet, system: System) -> I
     of_slopes = conditions.slope_sizes + conditions.slope_unit(chosen.free)
     sizes = EPS / 2 * np.concatenate([of_slopes, conditions.excess_sizes])
     for pattern in PATTERNS:
-        repeated = pattern if len(pattern) >= len(sizes) else np.resize(pattern, len(sizes))
+        repeated = pattern if len(pattern) >= len(sizes) else np.tile(pattern, len(sizes) // len(pattern) + 1)
         noise = (sizes.T * repeated[: len(sizes)]).T
         yield system.solve(noise[:width], noise[width:])[0]
 
@@ -143,7 +144,7 @@ class Gap:
     slack: Array  # the most by which each row can miss its limit
 
     @classmethod
-    def at(cls, conditions: Conditions) -> "Gap":
+    def at(cls, conditions: Conditions, tol: float) -> "Gap":
         program, point = conditions.program, conditions.point
         n = program.items
         sides = conditions.sides(program.all_equal | (point.multipliers > 0))
@@ -159,7 +160,9 @@ class Gap:
         unit = conditions.size * np.minimum(np.maximum(conditions.slope_unit(~sides.held), LEAST_UNIT), 1.0)
         reaches: Numbers = 0.0
         total = first_order
-        if np.count_nonzero(is_loose := first_order > LOOSE_GAP * unit):
+        # With many items the rows' rounding is as large as the weights' share, and no reach lessens that.
+        enough = np.maximum(LOOSE_GAP * unit, np.minimum(LITTLE_GAIN * apart_from_weights, tol * unit))
+        if np.count_nonzero(is_loose := first_order > enough):
             up_pulls = (noise - sides.upwards)[:n]
             down_pulls = (noise - sides.downwards)[:n]
             reaches = np.where(is_loose, _reaches(conditions, up_pulls, down_pulls), 0.0)

@@ -5,6 +5,7 @@ positive multiplier is an equation. A step that meets a breakpoint, or a multipl
 Only after a step that met none is anything let go, since until then the multipliers mean little.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +23,7 @@ PROBE = 1e-2  # the share of that way over which the curvature's growth is measu
 WILD = 10.0  # times the weights' size: so long a step has met no curvature, and stops at an obstacle
 OVERSHOOT = 1e-9  # carries a step past that obstacle despite rounding
 MAX_HALVINGS = 30
+CIRCLING = 4  # corrections that lead to one active set; fewer happen while the curvatures still change
 NEAR = 8 * EPS  # of the weights' size: a weight this close to a breakpoint may be off it by rounding alone
 
 
@@ -40,17 +42,21 @@ class Iterate:
         cls, conditions: Conditions, chosen: ActiveSet, last: "Iterate | None" = None, *, exact: bool = False
     ) -> "Iterate":
         """Unless the step is to be ``exact``, it ignores noise, which dependent rows would amplify."""
-        system = last.system if last is not None and last.serves(conditions, chosen) else conditions.system(chosen)
+        system = (
+            last.system if last is not None and last.serves(conditions, chosen) else conditions.system(chosen)
+        )
         excess = conditions.excess
         if not exact:
             excess = np.where(abs(excess) > conditions.excess_noise / 4, excess, 0.0)
         # Nothing but the ridge keeps a quadratic program from ending in one step.
-        steps = system.solve(-conditions.slopes, -excess, unridged=conditions.program.is_quadratic and not exact)
+        steps = system.solve(
+            -conditions.slopes, -excess, unridged=conditions.program.is_quadratic and not exact
+        )
         return cls(conditions, chosen, system, *steps)
 
     def serves(self, conditions: Conditions, chosen: ActiveSet) -> bool:
         """Whether this system is also the one at ``conditions``, with no ridge so large as to hide noise."""
-        if not conditions.program.is_quadratic or not chosen.is_same(self.chosen):
+        if not conditions.program.is_quadratic or chosen.key != self.chosen.key:
             return False
         return not np.count_nonzero(self.system.reference > 2 * conditions.reference(chosen.free))
 
@@ -135,12 +141,18 @@ def polish(
 ) -> Iterate | None:
     """The point at which the conditions hold to rounding, if ``max_steps`` reach one."""
     method = Newton(program, point, eager_steps)
+    corrections: Counter[bytes] = Counter()
     while method.is_defined and method.count <= max_steps:
         if method.review(watch):
             point = method.conditions.point
             surfaces = program.priced_surfaces(point.multipliers)
             is_optimal = all(surface.holds(point.x, prices) for surface, prices in surfaces)
             return _final(method.conditions, method.chosen, method.last) if is_optimal else None
+        if method.is_settled and method.residual == np.inf:
+            key = method.chosen.key
+            corrections[key] += 1
+            if corrections[key] == CIRCLING:
+                return None
         method.advance()
     return None
 

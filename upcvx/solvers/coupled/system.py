@@ -50,8 +50,9 @@ class ActiveSet:
     free: Array  # a mask of the variables; the others are held at a bound or a kink
     active: Array  # a mask of the rows and cones
 
-    def is_same(self, other: "ActiveSet") -> bool:
-        return self.free.tobytes() == other.free.tobytes() and self.active.tobytes() == other.active.tobytes()
+    @property
+    def key(self) -> bytes:
+        return self.free.tobytes() + self.active.tobytes()
 
 
 class System:
@@ -191,30 +192,39 @@ def _sparse(hessian: Hessian, jacobian: Matrix, softness: Array, scales: Array) 
     rows = sp.csr_array(rows)
     corner = sp.diags_array(hessian.diagonal, format="csr")
     for block, scale in hessian.blocks:
-        widened = sp.csr_array(block * scale)
-        widened.resize(corner.shape)
-        corner = corner + widened
+        if not isinstance(block, np.ndarray):
+            widened = sp.csr_array(block * scale)
+            widened.resize(corner.shape)
+            corner = corner + widened
     matrix = sp.block_array([[corner, rows.T], [rows, sp.diags_array(-softness)]], format="csc")
     scales = np.concatenate([scales, np.ones(matrix.shape[0] - len(scales))])
     balanced = sp.csc_array(matrix * scales[:, None] * scales)
+    full = tuple((block, scale) for block, scale in hessian.blocks if isinstance(block, np.ndarray))
+    order = max((len(block) for block, _ in full), default=0)
+    leading = Hessian(np.zeros(order), blocks=full).to_dense() * scales[:order, None] * scales[:order]
     if not np.isfinite(balanced.data).all():
         return lambda right: right * np.nan
-    solve = _bordered(balanced)
+    solve = _bordered(balanced, leading)
     return partial(_padded, lambda right: scales * solve(scales * right), len(scales))
 
 
-def _bordered(matrix: "csc_array") -> Solver:
-    """Sparse LU of a symmetric matrix. Its few full rows, which would fill the factors, are set aside."""
+def _bordered(matrix: "csc_array", leading: Array) -> Solver:
+    """Sparse LU of a symmetric matrix plus a dense ``leading`` block.
+
+    That block and the few full rows, which would fill the factors, are set aside.
+    """
     from scipy.sparse.linalg import splu
 
     counts = np.diff(matrix.indptr)
     is_full = counts > FULL_ROW * np.sqrt(len(counts))
+    is_full[: len(leading)] = True
     core, border = np.flatnonzero(~is_full), np.flatnonzero(is_full)
     of_core = matrix[:, core]
     factors = splu(of_core[core].tocsc())
     edge = of_core[border]
-    corner = matrix[:, border][border].toarray()
-    solve_border = _factorised(corner - edge @ factors.solve(edge.T.toarray()), np.ones(len(border)))
+    corner = matrix[:, border][border].toarray() - edge @ factors.solve(edge.toarray(order="C").T)
+    corner[: len(leading), : len(leading)] += leading
+    solve_border = _factorised(corner, np.ones(len(border)))
 
     def solve(right: Array) -> Array:
         solution = np.empty_like(right)
