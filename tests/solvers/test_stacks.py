@@ -16,7 +16,7 @@ N = 7
 X = rng.normal(size=(12, N))
 P = rng.uniform(0.1, 1, (9, N))
 LAST = rng.dirichlet(np.ones(N))
-LOSSES = rng.uniform(0.5, 2, (12, N))
+LOSSES = rng.uniform(0.5, 2, N) + rng.uniform(0, 0.3, (12, N))
 PARTS = {
     "fit and turnover": lambda p: p.least_squares(X, X @ LAST, 0.1).turnover(LAST, cost=0.1),
     "variance and caps": lambda p: p.quadratic(X.T @ X, 0.05).bounds(upper=0.3),

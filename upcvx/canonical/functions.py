@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import power_of_log
-from upcvx.canonical.hessian import Hessian, Matrix, Numbers, dot, gram
+from upcvx.canonical.hessian import Hessian, Matrix, Numbers, dense, dot, gram
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-GRAM_UP_TO = 64  # items, up to which a Newton step takes the whole Hessian in any case
+ALWAYS_GRAM = 64  # items, up to which a Newton step takes the whole Hessian in any case
+MAX_GRAM = 300  # items; beyond, the Gram matrix of a tall matrix costs more than those of the free columns
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Itemwise:
     def is_quadratic(self) -> bool:
         return isinstance(self.penalty, Square)
 
-    def value(self, weights: Array) -> Numbers:
+    def value(self, weights: Array) -> Any:
         return (self.scales * self.penalty.value(self.levels(weights))).sum(axis=0)
 
     @cached_property
@@ -160,7 +161,7 @@ class Mixed:
     def is_quadratic(self) -> bool:
         return isinstance(self.penalty, Square)
 
-    def value(self, weights: Array) -> Numbers:
+    def value(self, weights: Array) -> Any:
         return (self.scales * self.penalty.value(self.levels(weights))).sum(axis=0)
 
     @cached_property
@@ -171,9 +172,12 @@ class Mixed:
     def fixed_hessian(self) -> Hessian | None:
         """Multiplied out once, where it is small and the same at all weights."""
         height, items = self.matrix.shape
-        if not self.is_quadratic or items > GRAM_UP_TO:
+        is_tall = isinstance(self.matrix, np.ndarray) and height >= items
+        if not self.is_quadratic or items > (MAX_GRAM if is_tall else ALWAYS_GRAM):
             return None
-        return Hessian(blocks=((gram(self.matrix, np.ones(height) * np.ravel(self.scales)), 1.0),))
+        if isinstance(self.scales, float):
+            return Hessian(blocks=((dense(self.matrix.T @ self.matrix), self.scales),))
+        return Hessian(blocks=((gram(self.matrix, np.ones(height) * self.scales), 1.0),))
 
     def expand(self, weights: Array) -> Expansion:
         levels = self.levels(weights)
@@ -196,10 +200,29 @@ class Mixed:
         return Hessian(factors=((self.matrix, self.scales * least),))
 
     def scaled(self, factor: float) -> "Mixed":
-        return Mixed(self.penalty, self.scales * factor, self.matrix, self.offsets)
+        return self._like(self.scales * factor, self.offsets, factor)
 
-    def stacked(self) -> Self:
-        return replace(self, scales=_column(self.scales), offsets=_column(self.offsets))
+    def stacked(self) -> "Mixed":
+        return self._like(_column(self.scales), _column(self.offsets), 1.0)
+
+    def _like(self, scales: Numbers, offsets: Numbers, factor: float) -> "Mixed":
+        """This term times ``factor``, which shares the work on the matrix."""
+        term = Mixed(self.penalty, scales, self.matrix, offsets)
+        vars(term)["_magnitudes"] = self._magnitudes
+        vars(term)["fixed_hessian"] = self.fixed_hessian and Hessian(
+            blocks=tuple((block, factor * scale) for block, scale in self.fixed_hessian.blocks)
+        )
+        return term
+
+    def at_vertices(self, total: float) -> Array:
+        """A quadratic term's value where each item in turn holds the ``total``, or its rounding if larger."""
+        height, items = self.matrix.shape
+        zeros = np.zeros(items)
+        squares = Hessian.sum([(self.least_hessian(zeros, zeros), total**2 / 2)], (items,)).coupled_diagonal()
+        offsets = np.zeros(height) + self.offsets
+        priced = self.scales * offsets
+        sizes = squares + priced @ offsets / 2
+        return np.maximum(sizes + total * (priced @ self.matrix), height**0.5 * EPS * sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,7 +241,7 @@ class Quadratic:
         """No entry exceeds the product of two of these."""
         return np.sqrt(abs(self.matrix.diagonal()))
 
-    def value(self, weights: Array) -> Numbers:
+    def value(self, weights: Array) -> Any:
         return self.scale * dot(weights, self.matrix @ weights)
 
     def expand(self, weights: Array) -> Expansion:
@@ -245,7 +268,7 @@ class Kink:
     centre: Array
     scales: Numbers
 
-    def value(self, weights: Array) -> Numbers:
+    def value(self, weights: Array) -> Any:
         return (self.scales * abs(weights - self.centre)).sum(axis=0)
 
     def scaled(self, factor: float) -> "Kink":

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Matrix: TypeAlias = Union[Array, "csr_array"]
 
-Numbers = Array | float  # one for each entry or problem, or one for all
+Numbers: TypeAlias = Array | float  # one for each entry or problem, or one for all
 
 DENSE_UP_TO = 200_000  # entries, for which SciPy's sparse calls cost more than the zeros do
 

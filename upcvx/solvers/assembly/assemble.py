@@ -72,7 +72,10 @@ def assemble(form: Form, *, unit: float | None = None) -> Assembly:
         blocks += translation.blocks
     objective_centring = Centring.of(penalties, form.domain)
     penalties = objective_centring.centred
-    centrings = [block and block.curve and Centring.of(block.curve, form.domain) for block in blocks]
+    centrings = [
+        None if block is None or block.curve is None else Centring.of(block.curve, form.domain)
+        for block in blocks
+    ]
     blocks = [
         block.with_curve(c.centred) if block and c else block
         for block, c in zip(blocks, centrings, strict=True)

@@ -71,7 +71,7 @@ def _outliers(terms: list[Mixed | Quadratic], domain: Domain, total: float) -> A
     caps = domain.upper[:, 0]
     errors = np.zeros(len(caps))
     for fit in fits:
-        errors += (fit.scales * (total * fit.matrix.T + fit.offsets) ** 2).sum(axis=1)
+        errors += fit.at_vertices(total)
     if not errors.max() > OUTLYING * errors.min():
         return None
     order = np.argsort(errors)

@@ -21,6 +21,7 @@ class Translation:
 
     typed_weights: cp.Variable
     penalty: Function
+    readings: list[tuple[Function, list[cp.Expression]]]  # by penalty: what was read, and the rest
     blocks: list[Block | None]  # by constraint; None if it was compiled
     compiled_penalties: list[cp.Expression]
     compiled_constraints: list[cp.Constraint]
@@ -29,8 +30,8 @@ class Translation:
     compiled: Compiled | None
     values: list[Array]  # of the Parameters
 
-    def compiled_values(self, x: Array) -> tuple[float, list[Array]]:
-        """The compiled penalties' sum, and the compiled constraints' breaches, as CVXPY evaluates them.
+    def compiled_values(self, x: Array) -> tuple[float, float]:
+        """The compiled penalties' sum, and the largest breach in units of weight, as CVXPY evaluates them.
 
         The user's own variables take their values from ``x``, and keep them.
         """
@@ -40,13 +41,20 @@ class Translation:
             for variable, positions, units in self.compiled.own_variables:
                 variable.save_value((x[positions] * units).reshape(variable.shape, order="F"))
             penalty = sum(float(np.sum(penalty.value)) for penalty in self.compiled_penalties)
-            return penalty, [np.ravel(part.violation(), order="F") for part in self.compiled_constraints]
+            pairs = zip(self.compiled_constraints, self.compiled.placements, strict=True)
+            breaches = [
+                (np.ravel(part.residual, order="F") * abs(placed.rates)).max()
+                for part, placed in pairs
+                if placed is not None
+            ]
+        return penalty, float(np.max(breaches, initial=0.0))
 
 
 def parameters(typed: Typed) -> list[cp.Parameter]:
     if "parameters" not in typed.memory:
-        parts = typed.penalties + typed.constraints
-        typed.memory["parameters"] = [parameter for part in parts for parameter in part.parameters()]
+        by_part = [part.parameters() for part in typed.penalties + typed.constraints]
+        typed.memory["parameters by part"] = by_part
+        typed.memory["parameters"] = [parameter for own in by_part for parameter in own]
     return typed.memory["parameters"]
 
 
@@ -66,20 +74,27 @@ def _value(parameter: cp.Parameter) -> Array:
     return np.array(value if np.isscalar(value) else dense(value))
 
 
+def _read(penalty: cp.Expression, variable: cp.Variable) -> tuple[Function, list[cp.Expression]]:
+    readable, rest = read_penalty(penalty, variable)
+    if rest and penalty.parameters():  # taken apart, it would lose them, and the compiler its reuse
+        return Function(), [penalty]
+    return readable, rest
+
+
 def _translate(typed: Typed, values: list[Array], last: Translation | None) -> Translation:
-    function = Function()
-    penalties = []
-    left = []
-    for penalty in typed.penalties:
-        readable, rest = read_penalty(penalty, typed.variable)
-        if rest and penalty.parameters():  # taken apart, it would lose them, and the compiler its reuse
-            readable, rest = Function(), [penalty]
-        function += readable
-        penalties += rest
-        left.append(bool(rest))
-    blocks = [read_constraint(constraint, typed.variable) for constraint in typed.constraints]
+    kept = [not own for own in typed.memory["parameters by part"]]  # these read as they did the last time
+    count = len(typed.penalties)
+    readings = [
+        last.readings[index] if last and kept[index] else _read(penalty, typed.variable)
+        for index, penalty in enumerate(typed.penalties)
+    ]
+    blocks = [
+        last.blocks[index] if last and kept[count + index] else read_constraint(constraint, typed.variable)
+        for index, constraint in enumerate(typed.constraints)
+    ]
+    penalties = [piece for _, rest in readings for piece in rest]
     constraints = [c for c, block in zip(typed.constraints, blocks, strict=True) if block is None]
-    left += [block is None for block in blocks]
+    left = [bool(rest) for _, rest in readings] + [block is None for block in blocks]
     compiler = None
     if last is not None and last.left == left:
         compiler = last.compiler
@@ -87,7 +102,8 @@ def _translate(typed: Typed, values: list[Array], last: Translation | None) -> T
         compiler = Compiler(typed.variable, penalties, constraints)
     return Translation(
         typed_weights=typed.variable,
-        penalty=function,
+        penalty=sum((readable for readable, _ in readings), Function()),
+        readings=readings,
         compiled_constraints=constraints,
         blocks=blocks,
         compiled_penalties=penalties,

@@ -75,7 +75,9 @@ class Newton:
         self.is_defined = self.conditions.is_defined
         self.residual = np.full(self.is_defined.shape, np.inf)[()]
         # A start that is optimal already needs no step. Any other has stale multipliers.
-        self.is_settled = self.is_defined if eager_steps else _residual(self.conditions, self.chosen) <= 1
+        self.is_settled: Array | np.bool = (
+            self.is_defined if eager_steps else _residual(self.conditions, self.chosen) <= 1
+        )
         self.eager_steps = eager_steps
         self.count = 0
         self.last: Iterate | None = None

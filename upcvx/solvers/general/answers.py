@@ -85,7 +85,7 @@ def _columns(vectors: Array) -> Array:
     return vectors[:, None] if vectors.ndim == 1 else vectors
 
 
-def _also_breaching(verdict: Certificate, breach: float, size: float) -> Certificate:
+def _also_breaching(verdict: Certificate, breach: float, size: Numbers) -> Certificate:
     if breach <= verdict.violation:
         return verdict
     breach = float(np.fmin(breach, np.inf))

@@ -23,13 +23,8 @@ def as_written(assembly: Assembly, x: Array) -> tuple[float, float]:
     penalty = assembly.penalties.centred.value(x[: assembly.program.items])
     if assembly.translation is None or assembly.compiled is None:
         return penalty, 0.0
-    compiled_penalty, breaches = assembly.translation.compiled_values(x)
-    scaled = [
-        (breach * abs(placed.rates)).max()
-        for breach, placed in zip(breaches, assembly.compiled.placements, strict=True)
-        if placed is not None
-    ]
-    return penalty + compiled_penalty, float(np.max(scaled, initial=0.0))
+    compiled_penalty, breach = assembly.translation.compiled_values(x)
+    return penalty + compiled_penalty, breach
 
 
 def evaluate(form: Form, weights: Array) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 A small problem's time goes to the calls into NumPy, which a stack makes once for all.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -78,6 +79,6 @@ def _alike(form: Form, gaps: Array) -> list[Array]:
 def _can_stack(assembly: Assembly) -> bool:
     """CVXPY has to evaluate what it compiled, for one problem at a time."""
     program = assembly.program
-    entries = [np.prod(term.matrix.shape) for term in program.terms if isinstance(term, Mixed)]
+    entries = [math.prod(term.matrix.shape) for term in program.terms if isinstance(term, Mixed)]
     is_small = program.width + len(program.limits) <= MAX_ORDER and sum(entries) <= MAX_ENTRIES
     return is_small and assembly.compiled is None
