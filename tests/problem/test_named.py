@@ -349,3 +349,21 @@ def test_a_total_multiplies_the_weights_of_a_paradigm_without_a_fixed_penalty(pa
     assert_allclose(three.weights, 3 * one.weights, atol=1e-10)
     assert three.value == pytest.approx(3 * one.value)
     assert_allclose(three.jacobian_product(SHARES), 3 * one.jacobian_product(SHARES), atol=1e-9)
+
+
+def test_typed_parts_forgive_the_rounding_of_float32():
+    shares = np.float32([0.1, 0.2, 0.3, 0.4])  # they sum to 1 + 2e-8
+    held = up.WeightProblem([1, 2, 3, 4]).subject_to(lambda a: a >= shares)
+    assert_allclose(held.solve().weights, shares, atol=3e-7)
+    factor = X[:3].astype(np.float32)
+    covariance = factor.T @ factor  # its two zero eigenvalues are rounded to either side
+    assert np.linalg.eigvalsh(covariance.astype(float))[0] < -1e-9
+    typed = up.WeightProblem(F, up.Unified(0.5)).penalize(lambda a: cp.quad_form(a, covariance))
+    assert_allclose(typed.solve().weights, by_cvxpy(lambda a: cp.sum_squares(X[:3] @ a))[0], atol=1e-4)
+
+
+def test_a_typed_indefinite_form_is_refused_with_a_direction():
+    Q = np.array([[1.0, 2.0], [2.0, 1.0]])
+    with pytest.raises(up.NonConvexError) as refusal:
+        up.WeightProblem.over(2).subject_to(lambda a: cp.quad_form(a, Q) <= 1)
+    assert refusal.value.direction @ Q @ refusal.value.direction < 0

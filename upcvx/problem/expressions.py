@@ -1,7 +1,7 @@
 """Users' CVXPY expressions: check them, and recognise the affine ones as rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
@@ -9,13 +9,14 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
 from upcvx.base.convexity import unproved
-from upcvx.base.cvxpy_internals import AffAtom
+from upcvx.base.cvxpy_internals import AffAtom, QuadForm
 from upcvx.base.errors import InfeasibleError, InputError, NonConvexError, UpcvxError
-from upcvx.base.exact import as_typed
+from upcvx.base.exact import Node, as_typed, with_arguments
 from upcvx.base.labels import Axis
 from upcvx.problem import limits, matrices, operands
 from upcvx.problem.operands import Notes
-from upcvx.problem.parts import Convex, EffectiveSize, Part, SizeCone
+from upcvx.problem.parts import FLOAT32_ROUNDING, Convex, EffectiveSize, Part, SizeCone
+from upcvx.problem.semidefinite import semidefinite
 from upcvx.problem.variable import taking_notes
 from upcvx.problem.varying import Varying
 from upcvx.solvers.conic.affine import affine_map
@@ -53,6 +54,8 @@ def convex_scalar(expression: Any, name: str) -> cp.Expression:
     _check_leaves(expression, name)
     expression = as_typed(expression)
     if not expression.is_convex():
+        expression = _without_rounding(expression)
+    if not expression.is_convex():
         raise unproved(expression, name)
     return cp.sum(expression) if expression.ndim else expression
 
@@ -64,8 +67,24 @@ def convex_constraint(constraint: Any, name: str) -> cp.Constraint:
     _check_leaves(constraint, name)
     constraint = as_typed(constraint)
     if not constraint.is_dcp():
+        constraint = _without_rounding(constraint)
+    if not constraint.is_dcp():
         raise unproved(constraint, name)
     return constraint
+
+
+def _without_rounding(node: Node) -> Node:
+    """With the matrix of each indefinite quadratic form judged as `WeightProblem.quadratic` judges it."""
+    node = with_arguments(node, [_without_rounding(argument) for argument in node.args])
+    if not isinstance(node, QuadForm) or node.is_atom_convex() or node.is_atom_concave():
+        return node
+    vector, matrix = node.args
+    if not isinstance(matrix, cp.Constant) or matrix.is_complex():
+        return node
+    entries = Axis("entry", vector.size)
+    return cp.quad_form(
+        vector, semidefinite(matrices.read(matrix.value, entries, "Q"), entries), assume_PSD=True
+    )
 
 
 def _check_leaves(node: Any, name: str) -> None:
@@ -118,7 +137,9 @@ def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> 
         sides = limits.Sides(at_most=limit)
     matrix = matrices.compact(sign * matrix)
     axis = labelled.axes[0] if len(labelled.axes) == 1 else None
-    return limits.rows(name, matrix, Axis("row", len(limit), None if axis is None else axis.labels), sides)
+    rows = limits.rows(name, matrix, Axis("row", len(limit), None if axis is None else axis.labels), sides)
+    is_rounded = any(id(constant) in written.notes.float32 for constant in given.constants())
+    return replace(rows, rounding=FLOAT32_ROUNDING) if is_rounded else rows
 
 
 def _aligned(node: Any, written: Written, name: str) -> operands.Labelled:

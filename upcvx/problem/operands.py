@@ -37,6 +37,7 @@ class Notes:
     items: Axis
     labels: dict[int, tuple[Labels | None, ...]] = field(default_factory=dict)  # of constants
     vectors: dict[int, Axis | None] = field(default_factory=dict)  # the axes of those that were indexed
+    float32: set[int] = field(default_factory=set)  # constants that had that precision
     counted: set[int] = field(default_factory=set)  # vectors whose entries were asked for by position
     at_least: set[int] = field(default_factory=set)  # constraints written with >=
     kept: list[object] = field(default_factory=list)

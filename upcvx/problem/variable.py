@@ -3,7 +3,8 @@
 CVXPY turns a pandas operand into a bare array, and turns ``f(a) >= g(a)`` round, before anyone can
 look; and pandas does not let CVXPY handle ``frame @ a`` at all. Neither library has a hook for
 this. So while a user's function runs, and no longer, a few of their methods are wrapped. The
-wrappers act only in that thread, and only on labelled operands, apart from noting a ``>=``.
+wrappers act only in that thread, and only on labelled operands and indices, apart from noting a
+``>=`` and float32 data.
 """
 
 import sys
@@ -74,7 +75,7 @@ def taking_notes(weights: cp.Variable, items: Axis) -> Iterator[Notes]:
         undo.callback(_notes.reset, _notes.set(notes))
         _wrap(undo, cp.Expression, "__ge__", _noting_direction)
         _wrap(undo, cp.Expression, "__getitem__", _selecting)
-        _wrap(undo, cp.Constant, "__init__", _noting_labels)
+        _wrap(undo, cp.Constant, "__init__", _noting_operand)
         if pandas := sys.modules.get("pandas"):
             _wrap(undo, QuadForm, "__init__", _squaring)
             _wrap(undo, GeoMean, "__init__", _refusing_labels)
@@ -131,7 +132,7 @@ def _selecting(
     return method(expression, positions if is_several or len(positions) != 1 else int(positions[0]))
 
 
-def _noting_labels(
+def _noting_operand(
     notes: Notes, method: Callable[..., None], constant: cp.Constant, value: Any, *args: Any, **kwargs: Any
 ) -> None:
     axes = axes_of(value)
@@ -140,6 +141,9 @@ def _noting_labels(
         notes.kept.append(constant)
     if id(constant) in notes.labels or np.ma.isMaskedArray(value):
         value = floats(value, "An operand")
+    if getattr(value, "dtype", None) == np.float32:
+        notes.float32.add(id(constant))
+        notes.kept.append(constant)
     method(constant, value, *args, **kwargs)
 
 
