@@ -105,6 +105,15 @@ def test_a_row_holds_weights_that_would_grow_for_ever():
     assert_allclose(analytic(problem).weights, [1.5e6, 1.5e6], rtol=1e-9)
 
 
+@pytest.mark.parametrize("paradigm", [None, up.Entropy(0.5)], ids=repr)
+def test_a_hugely_negative_loss_at_its_cap_costs_the_others_no_digits(paradigm):
+    def weights(outlier):
+        problem = up.WeightProblem([outlier, 0.1, 0.4, 0.2, 0.3], paradigm).bounds(upper=0.3)
+        return analytic(problem.linear([0, 1, -1, 0.7, 0], at_most=0.1)).weights
+
+    assert_allclose(weights(-1e12), weights(-50), atol=1e-13)
+
+
 def test_a_custom_penalty_under_rows_matches_the_power_family():
     rng = np.random.default_rng(0)
     losses, matrix = rng.random(9), rng.normal(size=(3, 9))

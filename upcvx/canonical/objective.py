@@ -1,6 +1,7 @@
 """The separable part of the objective: ``sum(c * a) + m * sum(w * phi(a / w))``."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from upcvx.base.inputs import Array
 from upcvx.canonical.domain import Domain
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.separable import PerProblem, Separable
+
+OUTLYING = 1e3  # times the size of the largest cost; subtracting more would cost the others three digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,21 @@ class Objective:
         """The costs above the smallest one."""
         return self.costs - self.costs.min(axis=0)
 
+    @cached_property
+    def origin(self) -> Array:
+        """What costs are measured from under a total: the smallest, unless that would round the rest away."""
+        smallest = self.costs.min(axis=0)
+        if smallest.min() >= 0:
+            return smallest
+        largest = self.costs.max(axis=0)
+        if largest.max() == np.inf:
+            largest = self.costs.max(axis=0, where=self.costs < np.inf, initial=-np.inf)
+        return np.where(-smallest > OUTLYING * abs(largest), largest, smallest)
+
+    @property
+    def centred_costs(self) -> Array:
+        return self.costs - self.origin
+
     def over(self, domain: Domain) -> Separable:
         """This objective on ``domain``, as the penalty's hooks take it."""
         return Separable(
@@ -49,7 +67,7 @@ class Objective:
         ``centred`` drops what is constant at a fixed total, which would drown a difference in
         rounding when the losses have a large offset.
         """
-        terms = (self.gaps if centred else self.costs) * weights
+        terms = (self.centred_costs if centred else self.costs) * weights
         if np.any(self.strength):
             curved = self.strength * self.penalty.terms(weights, self.log_prior, centred=centred)
             np.add(terms, curved, out=terms, where=self.strength > 0)
@@ -65,8 +83,9 @@ class Objective:
         return self.penalty.sensitivities(weights, self.strength, self.log_prior)
 
     def take(self, problems: Array) -> Self:
-        arrays = {name: value for name, value in vars(self).items() if np.ndim(value)}
-        return replace(self, **{name: value.take(problems, axis=-1) for name, value in arrays.items()})
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        taken = {name: value.take(problems, axis=-1) for name, value in arrays.items() if np.ndim(value)}
+        return replace(self, **taken)
 
     def take_items(self, items: Array | slice) -> Self:
         log_prior = None if self.log_prior is None else self.log_prior[items]

@@ -1,7 +1,7 @@
 """The optimality conditions at a point: their residuals, and the Newton step that removes them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -33,9 +33,12 @@ def blocks_of(weights: Array) -> Iterable[slice]:
 
 def priced(form: Form, multipliers: Array, extra: Array | None = None) -> Separable:
     """The problem over the domain alone, with the rows, and any ``extra`` costs, priced in."""
+    problem = form.objective.over(form.domain)
     if extra is None and not multipliers.any():
-        return form.objective.over(form.domain)
-    return form.tilted(multipliers, 0.0 if extra is None else extra).over(form.domain)
+        return problem
+    costs = form.rows.costs(multipliers)
+    costs += form.objective.centred_costs if form.domain.has_total else problem.costs
+    return replace(problem, costs=costs if extra is None else costs + extra)
 
 
 def free_sensitivities(form: Form, weights: Array) -> Array:
@@ -63,8 +66,8 @@ class Marginals:
             pivot = penalty.pivot(problem, weights, sensitivities)
             origin = pick(problem.costs, pivot)
             total_price += origin
-            if problem.costs is not form.objective.costs:  # pricing measures costs from the smallest
-                total_price += form.objective.costs.min(axis=0)
+            if problem.costs is not form.objective.costs:  # pricing has centred them
+                total_price += form.objective.origin
         values = problem.costs - origin
         noise = abs(values)
         noise *= 2 * ROUNDOFF

@@ -101,7 +101,7 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
     has_total = form.domain.has_total
     if has_total:
         price = Marginals.at(sample, problem, weights, free_sensitivities(sample, weights)).total_price
-        multipliers = np.vstack([form.objective.costs.min(axis=0) - price, multipliers])
+        multipliers = np.vstack([form.objective.origin - price, multipliers])
     small = Dual(sample, prices_total=has_total)
     guide = Guide(
         hessian=small.hessian(weights) * (items / size), radius=BOLDNESS * first_radius(small, weights)

@@ -73,7 +73,7 @@ class Dual:
         if problem.total is None:
             return problem
         total = None if self.prices_total else problem.total
-        return replace(problem, costs=self.form.objective.gaps, total=total)
+        return replace(problem, costs=self.form.objective.centred_costs, total=total)
 
     def at(self, multipliers: Array) -> Point:
         costs = self.matrix.costs(multipliers)

@@ -113,7 +113,7 @@ def _program(form: Form) -> tuple[Program, Array]:
     equations = matrix[equal]
     targets = limits[equal]
     if domain.total is not None:
-        objective = replace(objective, costs=objective.gaps)
+        objective = replace(objective, costs=objective.centred_costs)
         equations = np.vstack([equations, np.ones(len(movable))])
         targets = np.vstack([targets, [domain.total - fixed.sum()]])
     program = Program(

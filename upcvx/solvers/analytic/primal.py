@@ -119,7 +119,7 @@ def _reduced_costs(form: Form, tableau: Tableau, point: Array) -> tuple[Array, A
         Levels(point[:items, None], objective.log_prior), objective.strength
     )
     movable = form.domain.lower < form.domain.upper
-    costs = objective.gaps if form.domain.has_total else objective.costs
+    costs = objective.centred_costs if form.domain.has_total else objective.costs
     columns = np.where(movable, np.hstack([costs, slopes, slope_noise]), 0.0)
     costs, slopes, slope_noise = np.pad(columns, ((0, len(point) - items), (0, 0))).T
     reduced_costs = tableau.reduce(costs)

@@ -140,7 +140,7 @@ def minimise(
 
 
 def _solve(form: Form, watch: Watch) -> tuple[Array, Array]:
-    costs = (form.objective.gaps if form.domain.has_total else form.objective.costs)[:, 0]
+    costs = (form.objective.centred_costs if form.domain.has_total else form.objective.costs)[:, 0]
     costs = np.where(costs < np.inf, costs, 0.0)
     unit = np.median(abs(costs[costs != 0])) if costs.any() else 1.0
     weights, multipliers = minimise(costs / unit, form.rows, form.domain, watch)
