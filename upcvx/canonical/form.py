@@ -3,12 +3,12 @@
     minimise    sum(c * a) + m * sum(w * phi(a / w)) + coupled penalties
     subject to  the domain, the rows and the coupled limits
 
-A form holds a batch of such problems that share phi, or a single one with coupled parts. Arrays
+A form holds a batch of such problems that share phi and any coupled parts. Arrays
 have the items along the first axis and the problems along the last.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -28,12 +28,7 @@ class Form:
 
     @property
     def is_linear(self) -> bool:
-        return bool(np.any(self.objective.strength == 0))
-
-    def tilted(self, multipliers: Array, extra: Any = 0.0) -> Objective:
-        """The objective with the rows, and any ``extra`` costs, priced in."""
-        costs = self.objective.gaps if self.domain.has_total else self.objective.costs
-        return replace(self.objective, costs=costs + self.rows.costs(multipliers) + extra)
+        return bool(np.count_nonzero(self.objective.strength == 0))
 
     def violation(self, weights: Array) -> Array:
         """The largest breach of the domain or of a row."""
