@@ -28,7 +28,8 @@ def solve(program: Program, watch: Watch) -> Raw:
         costs[:n] += own.gradient(around)
         model = Itemwise(Square(), scales=own.diagonal(around), offsets=-around)
         objective = replace(program.objective, terms=(model, *others))
-        raw = direct.solve(replace(program, costs=costs, objective=objective), watch)
+        # Where the curvature vanishes, as at 0 for q > 2, a looser answer does not show what is active.
+        raw = direct.solve(replace(program, costs=costs, objective=objective), watch, direct.TIGHT)
         if raw.point is None:
             break
         move = abs(raw.point.x[:n] - weights).max() / program.typical
