@@ -114,6 +114,14 @@ def test_a_hugely_negative_loss_at_its_cap_costs_the_others_no_digits(paradigm):
     assert_allclose(weights(-1e12), weights(-50), atol=1e-13)
 
 
+@pytest.mark.parametrize("target", [1e-5, 1e-7, 1e-9])
+def test_a_tiny_target_for_an_item_far_outside_the_support(target):
+    problem = up.WeightProblem([0, 0.1, 50], up.Unified(0.1, 1.5)).linear(
+        np.eye(3)[1:], exactly=[0.4, target]
+    )
+    assert_allclose(analytic(problem).weights, [0.6 - target, 0.4, target], atol=1e-14, rtol=0)
+
+
 def test_a_custom_penalty_under_rows_matches_the_power_family():
     rng = np.random.default_rng(0)
     losses, matrix = rng.random(9), rng.normal(size=(3, 9))

@@ -145,7 +145,7 @@ def _solve(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
     if not has_rows:
         return _judged(form, minimise(form, form.objective), start, tol)
     if form.is_linear:
-        return _judged(form, *_vertices(form, watch), tol)
+        return _linear_under_rows(form, tol, watch)
     if start.shape[1] > 1 and curved.is_tall(form, TALL_BATCH):
         return _one_by_one(form, tol, watch)
     return _under_rows(form, tol, start, watch)
@@ -191,6 +191,12 @@ def _one_by_one(form: Form, tol: float, watch: Watch) -> Answer:
     )
 
 
-def _vertices(form: Form, watch: Watch) -> tuple[Array, Array]:
-    weights, multipliers = zip(*(programs.vertex(single, watch) for single in singles(form)), strict=True)
-    return np.hstack(weights), np.hstack(multipliers)
+def _linear_under_rows(form: Form, tol: float, watch: Watch) -> Answer:
+    vertices = [programs.vertex(single, watch) for single in singles(form)]
+    weights = np.hstack([weights for weights, _ in vertices])
+    multipliers = np.hstack([multipliers for _, multipliers in vertices])
+    answer = _judged(form, weights, multipliers, tol)
+    if not np.equal(answer.certificate.unique, None)[~np.isnan(weights[0])].any():
+        return answer
+    # HiGHS's multipliers can be too coarse to show which items tie.
+    return _judged(form, weights, Conditions.at(form, weights, multipliers).newton_step()[1], tol)

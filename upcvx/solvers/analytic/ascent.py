@@ -1,6 +1,8 @@
 """Maximise the dual of a batch by projected Newton steps in a trust region."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -22,6 +24,7 @@ SLOW = 0.5  # a step that leaves more of the residual hints that the rows contra
 PATIENCE = 20  # steps in which the residual must halve, or a single problem is left to the line search
 NEAR_THE_TOP = 0.25  # of the slope at the start of a line
 MAX_BISECTIONS = 55  # of a line, after which its points are the same floats
+MAX_EVALUATIONS = 400  # in all lines together; a search that needs more is creeping along a kink
 FARKAS_EVERY = 3  # steps; a test costs about half of a step
 QUICK = 0.05  # while steps leave less of the residual, an updated Hessian serves as well as a new one
 
@@ -103,12 +106,13 @@ def maximise_along_lines(dual: Dual, start: Array, watch: Watch) -> Ascent:
     """
     point = dual.at(start)
     radius = first_radius(dual, point.weights)
+    evaluations = iter(range(MAX_EVALUATIONS))
     for count in range(1, MAX_STEPS + 1):
         if not point.residual.item() > CONVERGED:
             break
         watch.step("line search", count, point.residual.item())
         step = newton_multipliers(dual, point, radius) - point.multipliers
-        trial = _top_of_line(dual, point, step)
+        trial = _top_of_line(dual, point, step, islice(evaluations, MAX_BISECTIONS))
         if trial is None:
             break
         if trial.residual.item() > SLOW * point.residual.item():
@@ -121,12 +125,14 @@ def maximise_along_lines(dual: Dual, start: Array, watch: Watch) -> Ascent:
     return Ascent(point=point, farkas=np.zeros_like(start))
 
 
-def _top_of_line(dual: Dual, point: Point, step: Array) -> Point | None:
-    """The end of ``step`` if the dual rises all the way, or else a point near its top; None if it falls."""
+def _top_of_line(dual: Dual, point: Point, step: Array, tries: Iterator[int]) -> Point | None:
+    """The end of ``step`` if the dual rises all the way, or else a point near its top; None if neither."""
     before = np.vdot(point.excess, step)
+    if not before > 0:
+        return None
     rising = 0.0
     falling = share = 1.0
-    for _ in range(MAX_BISECTIONS if before > 0 else 0):
+    for _ in tries:
         trial = dual.at(point.multipliers + share * step)
         after = np.vdot(trial.excess, step)
         if abs(after) <= NEAR_THE_TOP * before or (after > 0 and share == 1):

@@ -132,9 +132,11 @@ def _ascend_with_care(form: Form, start: Array, watch: Watch) -> Ascent:
 
 def _maximise_with_patience(form: Form, start: Array, watch: Watch) -> Ascent:
     ascent = maximise(Dual(form), start, watch)
-    if start.shape[1] > 1 or ascent.point.residual.item() <= LOST or ascent.refuted.item():
+    if start.shape[1] > 1 or ascent.point.residual.item() <= STALLED or ascent.refuted.item():
         return ascent
-    return maximise_along_lines(Dual(form), ascent.point.multipliers, watch)
+    second = maximise_along_lines(Dual(form), ascent.point.multipliers, watch)
+    is_worse = not second.refuted.item() and ascent.point.residual.item() < second.point.residual.item()
+    return ascent if is_worse else second
 
 
 def _follow_the_curvature(form: Form, watch: Watch) -> Ascent:
