@@ -153,3 +153,11 @@ def test_losses_at_the_threshold_of_a_box(weight):
     problem = up.WeightProblem(np.full(3, 1 - weight), pace, "orthant").bounds(upper=1)
     assert up.certify(problem, np.full(3, weight)).ok
     assert not up.certify(problem, np.full(3, 1e-6)).ok
+
+
+def test_a_solution_is_judged_by_its_labelled_weights():
+    problem = up.WeightProblem({"a": 1, "b": 2, "c": 4}, up.Unified())
+    reordered = up.WeightProblem({"c": 4, "a": 1, "b": 2}, up.Unified())
+    assert up.certify(problem, reordered.solve()).ok
+    assert not up.certify(problem.bounds(upper=0.5), reordered.solve()).ok
+    assert up.certify(problem, up.WeightProblem([1, 2, 4], up.Unified()).solve()).ok

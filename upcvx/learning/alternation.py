@@ -21,6 +21,7 @@ EVEN_PART = 1e-3  # of a random start is spread evenly, so that no item is left 
 
 
 def equal_coefficients(shape: tuple[int, ...]) -> Array:
+    """Each row sums to 1."""
     return np.full(shape, 1 / shape[-1])
 
 
@@ -90,7 +91,9 @@ def alternate(
         if not callable(function):
             raise InputError(f"{name} must be a function, got {function!r}.")
     paradigm = NO_PENALTY if paradigm is None else require_paradigm(paradigm)
-    learner = Learner(paradigm, fit, losses, regularizer, weight_model)
+    learner = Learner(
+        paradigm=paradigm, fit=fit, losses=losses, regularizer=regularizer, weight_model=weight_model
+    )
     order = None if names is None else distinct(list(names))
     if n_losses is None and order is not None:
         n_losses = len(order)

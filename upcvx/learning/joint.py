@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -18,12 +18,14 @@ from upcvx.problem.data import NO_PENALTY
 if TYPE_CHECKING:
     import cvxpy as cp
 
+    CvxpyLosses: TypeAlias = Sequence[cp.Expression] | Mapping[Hashable, cp.Expression] | cp.Expression
+
 CONFIRMED = 1e-11  # a relative gain below this is within the tolerances of the conic solve
 
 
 def minimize(
     paradigm: Paradigm | None,
-    losses: "Sequence[cp.Expression] | Mapping[Hashable, cp.Expression] | cp.Expression",
+    losses: "CvxpyLosses",
     regularizer: "cp.Expression | None" = None,
     constraints: "Sequence[cp.Constraint] | None" = (),
     *,

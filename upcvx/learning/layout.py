@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, Names, check_shape, floats, item_names
 from upcvx.base.labels import Axis, labels_of
@@ -39,7 +37,8 @@ class Layout:
     def aligned(self, losses: object) -> Array:
         """``losses`` as a new array in this layout's order."""
         array = self.items.align(losses, NAME)
-        if array.shape != self.shape or not np.ndim(floats(losses, NAME)):
-            raise InputError(f"{NAME} had shape {self.shape}, and then {floats(losses, NAME).shape}.")
+        shape = floats(losses, NAME).shape
+        if array.shape != self.shape or not shape:  # a number would have been spread over the items
+            raise InputError(f"{NAME} had shape {self.shape}, and then {shape}.")
         order = None if self.rows is None else self.rows.order(labels_of(losses, 0), NAME)
         return array if order is None else array[order]

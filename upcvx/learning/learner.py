@@ -131,9 +131,9 @@ class Learner:
             callback=report if callback else None,
             progress=settings.get("progress", False),
         )
-        return (
-            rounds if rounds.state.weights.any() else replace(rounds, converged=False, problem=NOTHING_TO_FIT)
-        )
+        if not rounds.state.weights.any():
+            return replace(rounds, converged=False, problem=NOTHING_TO_FIT)
+        return rounds
 
     def best_of(
         self, starts: Sequence[Start], n_jobs: int | None, **settings: Unpack[Settings]

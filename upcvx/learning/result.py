@@ -83,11 +83,12 @@ class JointResult(Result):
     def to_frame(self) -> "pd.DataFrame":
         """The weights, with a row for each weight problem and a column for each item."""
         pandas = require("pandas", "pandas")
-        rows, items = (
-            None if names is None else pandas.Index(names, tupleize_cols=False)
-            for names in (self.row_names, self.names)
-        )
-        return pandas.DataFrame(np.atleast_2d(self.weights), rows, items, copy=True)
+
+        def index(names: Names | None) -> "pd.Index | None":
+            return None if names is None else pandas.Index(names, tupleize_cols=False)
+
+        weights = np.atleast_2d(self.weights)
+        return pandas.DataFrame(weights, index=index(self.row_names), columns=index(self.names), copy=True)
 
     def table(self) -> Table:
         items = self.names or range(self.losses.shape[-1])

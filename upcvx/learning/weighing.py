@@ -44,8 +44,14 @@ def weigh(
         weights = solution.weights
         values = solution.value
     with np.errstate(all="ignore"):
-        coefficients = _coefficients(paradigm, losses, weights, weight_model is not None, has_regularizer)
-    return Weighing(weights, coefficients, value=float(np.sum(values)))
+        coefficients = _coefficients(
+            paradigm,
+            losses,
+            weights,
+            is_constrained=weight_model is not None,
+            has_regularizer=has_regularizer,
+        )
+    return Weighing(weights=weights, coefficients=coefficients, value=float(np.sum(values)))
 
 
 def _built(
@@ -70,7 +76,7 @@ def _built(
 
 
 def _coefficients(
-    paradigm: Paradigm, losses: Array, weights: Array, is_constrained: bool, has_regularizer: bool
+    paradigm: Paradigm, losses: Array, weights: Array, *, is_constrained: bool, has_regularizer: bool
 ) -> Array:
     """The gradient of the value in the losses, rescaled only where no fit can tell."""
     if paradigm.decay is None:  # the objective is sum(weights * losses) plus a penalty

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from upcvx.base.containers import Labels, is_instance
+from upcvx.base.containers import Labels, is_pandas
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, labels_of
@@ -33,10 +33,6 @@ def input_errors(prefix: str = "") -> Iterator[None]:
 
 def is_mapping(values: object) -> bool:
     return isinstance(values, Mapping) and not sp.issparse(values)  # one sparse format is a dict
-
-
-def is_pandas(values: object) -> bool:
-    return is_instance(values, "pandas", "Series", "DataFrame")
 
 
 def holds_matrices(X: Any) -> bool:

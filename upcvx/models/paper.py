@@ -74,7 +74,7 @@ class Reproduction(Result):
 
 
 @dataclass(frozen=True)
-class Trial:
+class PaperFit:
     """One paradigm's fit: its lam as a `Unified`, its NMI, and the spread of single k-means starts."""
 
     lam: float
@@ -94,20 +94,20 @@ def reproduce(
     named = [named_paradigm(q) for q in PAPER["q"]]
     unified = [Unified(lam, q) for lam, q in zip(PAPER["table2_lam"], PAPER["q"], strict=True)]
     jobs = [(paradigm, views, labels, integer(seeds, "seeds")) for paradigm in named + unified]
-    trials = list(spread(_trial, with_progress(jobs, "fits", progress), n_jobs))
-    table3 = trials[: len(named)]
-    table2 = trials[len(named) :]
+    fits = list(spread(_fit, with_progress(jobs, "fits", progress), n_jobs))
+    table3 = fits[: len(named)]
+    table2 = fits[len(named) :]
     return Reproduction(
-        lam_prime=np.array([trial.lam for trial in table3]),
-        table3_nmi=np.array([trial.nmi for trial in table3]),
-        table3_spread=np.array([trial.spread for trial in table3]),
-        table2_nmi=np.array([trial.nmi for trial in table2]),
-        table2_spread=np.array([trial.spread for trial in table2]),
+        lam_prime=np.array([fit.lam for fit in table3]),
+        table3_nmi=np.array([fit.nmi for fit in table3]),
+        table3_spread=np.array([fit.spread for fit in table3]),
+        table2_nmi=np.array([fit.nmi for fit in table2]),
+        table2_spread=np.array([fit.spread for fit in table2]),
         paper=dict(PAPER),
     )
 
 
-def _trial(paradigm: Paradigm, views: Sequence[MatrixLike], labels: Array, seeds: int) -> Trial:
+def _fit(paradigm: Paradigm, views: Sequence[MatrixLike], labels: Array, seeds: int) -> PaperFit:
     k = len(np.unique(labels))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # 20 rounds are the protocol
         model = MultiViewSpectralClustering(k, paradigm=paradigm, **SETUP).fit(views)
@@ -119,4 +119,4 @@ def _trial(paradigm: Paradigm, views: Sequence[MatrixLike], labels: Array, seeds
     rows = normalize(model.embedding_)
     singles = [nmi(KMeans(k, n_init=1, random_state=seed).fit_predict(rows)) for seed in range(seeds)]
     unified: Any = paradigm.as_unified(model.losses_)
-    return Trial(lam=unified.lam, nmi=nmi(model.labels_), spread=float(np.std(singles)))
+    return PaperFit(lam=unified.lam, nmi=nmi(model.labels_), spread=float(np.std(singles)))

@@ -58,24 +58,22 @@ class Exponent(Learnt):
         return border + (self.start - border) * self.factor(MIN_MARGIN / margin, MAX_MARGIN / margin)
 
 
-def learnt_parameters(paradigm: Paradigm | None, names: str | Iterable[str]) -> nn.ModuleDict:
+def learnt_parameters(paradigm: Paradigm, names: str | Iterable[str]) -> nn.ModuleDict:
     """A module for each parameter of ``paradigm`` in ``names``."""
     learnt = nn.ModuleDict()
     for name in [names] if isinstance(names, str) else names:
         learnable = _learnable(paradigm)
         if name not in learnable:
-            offer = (
-                f"It can learn {' and '.join(learnable)}." if learnable else "Use Unified to learn lam and q."
-            )
+            offer = "Use Unified to learn lam and q."
+            if learnable:
+                offer = f"It can learn {' and '.join(learnable)}."
             raise InputError(f"A layer of {paradigm} cannot learn {name!r}. {offer}")
         kind = Exponent if name == "q" else Strength
         learnt[name] = kind(getattr(paradigm, name))
     return learnt
 
 
-def _learnable(paradigm: Paradigm | None) -> list[str]:
-    if paradigm is None:
-        return []
+def _learnable(paradigm: Paradigm) -> list[str]:
     if paradigm.power is not None and paradigm.power[0] == 0:
         raise InputError(
             f"{paradigm} is linear, and lies in no convex cell to learn in. Start from a lam that is not 0 "

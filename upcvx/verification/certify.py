@@ -1,6 +1,6 @@
 """A certificate for weights from anywhere."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,15 +8,16 @@ from upcvx.base.containers import depth
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import EPS, Array, number
 from upcvx.problem.builder import WeightProblem
+from upcvx.problem.solution import Solution
 from upcvx.solvers.certificates.certificate import RELATIVE_SLACK, Certificate
 from upcvx.verification.reference import Reference
-from upcvx.verification.sizes import own_sizes
+from upcvx.verification.units import own_sizes
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-def certify(problem: WeightProblem, weights: "ArrayLike", tol: float = 1e-8) -> Certificate:
+def certify(problem: WeightProblem, weights: "ArrayLike | Solution", tol: float = 1e-8) -> Certificate:
     """Judge ``weights`` as an answer to ``problem``.
 
     They are measured against a certified solution, whose own error is added to theirs. Where the
@@ -31,6 +32,8 @@ def certify(problem: WeightProblem, weights: "ArrayLike", tol: float = 1e-8) -> 
     if not isinstance(problem, WeightProblem):
         raise InputError(f"certify takes a WeightProblem, got {problem!r}.")
     tol = number(tol, "tol", above=0)
+    if isinstance(weights, Solution):
+        weights = _labelled_weights(weights)
     given = problem.items.align(weights, "weights")
     if depth(weights) != 1:
         raise InputError(f"weights must hold one number for each of the {problem.items.count} items.")
@@ -48,6 +51,12 @@ def certify(problem: WeightProblem, weights: "ArrayLike", tol: float = 1e-8) -> 
         tol=tol,
         unique=reference.is_unique,
     )
+
+
+def _labelled_weights(solution: Solution) -> Any:
+    if solution.names is None:
+        return solution.weights
+    return dict(zip(solution.names, solution.weights, strict=True))
 
 
 def _measured(reference: Reference, weights: Array, tol: float) -> Certificate:

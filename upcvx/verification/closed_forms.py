@@ -40,6 +40,7 @@ def orthant_solution(losses: Array, lam: float, q: float) -> tuple[Array, float]
 
 
 def present_items(problem: WeightProblem) -> Array:
+    """As `WeightProblem.present`, which the lowering uses and these checks therefore must not."""
     present = problem.losses < np.inf
     return present if problem.prior_weights is None else present & (problem.prior_weights > 0)
 

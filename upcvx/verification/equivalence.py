@@ -1,29 +1,37 @@
 """The paper's central claim (Theorem 1), checked on a user's own model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, number
 from upcvx.base.means import power_mean
+from upcvx.learning.alternation import equal_coefficients
 from upcvx.learning.learner import Learner, Start
 from upcvx.learning.point import Point
 from upcvx.learning.rounds import Rounds
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.verification.report import Check, Finding, Report, Skipped
 
+if TYPE_CHECKING:
+    import cvxpy as cp
+    from numpy.typing import ArrayLike
+
+    from upcvx.learning.joint import CvxpyLosses
+
 ROUTE = "alternation"
 MAX_ROUNDS = 5000
 SETTLED = 1e-11  # so far below any useful tol that a slow alternation has arrived too
-ZERO_LOSS = 1e-12  # of the largest loss
+ZERO_LOSS = 1e-12  # of the largest loss; a fit leaves a vanishing loss about this far from 0
 DIFFERENCE_STEP = 1e-5  # relative; near the cube root of the machine epsilon, which suits central differences
 PROBED_LOSSES = 8
 GENTLE = (0.98, 1.02)  # factors on one coefficient, to see whether a neighbouring fit does better
 DOMINANT = 1e3  # and to see whether the fit follows its coefficients at all
+UNEVEN = (0.5, 1.5)  # the range of the factors that move x far enough to show its size
 
 BY_MEAN = "the power mean reaches the same x"
 BY_UNIFIED = "Unified at lam' reaches the same x"
@@ -31,9 +39,9 @@ BY_UNIFIED = "Unified at lam' reaches the same x"
 
 def verify_equivalence(
     paradigm: Paradigm,
-    losses: Any,
-    regularizer: Any = None,
-    constraints: Any = (),
+    losses: "CvxpyLosses | Callable[[Any], ArrayLike]",
+    regularizer: "cp.Expression | Callable[[Any], float] | None" = None,
+    constraints: "Sequence[cp.Constraint] | None" = (),
     *,
     fit: Callable[[Any, Any], Any] | None = None,
     x0: Any = None,
@@ -71,10 +79,12 @@ def verify_equivalence(
             raise InputError("x0 goes with fit. CVXPY losses start from equal coefficients.")
         model = CvxpyModel(losses, regularizer, constraints)
         learner = model.learner(paradigm)
-        start = Start(coefficients=np.full(model.count, 1 / model.count))
+        start = Start(coefficients=equal_coefficients((model.count,)))
     else:
         if constraints is not None and len(constraints):
             raise InputError("constraints go with CVXPY losses. A fit of your own must keep to them itself.")
+        if not callable(losses) or not (regularizer is None or callable(regularizer)):
+            raise InputError("With fit, the losses and the regularizer must be functions of x.")
         learner = Learner(paradigm=paradigm, fit=fit, losses=losses, regularizer=regularizer)
         start = Start(x=x0)
     comparison = Comparison(learner=learner, start=start, order=order, tol=tol)
@@ -151,9 +161,9 @@ class Comparison:
             rise, movement = other.change_from(self.best)
             gains.append(-rise / max(movement, self.tol))
         error = max(0.0, *gains)
-        note = (
-            "" if error <= self.tol else "a fit to other coefficients has a lower sum(coefficients * losses)"
-        )
+        note = ""
+        if error > self.tol:
+            note = "a fit to other coefficients has a lower sum(coefficients * losses)"
         return Check.of("the fit minimises the weighted losses", ROUTE, error, self.tol, note)
 
     def _unified_learner(self) -> Learner:
@@ -186,9 +196,8 @@ class Comparison:
         best = self.best
         # By their coefficients, so that a huge loss of no weight hides nothing.
         of_losses = best.coefficients @ abs(point.losses - best.losses) / (best.coefficients @ best.losses)
-        if (
-            not isinstance(point.x, np.ndarray | float) or np.ndim(point.x) > 1
-        ):  # a matrix may be free to rotate
+        is_vector = isinstance(point.x, np.ndarray | float) and np.ndim(point.x) <= 1
+        if not is_vector:  # a matrix may be free to rotate
             return float(of_losses)
         return float(np.maximum(of_losses, np.max(abs(point.x - best.x)) / self._size_of_x))
 
@@ -196,7 +205,7 @@ class Comparison:
     def _size_of_x(self) -> float:
         """A fit to uneven coefficients shows the size of x, even if the solution is 0."""
         coefficients = self.best.coefficients
-        uneven = coefficients * np.linspace(0.5, 1.5, len(coefficients))
+        uneven = coefficients * np.linspace(*UNEVEN, len(coefficients))
         other = self.learner.refit(self.best, uneven)
         return float(max(np.max(np.abs(self.best.x)), np.max(np.abs(other.x)))) or 1.0
 

@@ -12,7 +12,7 @@ from upcvx.problem.builder import WeightProblem
 from upcvx.solvers import routes
 from upcvx.solvers.answer import Answer, Request
 from upcvx.solvers.certificates.certificate import Certificate
-from upcvx.verification.sizes import error_units, overall_size
+from upcvx.verification.units import error_units, overall_size
 
 TERM_ROUNDING = 16 * EPS  # a term of the objective takes a few operations, a logarithm and a power among them
 PINNED = 1e-9  # a bound this tight leaves the default tolerance to the weights that are judged
@@ -101,9 +101,8 @@ class Reference:
             errors.append(self._scaled_excess(weights, moved=distances > tol, tol=tol))
             errors.append(distances[distances <= tol].max(initial=0.0))
         if self.is_unique:
-            errors.append(
-                (abs(weights - self.weights) - slack - self.certificate.error_bound).max() / self.size
-            )
+            beyond_our_bound = abs(weights - self.weights) - slack - self.certificate.error_bound
+            errors.append(beyond_our_bound.max() / self.size)
         return float(np.max(errors))
 
     def excess(self, weights: Array) -> float:
@@ -134,10 +133,9 @@ class Reference:
             return 0.0
         miss = abs(weights.sum() / total - 1) + 2 * EPS
         separable = self.form.objective.terms(np.outer(weights, [1, 1 - DIFFERENCE_STEP]), centred=True)
-        slope = abs(np.diff(separable)).sum() / DIFFERENCE_STEP + np.sum(
-            np.abs(self.answer.prices) * weights[:, None]
-        )
-        return float(2 * miss * slope)
+        own_slope = abs(np.diff(separable)).sum() / DIFFERENCE_STEP
+        priced_slope = np.sum(np.abs(self.answer.prices) * weights[:, None])
+        return float(2 * miss * (own_slope + priced_slope))
 
     def _scaled_excess(self, weights: Array, moved: Array, tol: float) -> float:
         """The objective's excess over the optimum, in the unit that the ``moved`` items set.

@@ -11,6 +11,7 @@ import numpy as np
 
 from upcvx.base.errors import UpcvxError
 from upcvx.base.inputs import Array
+from upcvx.learning.alternation import equal_coefficients
 from upcvx.learning.convex.model import CvxpyModel
 from upcvx.paradigms import Paradigm
 
@@ -42,7 +43,7 @@ def minimizer(model: CvxpyModel, paradigm: Paradigm) -> Array | None:
         try:
             return model.solve(cp.Problem(objective, model.constraints + form.constraints))
         except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
-            return model.fit(np.full(model.count, 1 / model.count), None)
+            return model.fit(equal_coefficients((model.count,)), None)
 
 
 def is_exact(paradigm: Paradigm, losses: Array) -> bool:

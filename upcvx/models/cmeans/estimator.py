@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from upcvx.base.inputs import Array, choice, integer, is_lazy
 from upcvx.base.jobs import spread
 from upcvx.base.labels import Axis
 from upcvx.learning.rounds import Rounds, run_rounds
+from upcvx.models import sizes
 from upcvx.models.base import ConvergenceWarning, Estimator, Seed
 from upcvx.models.cmeans.centres import Centres
 from upcvx.models.cmeans.points import Points, weights_of
@@ -34,6 +36,7 @@ SAMPLE_PER_CENTRE = 100
 SEEDINGS = 3
 
 
+@dataclass(eq=False, repr=False)
 class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """Centres that minimise the sum, over the points, of the paradigm's value of their squared distances.
 
@@ -68,34 +71,25 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     _default_paradigm = DEFAULT_PARADIGM
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        paradigm: Paradigm | None = None,
-        init: str | ArrayLike = "k-means++",
-        n_init: int = 1,
-        max_iter: int = 1000,
-        tol: float = 1e-6,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        progress: bool = False,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.paradigm = paradigm
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    n_clusters: int = 8
+    _: KW_ONLY
+    paradigm: Paradigm | None = None
+    init: str | ArrayLike = "k-means++"
+    n_init: int = 1
+    max_iter: int = 1000
+    tol: float = 1e-6
+    random_state: Seed = None
+    n_jobs: int | None = None
+    progress: bool = False
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: SampleValues | None = None) -> Self:
         """Learn the centres."""
         k = integer(self.n_clusters, "n_clusters")
         self.paradigm_ = self._checked_paradigm(k)
         matrix, samples = self._checked(X, reset=True)
+        if not is_lazy(matrix):
+            sizes.CMEANS_ENTRIES.check(matrix.size)
+            sizes.CMEANS_MEMBERSHIPS.check(samples.count * k)
         points = Points(matrix, weights_of(sample_weight, matrix, samples))
         starts = self._starts(points, k)
         best = self._best_run(points, self.paradigm_, starts)

@@ -17,7 +17,10 @@ from upcvx.paradigms import Paradigm
 T = TypeVar("T")
 
 FREQUENCIES = (1e3, 2e3)  # of a lottery: high enough to scatter near distances, and far below their rounding
-SIZES = (1e-140, 1e140)  # of X's largest entry; beyond these, squared distances leave the range of floats
+MAGNITUDES = (
+    1e-140,
+    1e140,
+)  # of X's largest entry; beyond them, squares leave the range of floats
 
 
 def weights_of(given: Any, X: Any, samples: Axis) -> Any:
@@ -45,7 +48,7 @@ class Points:
         total, self.mass, size = self._over_chunks(_totals, _added)
         if self.mass == 0:
             raise InputError("Every sample_weight is zero.")
-        if size and not SIZES[0] < size / len(self.chunks) < SIZES[1]:
+        if size and not MAGNITUDES[0] < size / len(self.chunks) < MAGNITUDES[1]:
             raise InputError(
                 f"X has entries of about {size:.0e}, whose squares floats cannot hold. Rescale it."
             )

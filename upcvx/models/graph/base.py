@@ -15,6 +15,7 @@ from upcvx.base.labels import listed
 from upcvx.learning.learner import Learner
 from upcvx.learning.result import JointResult
 from upcvx.learning.weighing import WeightModel
+from upcvx.models import sizes
 from upcvx.models.base import Estimator, Seed, allows, capped
 from upcvx.models.graph.affinities import AFFINITIES, GraphOptions
 from upcvx.models.graph.laplacians import LAPLACIANS, laplacian, roughness
@@ -30,7 +31,7 @@ from upcvx.paradigms.base import require_paradigm
 DEFAULT_PARADIGM = RootLoss(0.9)
 DEFAULT_CAP = 1.25  # times the equal share
 DEFAULT_PARADIGM_TOL = 1e-3  # its weights barely move
-TOL = 1e-6
+TOL = 1e-6  # a hundred times the eigensolver's, so that its noise keeps no run going
 
 PARAMETERS = """
         paradigm: How the views' losses become weights; used exactly as given. The default, None,
@@ -129,6 +130,8 @@ class MultiGraphModel(Estimator):
             exact=self.exact_neighbors,
             n_groups=n_groups,
         )
+        sizes.GRAPH_SAMPLES.check(views.samples.count)
+        sizes.GRAPH_SCORES.check(views.samples.count * n_groups)
         capped(self.max_weight, len(views.matrices))  # refuses a bad one before the costly part
         self._graphs: MultiGraph
         if self.affinity == "precomputed":

@@ -8,10 +8,12 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from upcvx.base.containers import is_pandas
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.base.labels import Axis
-from upcvx.models.inputs import in_order, input_errors, is_mapping, is_pandas
+from upcvx.models import sizes
+from upcvx.models.inputs import SampleValues, in_order, input_errors, is_mapping
 
 UNLABELLED = -1
 MARKS = (UNLABELLED, "-1", "-1.0")  # it stays a mark when y is turned into text
@@ -25,7 +27,7 @@ class PartialLabels:
     classes: Array
 
     @classmethod
-    def of(cls, y: Any, samples: Axis) -> "PartialLabels":
+    def of(cls, y: SampleValues, samples: Axis) -> "PartialLabels":
         """A sample has no class if ``y`` gives it -1 or "-1", masks it, or is a dict that leaves it out."""
         if is_mapping(y):
             y = _masked_where_absent(y, samples)
@@ -54,6 +56,7 @@ class PartialLabels:
     def indicators(self) -> tuple[Array, Array]:
         """The distinct classes, and a matrix with a 1 at each sample's class."""
         distinct, codes = np.unique(self.classes, return_inverse=True)
+        sizes.GRAPH_SCORES.check(len(self.known) * len(distinct))
         indicators = np.zeros((len(self.known), len(distinct)))
         indicators[self.known, codes] = 1.0
         return distinct, indicators

@@ -62,9 +62,9 @@ class Overlap:
         if n < FEWEST_NODES:
             return cls()
         mean = first.row_sums.sum() * second.row_sums.sum() / (n * (n - 1))
-        variance = first.in_rows * second.in_rows / (n - 1) + 2 * first.in_rest * second.in_rest / (
-            n * (n - 3)
-        )
+        from_rows = first.in_rows * second.in_rows / (n - 1)
+        from_rest = 2 * first.in_rest * second.in_rest / (n * (n - 3))
+        variance = from_rows + from_rest
         if variance <= ROUNDING * first.squares * second.squares / n**2:
             return cls()
         return cls(score=(observed - mean) / np.sqrt(variance), lift=observed / mean if mean > 0 else 1.0)

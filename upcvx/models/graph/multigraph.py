@@ -10,9 +10,18 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import with_progress
 from upcvx.base.labels import Axis
-from upcvx.models.graph.affinities import Copies, GraphOptions, NeighborGraph, given_links, symmetrised
+from upcvx.models import sizes
+from upcvx.models.graph.affinities import (
+    MOST_NEIGHBORS,
+    Copies,
+    GraphOptions,
+    NeighborGraph,
+    given_links,
+    symmetrised,
+)
 from upcvx.models.graph.fingerprints import Fingerprints, node_keys
 from upcvx.models.graph.laplacians import combined
+from upcvx.models.graph.neighbors import exact_pairs, stays_sparse
 from upcvx.models.graph.views import Matrix, Views, presence
 from upcvx.models.inputs import input_errors
 
@@ -93,7 +102,13 @@ class NeighborGraphs(MultiGraph):
     def __init__(self, views: Views, options: GraphOptions, *, progress: bool) -> None:
         _check_size(views, options)
         present = presence(views)
-        self.in_view = [Fingerprints(view[has]) for view, has in zip(views.matrices, present, strict=True)]
+        self.in_view = []
+        pairs = 0.0
+        for matrix, has in zip(views.matrices, present, strict=True):
+            rows = matrix[has]
+            self.in_view.append(Fingerprints(rows))
+            pairs += exact_pairs(rows, len(np.unique(self.in_view[-1].keys)), exact=options.exact)
+        sizes.GRAPH_PAIRS.check(pairs)
         keys = np.zeros(present.shape, dtype=np.uint64)
         keys[present] = np.concatenate([fingerprints.keys for fingerprints in self.in_view])
         self.overall = Fingerprints(_marked(keys, present))
@@ -150,12 +165,22 @@ def _check_size(views: Views, options: GraphOptions) -> None:
         raise InputError(f"There is {n} sample, and a graph needs at least 2.")
     if options.n_neighbors is not None and options.n_neighbors >= n:
         raise InputError(f"n_neighbors={options.n_neighbors} needs more than the {n} samples that there are.")
+    sizes.GRAPH_LINKS.check(n * len(views.matrices) * max(options.n_neighbors or 0, MOST_NEIGHBORS))
+    sizes.GRAPH_ENTRIES.check(sum(_entries(view, options.scaling) for view in views.matrices))
+
+
+def _entries(view: Matrix, scaling: str) -> int:
+    """How many numbers the search holds."""
+    if isinstance(view, sp.csr_array) and scaling != "samples" and stays_sparse(view):
+        return view.nnz
+    return view.shape[0] * view.shape[1]
 
 
 class GivenGraphs(MultiGraph):
     """From precomputed affinities. Every sample is a node."""
 
     def __init__(self, views: Views) -> None:
+        sizes.GRAPH_ENTRIES.check(sum((view != 0).sum() for view in views.matrices))
         matrices = []
         for name, view in zip(views.names, views.matrices, strict=True):
             with input_errors(f"View {name!r} "):

@@ -10,8 +10,8 @@ from sklearn.utils.extmath import row_norms
 from upcvx.base.batch import chunks
 from upcvx.base.errors import require
 from upcvx.base.inputs import Array
-from upcvx.models.graph.scaling import dense
 from upcvx.models.graph.views import Matrix
+from upcvx.problem.matrices import dense
 
 APPROXIMATE_ABOVE = 8_000  # points
 CELL_SIZE = 128  # points in a cell of the approximate search
@@ -22,6 +22,23 @@ TREE_FEATURES = 6  # up to these, a tree is exact and fast
 DENSE_FILL = 0.07
 BLOCK_ENTRIES = 2_000_000  # distances held at once
 DECIMALS = 12  # of a squared distance in units of the mean; rounding there lets ties be exact
+PAIR_WIDTH = 250  # dense columns whose products cost as much as all else that is done with a pair
+
+
+def stays_sparse(points: Matrix) -> bool:
+    return points.shape[1] > TREE_FEATURES and (points != 0).sum() < DENSE_FILL * np.prod(points.shape)
+
+
+def exact_pairs(view: Matrix, n_points: int, *, exact: bool) -> float:
+    """The pairs that a search among the distinct points compares one by one. Wide ones count for more."""
+    if stays_sparse(view):
+        fills = (view != 0).sum(axis=0) / view.shape[0]
+        width = (np.minimum(fills / DENSE_FILL, 1.0) ** 2).sum()
+    elif exact and view.shape[1] > TREE_FEATURES:
+        width = view.shape[1]
+    else:
+        return 0.0
+    return n_points**2 * max(1.0, width / PAIR_WIDTH)
 
 
 class Search(Protocol):
@@ -33,8 +50,7 @@ class Neighbors:
     """A search among ``points``, with distances in units of their spread."""
 
     def __init__(self, points: Matrix, *, exact: bool) -> None:
-        fill = (points != 0).sum() / np.prod(points.shape)
-        self.sparse = fill < DENSE_FILL and points.shape[1] > TREE_FEATURES
+        self.sparse = stays_sparse(points)
         self.centre = None if self.sparse else points.mean(axis=0)
         points = self._centred(points)
         self.unit = float(np.sqrt(row_norms(points, squared=True).mean())) or 1.0

@@ -13,6 +13,7 @@ from upcvx.models.graph.balance import Balance
 from upcvx.models.graph.base import Fit, MultiGraphModel, documented
 from upcvx.models.graph.classes import UNLABELLED, PartialLabels
 from upcvx.models.graph.laplacians import combined
+from upcvx.models.graph.views import Views
 from upcvx.models.inputs import ROWS, Matrices, SampleValues, labels_along, sample_weights
 from upcvx.models.linalg import components, solve_definite, solve_each_row
 
@@ -123,6 +124,9 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
         self.transduction_ = self._classes_of(evidence)
         return self
 
+    def _evidence_at(self, views: Views) -> Array:
+        return self._graphs.extend(views, self._evidence, self.coefficients_)
+
     def _classes_of(self, evidence: Array) -> Array:
         classes = self.classes_[self._balance.probabilities(evidence).argmax(axis=1)]
         unreached = ~evidence.any(axis=1)
@@ -134,13 +138,12 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
 
     def predict_proba(self, X: Matrices) -> Array:
         """The class probabilities of new samples, from their neighbours."""
-        views = self._new_views(X)
-        return self._balance.probabilities(self._graphs.extend(views, self._evidence, self.coefficients_))
+        evidence = self._evidence_at(self._new_views(X))
+        return self._balance.probabilities(evidence)
 
     def predict(self, X: Matrices) -> Array:
         """The classes of new samples; -1 for one that no label reaches."""
-        views = self._new_views(X)
-        return self._classes_of(self._graphs.extend(views, self._evidence, self.coefficients_))
+        return self._classes_of(self._evidence_at(self._new_views(X)))
 
     def score(self, X: Matrices, y: SampleValues, sample_weight: SampleValues | None = None) -> float:
         """The accuracy on the samples that have a label, so that cross-validation works on y as it is."""
@@ -152,5 +155,5 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
             weights = weights[labels.known]
             if not weights.any():
                 raise InputError("Every labelled sample has a sample_weight of zero.")
-        predicted = self._classes_of(self._graphs.extend(views, self._evidence, self.coefficients_))
+        predicted = self._classes_of(self._evidence_at(views))
         return float(np.average(predicted[labels.known] == labels.classes, weights=weights))

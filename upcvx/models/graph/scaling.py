@@ -11,6 +11,7 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import EPS, Array
 from upcvx.models.graph.views import Matrix
+from upcvx.problem.matrices import dense
 
 SCALINGS = ("auto", "tfidf", "features", "samples", "none")
 COUNTS_FILL = 0.25  # "auto" takes a non-negative view with at most this share of nonzeros for counts
@@ -18,10 +19,6 @@ LARGEST_TYPICAL_COUNT = 4  # the mean count of a word where it occurs, for all b
 # A column whose range is within this share of its size is a constant with rounding errors.
 FLOAT64_NOISE = 64 * EPS
 FLOAT32_NOISE = 8 * float(np.finfo(np.float32).eps)
-
-
-def dense(matrix: Matrix) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 @dataclass(frozen=True, eq=False)

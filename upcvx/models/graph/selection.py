@@ -121,10 +121,10 @@ def _agreed(views: list[Evidence], overlaps: dict[tuple[int, int], mantel.Overla
     agreed = np.zeros(len(views), dtype=bool)
     for pair, overlap in overlaps.items():
         agreed[list(pair)] |= overlap.score > AGREEMENT
-    for lone in np.flatnonzero(~agreed):
+    for lone in np.flatnonzero(~agreed).tolist():
         for other, view in enumerate(views):
             if other != lone and views[lone].is_followed_by(view):
-                agreed[lone] = agreed[other] = True
+                agreed[[lone, other]] = True
     return agreed
 
 

@@ -35,7 +35,7 @@ CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "ensure_a
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ViewLayout:
     """The axes that `fit` saw, with which later input is aligned."""
 
     views: Axis
@@ -50,7 +50,7 @@ class Views:
 
     matrices: list[Matrix]
     samples: Axis
-    layout: Layout
+    layout: ViewLayout
 
     @property
     def names(self) -> list[Hashable]:
@@ -85,11 +85,11 @@ def training_views(estimator: BaseEstimator, X: Matrices, groups: ColumnGroups |
                     f"got {(samples.count, axis.count)}."
                 )
         features = [samples] * views.count
-    layout = Layout(views=views, features=features, columns=columns, groups=positions)
+    layout = ViewLayout(views=views, features=features, columns=columns, groups=positions)
     return Views(matrices=_matrices(given, layout), samples=samples, layout=layout)
 
 
-def new_views(estimator: BaseEstimator, X: Matrices, layout: Layout) -> Views:
+def new_views(estimator: BaseEstimator, X: Matrices, layout: ViewLayout) -> Views:
     """The views of `predict` or `transform`, in the training order of the views and of their features."""
     if holds_matrices(X):
         given, views = entries_of(X, "view")
@@ -159,7 +159,7 @@ def _with_the_same_samples(given: list[Any], views: Axis) -> tuple[list[Any], Ax
     return aligned, samples
 
 
-def _matrices(given: list[Any], layout: Layout) -> list[Matrix]:
+def _matrices(given: list[Any], layout: ViewLayout) -> list[Matrix]:
     matrices = []
     for view, name, features in zip(given, names_along(layout.views), layout.features, strict=True):
         view = in_order(view, features, f"View {name!r}", COLUMNS)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
@@ -13,10 +14,11 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, number
 from upcvx.learning.learner import Learner
 from upcvx.learning.weighing import WeightModel
+from upcvx.models import sizes
 from upcvx.models.base import ConvergenceWarning, Estimator, Seed, capped
 from upcvx.models.inputs import Matrices, is_mapping, names_along
 from upcvx.models.multitask import group_lasso, inputs
-from upcvx.models.multitask.tasks import Penalty, Tasks
+from upcvx.models.multitask.tasks import Regularizer, Tasks
 from upcvx.paradigms import Paradigm, RootLoss
 from upcvx.paradigms.base import require_paradigm
 
@@ -24,6 +26,7 @@ CALIBRATED = RootLoss(0.5)
 ROUNDS_TOL = 10  # times tol: the rounds cannot settle more finely than their fits do
 
 
+@dataclass(eq=False, repr=False)
 class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     """Linear tasks that share their features, each weighted by its own noise level.
 
@@ -56,32 +59,21 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     _default_paradigm = CALIBRATED
 
-    def __init__(
-        self,
-        l1: float | None = None,
-        l2: float = 0.0,
-        *,
-        paradigm: Paradigm | None = None,
-        max_weight: float | None = None,
-        fit_intercept: bool = True,
-        max_iter: int = 200,
-        tol: float = 1e-8,
-        random_state: Seed = None,
-        progress: bool = False,
-    ) -> None:
-        self.l1 = l1
-        self.l2 = l2
-        self.paradigm = paradigm
-        self.max_weight = max_weight
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.progress = progress
+    l1: float | None = None
+    l2: float = 0.0
+    _: KW_ONLY
+    paradigm: Paradigm | None = None
+    max_weight: float | None = None
+    fit_intercept: bool = True
+    max_iter: int = 200
+    tol: float = 1e-8
+    random_state: Seed = None
+    progress: bool = False
 
     def fit(self, X: Matrices, y: Matrices) -> Self:
         """Learn the coefficients and the weights of the tasks."""
         data = inputs.training_data(self, X, y)
+        sizes.TASK_ENTRIES.check(data.n_entries)
         self._layout = data.layout
         self.task_names_ = names_along(data.layout.tasks)
         x_means = np.array([self._centre(matrix) for matrix in data.matrices])
@@ -94,22 +86,24 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         weight_model = capped(self.max_weight, tasks.count)
         tol = number(self.tol, "tol", above=0)
         default_l1 = _default_l1(tasks, [len(matrix) for matrix in data.matrices])
-        penalty = Penalty(
+        regularizer = Regularizer(
             l1=default_l1 if self.l1 is None else number(self.l1, "l1"), l2=number(self.l2, "l2")
         )
-        if min(penalty.l1, penalty.l2) < 0:
+        if min(regularizer.l1, regularizer.l2) < 0:
             raise InputError(f"l1 and l2 must be at least 0, got l1={self.l1} and l2={self.l2}.")
 
         if paradigm == CALIBRATED and weight_model is None:
-            self._fit_convex(tasks, penalty, tol)
+            self._fit_convex(tasks, regularizer, tol)
         else:
-            start = group_lasso.solve(tasks, Penalty(l1=default_l1, l2=penalty.l2), tol).W
-            if self.l1 is None:  # keep the penalty in step with the losses
-                penalty = Penalty(
-                    l1=default_l1 * _typical_slope(paradigm, tasks.squares(start)), l2=penalty.l2
+            start = group_lasso.solve(tasks, Regularizer(l1=default_l1, l2=regularizer.l2), tol).W
+            if self.l1 is None:  # keep the regularizer in step with the losses
+                regularizer = Regularizer(
+                    l1=default_l1 * _typical_slope(paradigm, tasks.squares(start)), l2=regularizer.l2
                 )
-            self._alternate(tasks, penalty, tol, paradigm=paradigm, weight_model=weight_model, start=start)
-        self.l1_ = penalty.l1
+            self._alternate(
+                tasks, regularizer, tol, paradigm=paradigm, weight_model=weight_model, start=start
+            )
+        self.l1_ = regularizer.l1
         self.intercept_ = y_means - (x_means * self.coef_).sum(axis=1)
         return self
 
@@ -119,8 +113,8 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             return np.zeros(values.shape[1:])
         return values[0] + (values - values[0]).mean(axis=0)
 
-    def _fit_convex(self, tasks: Tasks, penalty: Penalty, tol: float) -> None:
-        fit = group_lasso.solve(tasks, penalty, tol)
+    def _fit_convex(self, tasks: Tasks, regularizer: Regularizer, tol: float) -> None:
+        fit = group_lasso.solve(tasks, regularizer, tol)
         self.coef_ = fit.W
         self.weights_ = CALIBRATED.weights(tasks.squares(fit.W))
         self.dual_gap_ = fit.gap
@@ -130,7 +124,7 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     def _alternate(
         self,
         tasks: Tasks,
-        penalty: Penalty,
+        regularizer: Regularizer,
         tol: float,
         *,
         paradigm: Paradigm,
@@ -138,13 +132,17 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         start: Array,
     ) -> None:
         def refit(coefficients: Array, W: Array) -> Array:
-            fit = group_lasso.solve(tasks, penalty, tol, coefficients, W)
+            fit = group_lasso.solve(tasks, regularizer, tol, coefficients, W)
             self.dual_gap_ = fit.gap
             return fit.W
 
         self.dual_gap_ = 0.0
         learner = Learner(
-            paradigm=paradigm, fit=refit, losses=tasks.squares, regularizer=penalty, weight_model=weight_model
+            paradigm=paradigm,
+            fit=refit,
+            losses=tasks.squares,
+            regularizer=regularizer,
+            weight_model=weight_model,
         )
         rounds = learner.run(start, max_iter=self.max_iter, tol=ROUNDS_TOL * tol, progress=self.progress)
         self._record(rounds)
@@ -153,7 +151,7 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         if self.l1 is None and start.any() and not self.coef_.any():
             warnings.warn(
                 f"Under {paradigm} each worse fit lowered the tasks' coefficients, until no feature was left "
-                f"at l1={penalty.l1:.3g}. The default paradigm keeps {start.any(axis=0).sum()} features.",
+                f"at l1={regularizer.l1:.3g}. The default paradigm keeps {start.any(axis=0).sum()} features.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -189,8 +187,8 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         return float(r2_score(targets, self._predictions(data), sample_weight=weights))
 
 
-def _default_l1(tasks: Tasks, sizes: list[int]) -> float:
-    variances = (np.einsum("tmd,tmd->td", tasks.X, tasks.X) / np.array(sizes)[:, None]).mean(axis=0)
+def _default_l1(tasks: Tasks, n_samples: list[int]) -> float:
+    variances = (np.einsum("tmd,tmd->td", tasks.X, tasks.X) / np.array(n_samples)[:, None]).mean(axis=0)
     least = variances[variances > 0].min() if variances.any() else 1.0  # most features may be constant
     deviation = np.sqrt(max(np.median(variances), least))
     return float(deviation * (np.sqrt(tasks.count) + np.sqrt(2 * np.log(len(variances)))))

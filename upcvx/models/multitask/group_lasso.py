@@ -10,19 +10,19 @@ from upcvx.base.errors import SolveError
 from upcvx.base.inputs import Array
 from upcvx.models.multitask.interior import minimise
 from upcvx.models.multitask.scales import Scales
-from upcvx.models.multitask.tasks import Penalty, Tasks, each_times
+from upcvx.models.multitask.tasks import Regularizer, Tasks, each_times
 
 MAX_GROWTHS = 25
 FIRST_GROWTH = 16  # features; later growths double the set
 ROUNDING = 1e-12  # of the objective at W = 0; a nearly exact fit cannot show a smaller gap
-FINEST_INNER_TOL = 1e-13
+FINEST_INNER_TOL = 1e-13  # the interior-point method's own rounding allows no finer one
 SLACK_MARGINS = (-np.inf, 1e-3, 1e-1)  # how far below l1 a pruned feature's demand must be, in each try
 SMALLEST_SIGMA = 1e-2  # of the mean, in a new feature's first eta; an exactly fitted task would make that 0
 RESTART = 1e-3  # of its even share of the objective: where a scale that had sunk to 0 starts again
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class LassoFit:
     """W (tasks by features), the objective after each growth, and the relative duality gap."""
 
     W: Array
@@ -32,16 +32,16 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class GroupLasso:
-    """Minimise the residual norms, or ``coefficients @`` their squares, plus the penalty."""
+    """Minimise the residual norms, or ``coefficients @`` their squares, plus the regularizer."""
 
     tasks: Tasks
-    penalty: Penalty
+    regularizer: Regularizer
     coefficients: Array | None
 
     def primal(self, W: Array) -> float:
         squares = self.tasks.squares(W)
         misfit = np.sqrt(squares).sum() if self.coefficients is None else self.coefficients @ squares
-        return float(misfit) + self.penalty(W)
+        return float(misfit) + self.regularizer(W)
 
     def demands(self, theta: Array) -> Array:
         """How fast each feature would lower the misfit. It is used where that reaches l1."""
@@ -53,30 +53,38 @@ class GroupLasso:
         excess = 1.0
         if self.coefficients is None:
             excess = max(excess, np.sqrt(squares.max()))
-        if not self.penalty.l2:
-            excess = max(excess, demands.max() / self.penalty.l1)
+        if not self.regularizer.l2:
+            excess = max(excess, demands.max() / self.regularizer.l1)
         bound = (theta * self.tasks.Y).sum() / excess
         if self.coefficients is not None:
             bound -= (squares / (4 * self.coefficients)).sum() / excess**2
-        if self.penalty.l2:
-            bound -= (np.maximum(demands / excess - self.penalty.l1, 0.0) ** 2).sum() / (2 * self.penalty.l2)
+        if self.regularizer.l2:
+            bound -= (np.maximum(demands / excess - self.regularizer.l1, 0.0) ** 2).sum() / (
+                2 * self.regularizer.l2
+            )
         return float(bound)
 
 
 def solve(
-    tasks: Tasks, penalty: Penalty, tol: float, coefficients: Array | None = None, start: Array | None = None
-) -> Fit:
+    tasks: Tasks,
+    regularizer: Regularizer,
+    tol: float,
+    coefficients: Array | None = None,
+    start: Array | None = None,
+) -> LassoFit:
     """Solve a `GroupLasso` to the relative duality gap ``tol``."""
-    if coefficients is not None and (penalty.l1 or penalty.l2):  # a task of no weight has nothing to fit
+    if coefficients is not None and (
+        regularizer.l1 or regularizer.l2
+    ):  # a task of no weight has nothing to fit
         tasks = Tasks(X=tasks.X, Y=np.where(coefficients[:, None] > 0, tasks.Y, 0.0))
         coefficients = np.where(coefficients > 0, coefficients, 1.0)
-    problem = GroupLasso(tasks=tasks, penalty=penalty, coefficients=coefficients)
-    if penalty.l1 == penalty.l2 == 0:
+    problem = GroupLasso(tasks=tasks, regularizer=regularizer, coefficients=coefficients)
+    if regularizer.l1 == regularizer.l2 == 0:
         W = each_times(np.linalg.pinv(tasks.X), tasks.Y)
-        return Fit(W=W, history=[problem.primal(W)], gap=0.0)
+        return LassoFit(W=W, history=[problem.primal(W)], gap=0.0)
     best = np.zeros((tasks.count, tasks.n_features))
     if not tasks.Y.any():
-        return Fit(W=best, history=[0.0], gap=0.0)
+        return LassoFit(W=best, history=[0.0], gap=0.0)
 
     rounding = ROUNDING * problem.primal(best)
     if start is not None:
@@ -96,7 +104,7 @@ def solve(
         bound = max(bound, problem.dual(theta, working.demands))
         gap = max(1 - bound / history[-1], 0.0)
         if gap <= tol + rounding / history[-1]:
-            return Fit(W=best, history=history, gap=gap)
+            return LassoFit(W=best, history=history, gap=gap)
     raise SolveError(
         f"The duality gap stalled at {gap:.1e}, above tol={tol:g}. Loosen tol, or raise l1 or l2."
     )
@@ -111,7 +119,7 @@ class WorkingSet:
     def __init__(self, problem: GroupLasso, W: Array) -> None:
         tasks = problem.tasks
         self.problem = problem
-        self.eta = np.linalg.norm(W, axis=0) if problem.penalty.l1 else np.ones(tasks.n_features)
+        self.eta = np.linalg.norm(W, axis=0) if problem.regularizer.l1 else np.ones(tasks.n_features)
         self.sigma = np.sqrt(tasks.squares(W)) if problem.coefficients is None else 0.5 / problem.coefficients
         self.demands = problem.demands(
             tasks.residuals(W) / np.where(self.sigma > 0, self.sigma, 1.0)[:, None]
@@ -119,7 +127,7 @@ class WorkingSet:
 
     def grow(self) -> bool:
         """Add the features in most demand, each at the eta of a step in it alone. False if there is none."""
-        l1 = self.problem.penalty.l1
+        l1 = self.problem.regularizer.l1
         wanted = np.flatnonzero((self.eta == 0) & (self.demands > l1))
         room = max(FIRST_GROWTH, np.count_nonzero(self.eta))
         wanted = wanted[np.argsort(-self.demands[wanted])[:room]]
@@ -131,15 +139,15 @@ class WorkingSet:
     def solve(self, objective: float, tol: float) -> tuple[Array, Array]:
         """Minimise over the set, given about how large the ``objective`` is. Returns W and the dual point."""
         tasks = self.problem.tasks
-        penalty = self.problem.penalty
+        regularizer = self.problem.regularizer
         used = np.flatnonzero(self.eta)
         counts = [len(used), tasks.count]
-        free = np.repeat([penalty.l1 > 0, self.problem.coefficients is None], counts)
-        prices = np.repeat([penalty.l1 or 1.0, 1.0], counts)
+        free = np.repeat([regularizer.l1 > 0, self.problem.coefficients is None], counts)
+        prices = np.repeat([regularizer.l1 or 1.0, 1.0], counts)
         lowest = np.where(free, RESTART * objective / len(free) / prices, 0.0)
         values = np.maximum(np.concatenate([self.eta[used], self.sigma]), lowest)
         small, to_own_rows = _restricted(tasks, used)
-        scales, unused = minimise(Scales(tasks=small, penalty=penalty, values=values), free, tol)
+        scales, unused = minimise(Scales(tasks=small, regularizer=regularizer, values=values), free, tol)
         self.eta[used] = scales.eta
         self.sigma = scales.sigma
 

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from upcvx.base.containers import is_pandas
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.base.labels import Axis
@@ -22,7 +23,6 @@ from upcvx.models.inputs import (
     in_order,
     input_errors,
     is_mapping,
-    is_pandas,
     labels_along,
     names_along,
     sample_weights,
@@ -30,7 +30,7 @@ from upcvx.models.inputs import (
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class TaskLayout:
     """The axes that `fit` saw, with which later input is aligned."""
 
     tasks: Axis
@@ -44,7 +44,15 @@ class TrainingData:
 
     matrices: list[Array]
     targets: list[Array]
-    layout: Layout
+    layout: TaskLayout
+
+    @property
+    def n_entries(self) -> int:
+        """Those of X, y and W. `Tasks` pads each matrix to the longest, or to one more row than features."""
+        n_features = self.layout.features.count
+        lengths = np.array([len(matrix) for matrix in self.matrices])
+        padded = np.maximum(lengths, min(lengths.max(), n_features + 1))
+        return int((padded.sum() + len(self.targets)) * n_features + sum(map(len, self.targets)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +75,7 @@ def training_data(estimator: BaseEstimator, X: Matrices, y: Any) -> TrainingData
             matrix = validate_data(estimator, X, dtype=np.float64)
         Y, tasks = _target_columns(y, Axis("sample", len(matrix), labels_along(X, ROWS)))
         features = Axis("feature", matrix.shape[1], labels_along(X, COLUMNS))
-        layout = Layout(tasks=tasks, features=features, y_is_vector=Y.ndim == 1)
+        layout = TaskLayout(tasks=tasks, features=features, y_is_vector=Y.ndim == 1)
         return TrainingData(matrices=[matrix], targets=list(Y.reshape(len(Y), -1).T), layout=layout)
 
     given, tasks = entries_of(X, "task")
@@ -77,11 +85,11 @@ def training_data(estimator: BaseEstimator, X: Matrices, y: Any) -> TrainingData
     vars(estimator).pop("feature_names_in_", None)  # of an earlier fit to one matrix
     if features.labels is not None and all(isinstance(label, str) for label in features.labels):
         estimator.feature_names_in_ = np.array(features.labels, dtype=object)
-    layout = Layout(tasks=tasks, features=features, y_is_vector=False)
+    layout = TaskLayout(tasks=tasks, features=features, y_is_vector=False)
     return TrainingData(matrices=matrices, targets=targets, layout=layout)
 
 
-def new_data(estimator: BaseEstimator, X: Matrices, layout: Layout) -> NewData:
+def new_data(estimator: BaseEstimator, X: Matrices, layout: TaskLayout) -> NewData:
     positions = list(range(layout.tasks.count))
     if not holds_matrices(X):
         X = in_order(gathered(X, "X"), layout.features, "X", COLUMNS)
@@ -113,7 +121,9 @@ def scoring_data(data: NewData, y: Any, sample_weight: Any) -> tuple[Array, Arra
         if given.count != data.tasks.count:
             raise InputError(f"y has {given.count} column(s), but there are {data.tasks.count} tasks.")
         order = data.tasks.order(given.labels, "y")
-        return Y if order is None or Y.ndim == 1 else Y[:, order], sample_weights(sample_weight, samples)
+        if order is not None and Y.ndim == 2:
+            Y = Y[:, order]
+        return Y, sample_weights(sample_weight, samples)
 
     targets = np.concatenate(_target_vectors(y, data.tasks, data.samples))
     if sample_weight is not None and _is_per_task(sample_weight):
@@ -191,7 +201,8 @@ def _target_vector(values: Any, samples: Axis, title: str) -> Array:
     values = in_order(gathered(values, title), samples, title)
     with input_errors(f"{title}: "):
         vector = _finite(np.atleast_1d(values), ndim=1, may_be_empty=True)
-    if vector.size != samples.count or max(vector.shape) != vector.size > 0:
+    is_vector = vector.size in (0, max(vector.shape))
+    if vector.size != samples.count or not is_vector:
         raise InputError(f"{title} has shape {vector.shape}, but there are {samples.count} samples.")
     return vector.ravel()
 

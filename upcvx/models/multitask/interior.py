@@ -15,7 +15,7 @@ MAX_STEPS = 80
 MAX_BACKTRACKS = 20
 BACKTRACK = 1 / 3
 SUFFICIENT_FALL = 1e-4  # Armijo's share of the fall that the slope promises
-OBJECTIVE_ROUNDING = 1e-11
+OBJECTIVE_ROUNDING = 1e-11  # a relative rise this small may be the kernels' rounding, and rejects no step
 TO_BOUNDARY = 0.9995  # of the way, at most
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.models.multitask.kernels import OwnKernels, SharedKernels
-from upcvx.models.multitask.tasks import Penalty, Tasks
+from upcvx.models.multitask.tasks import Regularizer, Tasks
 
 RIDGE = 1e-13  # of the Hessian's diagonal; it copes with features that are copies of each other
 
@@ -27,7 +27,7 @@ class Scales:
     """J and its derivatives at ``values``, which are the etas followed by the sigmas."""
 
     tasks: Tasks
-    penalty: Penalty
+    regularizer: Regularizer
     values: Array
 
     @property
@@ -41,7 +41,7 @@ class Scales:
     @cached_property
     def shrink(self) -> Array:
         """D over eta."""
-        return 1 / (self.penalty.l1 + self.penalty.l2 * self.eta)
+        return 1 / (self.regularizer.l1 + self.regularizer.l2 * self.eta)
 
     @cached_property
     def kernels(self) -> OwnKernels | SharedKernels:
@@ -64,7 +64,7 @@ class Scales:
     @cached_property
     def costs(self) -> Array:
         """The slope of J's linear part."""
-        return np.repeat([self.penalty.l1 / 2, 0.5], [self.tasks.n_features, self.tasks.count])
+        return np.repeat([self.regularizer.l1 / 2, 0.5], [self.tasks.n_features, self.tasks.count])
 
     @cached_property
     def ratios(self) -> Array:
@@ -80,14 +80,14 @@ class Scales:
 
         Tasks meet only through the features, so the sigmas' block is diagonal and is eliminated.
         """
-        l1 = self.penalty.l1
+        l1 = self.regularizer.l1
         n_etas = self.tasks.n_features if l1 else 0  # without l1 the etas are fixed
         etas = slice(n_etas)
         sigmas = slice(self.tasks.n_features, None)
         # The Hessian is a Gram matrix under the inverse kernels, plus the curvature of D in eta.
         slopes = self.correlations * l1 * self.shrink**2
         eta_block, cross, sigma_block = self.kernels.gram(slopes[:, etas], self.theta)
-        curvature = l1 * self.penalty.l2 * self.shrink[etas] * self.ratios[etas] ** 2
+        curvature = l1 * self.regularizer.l2 * self.shrink[etas] * self.ratios[etas] ** 2
         diagonal = (eta_block.diagonal() + curvature + added[etas]) * (1 + RIDGE)
         np.fill_diagonal(eta_block, diagonal)
         sigma_block += added[sigmas]

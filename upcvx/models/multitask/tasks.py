@@ -1,4 +1,4 @@
-"""The data and the penalty of the multi-task group lasso."""
+"""The data and the regularizer of the multi-task group lasso."""
 
 from dataclasses import dataclass
 
@@ -71,7 +71,9 @@ def _shrunk(matrix: Array, columns: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class Penalty:
+class Regularizer:
+    """``l1`` times the norm of each feature's coefficients, plus a ridge."""
+
     l1: float
     l2: float
 

@@ -82,7 +82,7 @@ def crosscheck(
     with np.errstate(all="ignore"):
         own_outputs = [call(row) for row in own]
         outputs = [call(row) for cases in drawn.values() for row in cases]
-        strict = Referee(assignment, tol, _precision([*outputs, *own_outputs]))
+        strict = Referee(assignment, tol=tol, precision=_precision([*outputs, *own_outputs]))
         referee = _for_drawn_losses(strict)
         judged = iter(referee.judge(outputs))
         verdicts = {name: [next(judged) for _ in cases] for name, cases in drawn.items()}
@@ -130,7 +130,7 @@ def crosscheck_outputs(
     ]
     verdicts = defaultdict(list)
     with np.errstate(all="ignore"):
-        referee = Referee(assignment, tol, _precision(read))
+        referee = Referee(assignment, tol=tol, precision=_precision(read))
         if set(names) <= set(FAMILY_NAMES):
             referee = _for_drawn_losses(referee)
         for row, (name, verdict) in enumerate(zip(names, referee.judge(read), strict=True)):
@@ -184,9 +184,8 @@ def _precision(outputs: Sequence[Output]) -> float:
 def _for_drawn_losses(referee: Referee) -> Referee:
     """Huge losses take all weights on the orthant to nearly 0, where ordinary ones should set the unit."""
     assignment = referee.assignment
-    if assignment.total is not None or in_lemma_2_cells(
-        assignment.paradigm
-    ):  # those weights have no unit of their own
+    is_scale_free = in_lemma_2_cells(assignment.paradigm)  # those weights have no unit of their own
+    if assignment.total is not None or is_scale_free:
         return referee
     return replace(referee, least_unit=min(scales.orthant_reach(assignment), 1.0))
 

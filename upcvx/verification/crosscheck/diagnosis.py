@@ -14,6 +14,8 @@ from upcvx.verification.crosscheck.trials import Trial
 REPLAYED_FAILURES = 10
 REPLAYED_PASSES = 120  # as many as the families have
 SMALL_LOSS = 1e-3  # an epsilon, even one added to a root, is seldom felt above this
+REPLAY_SLACK = 10  # tolerances, since a slip's replay rounds differently from the solver that has it
+CLOSER = 10  # a slip must come this many times closer to a wrong output than the right one does
 RANGE_SIGNALS = frozenset({"overflow", "underflow"})
 
 # What all failures may have in common, from the most telling to the least.
@@ -59,10 +61,11 @@ def _explains(slip: Slip, trial: Trial) -> bool:
     except UpcvxError:
         return trial.ok
     distance = abs(replayed - trial.got).max()
+    tolerance = REPLAY_SLACK * trial.tolerance
     if trial.ok:  # the replay need not cope with every edge case that the solver does
-        return not distance > 10 * trial.tolerance * max(trial.unit, trial.expected.max())
+        return not distance > tolerance * max(trial.unit, trial.expected.max())
     size = max(trial.unit, abs(replayed).max())
-    return bool(distance <= min(10 * trial.tolerance * size, abs(trial.got - trial.expected).max() / 10))
+    return bool(distance <= min(tolerance * size, abs(trial.got - trial.expected).max() / CLOSER))
 
 
 def _pattern(failures: Sequence[Trial], passes: Sequence[Trial]) -> str | None:
@@ -114,14 +117,13 @@ def _failed_condition(assignment: Assignment, trial: Trial) -> str:
         if breaches[worst] > allowed:
             return f"Feasibility fails: its weights break {worst} by {breaches[worst]:.3g}."
     dropped = np.flatnonzero((got <= 0) & (trial.expected > allowed))
+    item = abs(got - trial.expected).argmax()
     if trial.has_other_optima:
-        item = abs(got - trial.expected).argmax()
         condition = "Optimality fails: other weights give a lower objective"
     elif len(dropped):
         item = dropped[0]
         condition = "Complementary slackness fails: an item with weight 0 should have some"
     else:
-        item = abs(got - trial.expected).argmax()
         condition = "Stationarity fails: a small change of the weights lowers the objective"
     return (
         f"{condition}. Item {problem.items.label(item)} gets {got[item]:.6g}, where the optimum gives it "

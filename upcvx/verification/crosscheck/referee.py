@@ -12,7 +12,7 @@ from upcvx.verification.closed_forms import bounds_of, is_strictly_penalised
 from upcvx.verification.crosscheck.assignment import Assignment
 from upcvx.verification.crosscheck.trials import Batch, Output, Trial, Unjudged
 from upcvx.verification.reference import Reference, has_tied_zeros
-from upcvx.verification.sizes import error_units
+from upcvx.verification.units import error_units
 
 OUTPUT_ROUNDINGS = 64  # what a sound solver may lose in sums and powers
 LOSS_ROUNDINGS = 4  # by how much it may disturb the losses as it shifts and scales them

@@ -12,6 +12,7 @@ FEW_ITEMS = 3
 SEARCH_BUDGET = 400  # calls of the solver, when dropping items alone leaves more than a few
 GRID_STEPS = (0, 1, 2, 3, 5, 8)
 PLAIN_ERROR = 1e-2  # a counterexample should stay plain to see, not fade to the edge of the tolerance
+FADING = 0.1  # unless it is that plain, a simpler one keeps this share of the error
 MOSTLY_OFFSET = 0.01  # losses whose spread is below this share of their size are rounded about an offset
 
 
@@ -19,7 +20,7 @@ def shrink(failures: Sequence[Trial], run: Callable[[Array], Trial | Unjudged], 
     """The simplest failure found. The first of ``failures`` is the starting point."""
 
     def first_failure(candidates: Iterator[Array], like: Trial) -> Trial | None:
-        least_error = min(like.error / 10, PLAIN_ERROR)
+        least_error = min(like.error * FADING, PLAIN_ERROR)
         for trial in map(run, candidates):
             if isinstance(trial, Unjudged) or trial.ok or bool(trial.fault) != bool(like.fault):
                 continue

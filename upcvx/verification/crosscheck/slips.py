@@ -18,6 +18,7 @@ Solver: TypeAlias = Callable[[Array], Array]
 
 EPSILONS = (*10.0 ** -np.arange(1, 21), EPS, float(np.finfo(np.float32).eps))
 CLEARLY_POSITIVE = 1e-6  # of the top weight; a smaller one may be a zero that a solver only approached
+FITTED_FAILURES = 4  # each suggests a factor, whose replay costs a solve for every case
 SAME_EXPONENT = 1e-4  # closer than the four digits that a diagnosis prints
 
 
@@ -145,11 +146,9 @@ def _clipping_slips(curvature: float) -> Iterator[Slip]:
 
 def _strength_slips(assignment: Assignment, evidence: Sequence[Trial]) -> Iterator[Slip]:
     name = next(iter(assignment.paradigm.parameters), "the penalty")
-    fitted = (
-        [_implied_factor(assignment, trial) for trial in evidence[:4]]
-        if _has_spare_evidence(evidence)
-        else []
-    )
+    fitted = []
+    if _has_spare_evidence(evidence):
+        fitted = [_implied_factor(assignment, trial) for trial in evidence[:FITTED_FAILURES]]
     for factor in (*fitted, 2.0, 0.5):
         if 0 < factor < np.inf:
             yield Slip(

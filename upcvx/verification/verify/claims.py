@@ -13,7 +13,7 @@ from upcvx.problem.builder import WeightProblem
 from upcvx.verification import closed_forms
 from upcvx.verification.reference import Reference
 from upcvx.verification.report import Check, Finding, Skipped
-from upcvx.verification.sizes import error_units
+from upcvx.verification.units import error_units
 from upcvx.verification.verify.objective import objective_checks
 from upcvx.verification.verify.restating import restated
 
