@@ -196,7 +196,8 @@ def _linear_under_rows(form: Form, tol: float, watch: Watch) -> Answer:
     weights = np.hstack([weights for weights, _ in vertices])
     multipliers = np.hstack([multipliers for _, multipliers in vertices])
     answer = _judged(form, weights, multipliers, tol)
-    if not np.equal(answer.certificate.unique, None)[~np.isnan(weights[0])].any():
+    found = np.flatnonzero(~np.isnan(weights[0]))
+    if all(answer.certificate.unique[problem] is not None for problem in found):
         return answer
     # HiGHS's multipliers can be too coarse to show which items tie.
     return _judged(form, weights, Conditions.at(form, weights, multipliers).newton_step()[1], tol)
