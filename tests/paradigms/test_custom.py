@@ -230,6 +230,8 @@ def test_a_reduction_over_a_stack_is_elementwise(penalty, slope):
     losses = -slope(expected)  # every marginal cost is then 0
     paradigm = pickle.loads(pickle.dumps(up.Custom(penalty)))
     assert_allclose(paradigm.weights(losses), expected, atol=1e-12)
+    value = losses @ expected + cp.sum(penalty(cp.Constant(expected))).value
+    assert paradigm.value(losses) == pytest.approx(value)
     solution = up.WeightProblem(losses, paradigm).solve("CLARABEL", fallback=False)
     assert_allclose(solution.weights, expected, atol=1e-9)
     assert up.classify_penalty(lambda a: -penalty(a)).convex is False
@@ -238,4 +240,7 @@ def test_a_reduction_over_a_stack_is_elementwise(penalty, slope):
 def test_a_norm_that_reaches_zero_has_a_kink():
     paradigm = up.Custom(lambda a: cp.norm(cp.vstack([3 * a - 1.5, 4 * a - 2]), axis=0))  # 5 * abs(a - 0.5)
     assert_allclose(paradigm.weights([0, 9]), [0.5, 0.5], atol=1e-12)
-    assert_allclose(paradigm.jacobian([0, 9]), 0, atol=1e-12)
+    curved = up.Custom(lambda a: cp.norm(cp.vstack([3 * a - 0.6, 4 * a - 0.8]), axis=0) + a**2)
+    assert not curved.strength_and_penalty[1].is_regular
+    assert_allclose(curved.weights([0, 0, 5]), [0.4, 0.4, 0.2], atol=1e-12)
+    assert_allclose(curved.jacobian([0, 0, 5])[2], 0, atol=1e-12)

@@ -367,3 +367,25 @@ def test_a_typed_indefinite_form_is_refused_with_a_direction():
     with pytest.raises(up.NonConvexError) as refusal:
         up.WeightProblem.over(2).subject_to(lambda a: cp.quad_form(a, Q) <= 1)
     assert refusal.value.direction @ Q @ refusal.value.direction < 0
+
+
+@pytest.mark.parametrize("limit", [1, 1e-11, 1e-200])
+def test_a_row_of_zeros_is_judged_in_the_units_of_its_limit(limit):
+    problem = up.WeightProblem([1, 1], up.Entropy())
+    assert_allclose(problem.linear([0, 0], at_most=limit).solve().weights, 0.5)
+    with pytest.raises(up.InfeasibleError):
+        problem.linear([[0, 0], [1, 0]], exactly=[limit, 0.5]).solve()
+    assert list(problem.linear([0, 0], at_most=[-limit, 1]).solve_many(on_error="nan").errors) == [0]
+
+
+def test_an_inner_problem_is_solved_with_the_outer_one():
+    z = cp.Variable(2)
+    last = pd.Series({"b": 0.7, "a": 0.3})
+
+    def distance(a):
+        inner = cp.Problem(cp.Minimize(cp.norm1(z)), [z == a - last])
+        return cp.transforms.partial_optimize.partial_optimize(inner, [z])
+
+    problem = up.WeightProblem({"a": 1, "b": 2}, up.Entropy())
+    assert_allclose(problem.penalize(distance).solve().weights, [0.3, 0.7], atol=1e-9)
+    assert_allclose(problem.subject_to(lambda a: distance(a) <= 0.1).solve().weights, [0.35, 0.65], atol=1e-9)

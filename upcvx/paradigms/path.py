@@ -78,8 +78,8 @@ def lam_for_effective_size(losses: Batch, size: float, q: float = 2.0) -> float:
         raise InputError(f"The losses are all equal, so every lam gives the size {fewest}, and not {size:g}.")
     if not fewest < size < len(values):
         raise InputError(
-            f"No lam gives size={size:g}. It is at least {fewest}, the number of items with the least loss, "
-            f"and below {len(values)}, the number present."
+            f"size must lie in [{fewest}, {len(values)}) for these losses, got {size:g}: at least {fewest}, "
+            f"the number of items with the least loss, and below {len(values)}, the number present."
         )
 
     def surplus(log_lam: float) -> float:

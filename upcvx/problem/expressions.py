@@ -146,9 +146,20 @@ def _aligned(node: Any, written: Written, name: str) -> operands.Labelled:
     if not isinstance(node, cp.Expression | cp.Constraint):
         return operands.Labelled(node, ())
     try:
-        return operands.aligned(node, written.notes)
+        return operands.aligned(_inlined(node), written.notes)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def _inlined(node: Node) -> Node:
+    """With each ``partial_optimize`` as its objective, which is infinite outside its constraints."""
+    if not (node.args and isinstance(inner := node.args[0], cp.Problem)):
+        return with_arguments(node, [_inlined(argument) for argument in node.args])
+    objective = _inlined(inner.objective.expr)
+    if not inner.constraints:
+        return objective
+    outside = cp.transforms.indicator([_inlined(constraint) for constraint in inner.constraints])
+    return objective + outside if isinstance(inner.objective, cp.Minimize) else objective - outside
 
 
 def _limit_comes_first(constraint: cp.Constraint, is_at_least: bool) -> bool:

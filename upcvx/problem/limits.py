@@ -17,7 +17,7 @@ from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
 from upcvx.problem.parts import FLOAT32_ROUNDING, Bound, Rows
-from upcvx.problem.varying import Varying, each, per_problem, split
+from upcvx.problem.varying import Varying, each, entries, per_problem, split
 
 LARGEST_EXPONENT = 1000  # 2**1000 and its inverse are both ordinary floats
 
@@ -107,6 +107,20 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
     sizes = np.maximum(-lowest, highest)
     if not np.isfinite(sizes).all():
         raise InputError(f"The coefficients of {name} must be finite.")
+
+    label = f"The limit of {name}"
+    at_least = sides.at_least if sides.exactly is None else sides.exactly
+    at_most = sides.at_most if sides.exactly is None else sides.exactly
+    if axis.count == 1 and not partial:
+        at_least = _by_problem(at_least, label)
+        at_most = _by_problem(at_most, label)
+    for given in (at_least, at_most):
+        axis = axis.adopting(labels_of(given), label)
+    floors = _side(at_least, axis, label, -np.inf, partial)
+    caps = _side(at_most, axis, label, np.inf, partial)
+
+    if not sizes.all():  # a row of zeros has no unit but that of its limits
+        sizes = np.where(sizes > 0, sizes, _least_sizes(floors, caps))
     factors = np.ldexp(1.0, np.minimum(-np.frexp(sizes)[1], LARGEST_EXPONENT))
     scaling = {
         "scaled": matrices.scale_rows(numbers, factors),
@@ -117,22 +131,20 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
     if isinstance(matrix, Varying):
         scaling = {field: Varying(matrix.name, values, matrix.labels) for field, values in scaling.items()}
 
-    label = f"The limit of {name}"
-    at_least = sides.at_least if sides.exactly is None else sides.exactly
-    at_most = sides.at_most if sides.exactly is None else sides.exactly
-    if axis.count == 1 and not partial:
-        at_least = _by_problem(at_least, label)
-        at_most = _by_problem(at_most, label)
-    for given in (at_least, at_most):
-        axis = axis.adopting(labels_of(given), label)
     return Rows(
         name=name,
         rows=axis,
-        at_least=_side(at_least, axis, label, -np.inf, partial),
-        at_most=_side(at_most, axis, label, np.inf, partial),
+        at_least=floors,
+        at_most=caps,
         rounding=max(_rounding(at_least), _rounding(at_most)),
         **scaling,
     )
+
+
+def _least_sizes(floors: Array | Varying, caps: Array | Varying) -> Array:
+    """For each row, the least size that a limit other than 0 has in any problem; at most 1."""
+    sizes = abs(np.vstack([entries(floors), entries(caps)]))
+    return sizes.min(axis=0, where=sizes > 0, initial=1.0)
 
 
 def _by_problem(given: Any, name: str) -> Any:
