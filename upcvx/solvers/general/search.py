@@ -15,7 +15,7 @@ from upcvx.solvers.coupled.program import Point, Program, Raw
 
 POLISH_STEPS = 25  # two or three are usual; each correction of the active set takes as many again
 SEARCH_STEPS = 40  # a search that has not ended by then is usually going round in a circle
-EAGER_STEPS = 3  # trusting unsettled multipliers saves steps at first, but can go round in circles
+EAGER_STEPS = 2  # trusting unsettled multipliers saves steps at first, but can go round in circles
 
 Start = tuple[Program, Point]
 
