@@ -7,7 +7,10 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import laplacian
 from scipy.spatial.distance import cdist
+from sklearn.cluster import SpectralClustering
+from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 
 import upcvx as up
@@ -190,3 +193,13 @@ def test_column_groups_in_a_grid_search():
 def test_bad_input(views, options, cause):
     with pytest.raises(up.InputError, match=cause):
         MultiViewSpectralClustering(2, **options).fit(views)
+
+
+@pytest.mark.parametrize("gamma", [2e-4, 2e-3, 4e-2])
+def test_a_gaussian_kernel_is_clustered_as_well_as_by_scikit_learn(gamma):
+    X, truth = make_blobs(300, 12, centers=3, cluster_std=5, random_state=0)
+    kernel = rbf_kernel(X, gamma=gamma)
+    model = MultiViewSpectralClustering(3, affinity="precomputed", random_state=0).fit([kernel])
+    peer = SpectralClustering(3, affinity="precomputed", random_state=0).fit(kernel)
+    assert adjusted_rand_score(truth, model.labels_) > adjusted_rand_score(truth, peer.labels_) - 0.03
+    assert (model.predict([kernel]) == model.labels_).mean() > 0.95

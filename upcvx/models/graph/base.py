@@ -44,7 +44,8 @@ PARAMETERS = """
         n_neighbors: The default is 25, or fewer where a view's groups are smaller on average.
         scaling: "features" or "samples" (standardised), "tfidf", "none", or "auto": tf-idf without
             units for a non-negative view that is at least 3/4 zeros, otherwise "features".
-        laplacian: "unnormalized" or "normalized".
+        laplacian: "unnormalized" or "normalized". The default is the first, except in clustering
+            precomputed affinities under the default paradigm.
         exact_neighbors: Search exactly even in dense views of more than 8,000 samples.
         max_iter: The most rounds.
         tol: Stop once a round moves the weights and losses by less. The default is 1e-6, or 1e-3
@@ -86,7 +87,7 @@ class MultiGraphModel(Estimator):
     affinity: str = "adaptive"
     n_neighbors: int | None = None
     scaling: str = "auto"
-    laplacian: str = "unnormalized"
+    laplacian: str | None = None
     exact_neighbors: bool = False
     max_iter: int = 300
     tol: float | None = None
@@ -115,6 +116,9 @@ class MultiGraphModel(Estimator):
         check_is_fitted(self, "weights_")
         return new_views(self, X, self._layout)
 
+    def _default_laplacian(self) -> str:
+        return "unnormalized"
+
     def _build_graphs(
         self, views: Views, n_groups: int, indicators: Array | None = None
     ) -> list[sp.csr_array]:
@@ -122,7 +126,8 @@ class MultiGraphModel(Estimator):
 
         ``indicators`` marks the classes of the samples that have one.
         """
-        kind = choice(self.laplacian, "laplacian", LAPLACIANS)
+        kind = self._default_laplacian() if self.laplacian is None else self.laplacian
+        choice(kind, "laplacian", LAPLACIANS)
         options = GraphOptions(
             affinity=self.affinity,
             n_neighbors=None if self.n_neighbors is None else integer(self.n_neighbors, "n_neighbors"),

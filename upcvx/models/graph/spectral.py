@@ -155,6 +155,12 @@ class MultiViewSpectralClustering(ClusterMixin, Spectral):
         self.labels_ = self._kmeans.predict(rows)[self._graphs.nodes.set_of]
         return self
 
+    def _default_laplacian(self) -> str:
+        """Where degrees differ, as under a kernel, the unnormalised one splits off single outliers."""
+        if self.affinity == "precomputed" and self.paradigm is None:
+            return "normalized"
+        return super()._default_laplacian()
+
     def predict(self, X: Matrices) -> Array:
         """The clusters of new samples."""
         views = self._new_views(X)
