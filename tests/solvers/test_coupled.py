@@ -316,7 +316,13 @@ def test_the_price_of_the_total_includes_a_common_level():
     assert solved(1).shadow_prices["sum"] == pytest.approx(slope, rel=1e-7)
 
 
-def test_an_ill_conditioned_optimum_is_not_called_one_of_many():
-    series = 1e6 * np.array([1, 1, 2, 2]) + np.random.default_rng(0).normal(size=(50, 4))
-    solution = up.WeightProblem.over(4).least_squares(series, np.full(50, 1.5e6)).solve()
-    assert solution.certificate.unique is not False
+@pytest.mark.parametrize("level", [1e4, 1e6])
+def test_series_of_different_sizes_that_share_a_trend(level):
+    rng = np.random.default_rng(0)
+    trend = level * np.linspace(1, 2, 20)
+    series = np.outer(trend, rng.uniform(0.2, 3, 30)) + rng.normal(size=(20, 30))
+    target = trend + 2 * rng.normal(size=20)
+    solution = up.WeightProblem.over(30).least_squares(series, target).solve()
+    error = abs(solution.weights - exact_least_squares(series, target)).max()
+    assert (solution.certificate.level, solution.unique) == ("kkt", True)
+    assert error < min(1e-8, 10 * solution.certificate.error)

@@ -34,6 +34,7 @@ class Task:
 
     form: Form
     request: Request
+    assembled: Assembly | None = None  # in place of the usual assembly
 
     @cached_property
     def is_affine(self) -> bool:
@@ -41,7 +42,7 @@ class Task:
 
     @cached_property
     def assembly(self) -> Assembly:
-        return assemble(self.form)
+        return self.assembled or assemble(self.form)
 
     @cached_property
     def start(self) -> Answer | Array | None:
@@ -207,6 +208,30 @@ def solve(
     After a failure, ``rule_out`` gets its status, and may raise if the problem itself is to blame.
     """
     task = Task(form, request)
+    answer, attempts = _first_certified(task, rule_out)
+    if request.fallback and answer.optimum is not None and not answer.optimum.is_determined:
+        answer, attempts = _without_stiffness(task, answer, attempts)
+    if form.coupled is not None and form.coupled.typed.memory.get("parameters"):
+        form.coupled.typed.memory["answer"] = answer
+    return answer, attempts
+
+
+def _without_stiffness(
+    task: Task, rough: Answer, attempts: tuple[Attempt, ...]
+) -> tuple[Answer, tuple[Attempt, ...]]:
+    """A gap says little beside a stiff fit, so such an answer gives way to a second one, or to an error."""
+    from upcvx.solvers import general
+
+    assembly = general.relaxed(task.assembly, rough.weights[:, 0])
+    if assembly is None:
+        return rough, attempts
+    answer, further = _first_certified(Task(task.form, task.request, assembly), lambda status: None)
+    rejected = [replace(attempt, accepted=False) for attempt in attempts]
+    return general.with_rounded_data(answer, task.assembly), (*rejected, *further)
+
+
+def _first_certified(task: Task, rule_out: Callable[[str], None]) -> tuple[Answer, tuple[Attempt, ...]]:
+    form, request = task.form, task.request
     outcomes: dict[str, Outcome] = {}
     chosen = None
     for route in _routes(task):
@@ -228,8 +253,6 @@ def solve(
         remedy = "Loosen tol, or the tightest limits." if request.fallback else "Allow fallback=True."
         tried = "; ".join(map(str, attempts))
         raise SolveError(f"No answer could be certified to tol={request.tol:g} ({tried}). {remedy}", attempts)
-    if form.coupled is not None and form.coupled.typed.memory.get("parameters"):
-        form.coupled.typed.memory["answer"] = answer
     return answer, attempts
 
 
