@@ -75,6 +75,7 @@ class Conditions:
             excess_sizes = np.append(excess_sizes, boundary.size + program.typical)
             jacobian = stacked([jacobian, boundary.jacobian], width)
             magnitudes = abs(jacobian)
+            sizes += boundary.slope_sizes
             hessians.append((boundary.hessian, 1.0))
         slopes += combined(multipliers, jacobian)
         sizes += combined(abs(multipliers), magnitudes)

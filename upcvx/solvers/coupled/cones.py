@@ -87,6 +87,7 @@ class Boundary:
     size: Array  # of the numbers behind each excess
     jacobian: Matrix
     hessian: Hessian  # of their sum at the multipliers
+    slope_sizes: Array | float = 0.0  # what the rounding of the entries adds to those of that sum's slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,9 +205,11 @@ class Cones:
         bent = np.flatnonzero(bends)
         leans = self._by_cone(shape.lean) @ matrix
         across = matrix[bent] - leans[self.owners[bent]] * shape.turn[bent, None]
+        entry_sizes = abs(self.offset) + abs(matrix) @ abs(x)
         return Boundary(
             excess=shape.excess,
-            size=self.summed(abs(shape.gradient) * (abs(self.offset) + abs(matrix) @ abs(x))),
+            size=self.summed(abs(shape.gradient) * entry_sizes),
+            slope_sizes=(bends * entry_sizes)[bent] @ abs(across),
             jacobian=self._by_cone(shape.gradient) @ matrix,
             hessian=Hessian(factors=((across, bends[bent]),)),
         )
