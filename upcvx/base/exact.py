@@ -15,7 +15,7 @@ from upcvx.base.cvxpy_internals import GeoMean, Pnorm, Power, QuadForm, Wrap
 
 Node = TypeVar("Node", bound="cp.Expression | cp.Constraint")
 
-PLAIN_EXPONENTS = (-1, 0, 0.5, 1, 2, 4)  # these take a second-order cone or two, which any solver has
+PLAIN_EXPONENTS = (-2, -1, 0, 0.5, 1, 1.5, 2, 3, 4)  # a few second-order cones hold these exactly
 PLAIN_SIZES = (1 / 64, 64.0)  # of a matrix's largest entry, for which CVXPY's tolerance of 1e-10 is apt
 
 

@@ -69,7 +69,7 @@ def combined(vector: Array, matrix: Matrix) -> Array:
 
 def dot(left: Array, right: Array) -> Array:
     """``left @ right``, for each problem."""
-    return left.dot(right) if left.ndim == 1 else np.vecdot(left, right, axis=0)
+    return left.dot(right) if left.ndim == 1 else np.vecdot(left, right, axis=0)  # type: ignore[call-overload]
 
 
 def gram(matrix: Matrix, weights: Array) -> Array:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +15,7 @@ from upcvx.penalties.power import Power
 from upcvx.solvers import affine
 from upcvx.solvers.answer import Answer, Attempt, Request
 from upcvx.solvers.assembly import Assembly, assemble, is_regular
-
-if TYPE_CHECKING:
-    from upcvx.solvers.coupled.program import Raw
+from upcvx.solvers.coupled.program import Raw
 
 ANALYTIC = "analytic"
 CLARABEL = "CLARABEL"
@@ -78,20 +75,25 @@ class Route:
 def _analytic(task: Task, name: str) -> Outcome:
     form, request = task.form, task.request
     answer = None
+    is_final = True
     if task.is_affine:
         start = task.start.multipliers if isinstance(task.start, Answer) else None
         answer = affine.solve(form, request.tol, start, request.watch)
     else:
         from upcvx.solvers import general
 
-        for iterate in general.search(task.assembly.program, task.start, request.watch):
-            answer = general.polished_answer(task.assembly, iterate, request.tol)
+        for found in general.search(task.assembly.program, task.start, request.watch):
+            if isinstance(found, Raw):
+                answer = general.unpolished_answer(task.assembly, found, request.tol)
+                is_final = False
+            else:
+                answer = general.polished_answer(task.assembly, found, request.tol)
             if answer.certificate:
                 break
     if answer is None:
         return Outcome("stalled", exponent=_exponent(form))
     status = "optimal" if answer.certificate else "stalled"
-    return Outcome(status, answer, raw_weights=answer.weights, exponent=_exponent(form))
+    return Outcome(status, answer, raw_weights=answer.weights, exponent=_exponent(form), is_final=is_final)
 
 
 def _conic(task: Task, name: str) -> Outcome:
@@ -116,7 +118,7 @@ def _by_models(task: Task, name: str) -> Outcome:
     return replace(outcome, exponent=_exponent(task.form))
 
 
-def _finished(task: Task, raw: "Raw") -> Outcome:
+def _finished(task: Task, raw: Raw) -> Outcome:
     """Polish a solver's point and judge it; where the polish fails, judge the point as it is."""
     from upcvx.solvers import general
 
@@ -235,7 +237,7 @@ def _first_certified(task: Task, rule_out: Callable[[str], None]) -> tuple[Answe
     outcomes: dict[str, Outcome] = {}
     chosen = None
     for route in _routes(task):
-        if chosen is not None and route.name not in (ANALYTIC, MODELS):
+        if chosen is not None and route.name not in (ANALYTIC, CLARABEL, MODELS):
             break
         request.watch.check()
         outcome = outcomes[route.name] = route.run(task, route.name)

@@ -2,6 +2,8 @@
 
 from itertools import groupby
 
+from dataclasses import dataclass
+
 import clarabel
 import numpy as np
 
@@ -17,6 +19,12 @@ from upcvx.solvers.coupled.program import Program
 def supports(program: Program) -> bool:
     """Whether every term is a power, whose cones this module knows."""
     return all(isinstance(t, Quadratic) or isinstance(t.penalty, Power) for t in program.objective.terms)
+
+
+@dataclass(frozen=True)
+class Effort:
+    tolerance: float
+    step_fraction: float  # of the way to the cones' boundary
 
 
 class Data:
@@ -176,7 +184,7 @@ class Data:
         linear = entries.times(tilt * scales / self.typical)
         return joined([row, Entries.row(linear.columns, linear.values)])
 
-    def solver(self, tolerance: float) -> clarabel.DefaultSolver | None:
+    def solver(self, effort: Effort) -> clarabel.DefaultSolver | None:
         costs = joined(self.costs)
         curvature = joined(self.curvature)
         upper = curvature.rows <= curvature.columns
@@ -190,7 +198,8 @@ class Data:
         settings = clarabel.DefaultSettings()
         settings.verbose = False
         settings.presolve_enable = False
-        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.tolerance
+        settings.max_step_fraction = effort.step_fraction
         return clarabel.DefaultSolver(
             compressed(curvature, (self.width, self.width)),
             np.bincount(costs.columns, costs.values, minlength=self.width),

@@ -6,7 +6,7 @@ import clarabel
 import numpy as np
 
 from upcvx.base.jobs import Watch
-from upcvx.solvers.conic.data import Data
+from upcvx.solvers.conic.data import Data, Effort
 from upcvx.solvers.coupled.program import Point, Program, Raw
 
 STATUSES = {
@@ -19,20 +19,20 @@ STATUSES = {
     "MaxIterations": "user_limit",
     "MaxTime": "user_limit",
 }
-USUAL_TOLERANCE = 1e-9  # enough to show what is active
-TIGHT = 1e-12  # where no polish follows
+USUAL = Effort(tolerance=1e-9, step_fraction=0.99)  # enough to show what is active
+TIGHT = Effort(tolerance=1e-12, step_fraction=0.9)  # shorter steps stall less often in power cones
 INTERRUPTIBLE_FROM = 20_000  # entries; a smaller solve ends before anyone would stop it
 POLL_SECONDS = 0.05
 
 
-def solve(program: Program, watch: Watch, tolerance: float = USUAL_TOLERANCE) -> Raw:
+def solve(program: Program, watch: Watch, effort: Effort = USUAL) -> Raw:
     """Clarabel's point. It is returned whatever the status, since a polish may still finish it."""
     data = Data(program.without_kinks())
     if sum(len(piece.values) for piece in data.entries + data.curvature) < INTERRUPTIBLE_FROM:
-        solver = data.solver(tolerance)
+        solver = data.solver(effort)
         solution = solver and solver.solve()
     else:
-        solution = _interruptibly(data, tolerance, watch)
+        solution = _interruptibly(data, effort, watch)
     watch.check()
     if solution is None:
         return Raw("unsupported")
@@ -44,13 +44,13 @@ def solve(program: Program, watch: Watch, tolerance: float = USUAL_TOLERANCE) ->
     return Raw(status, None, point, duals[data.cone_rows])
 
 
-def _interruptibly(data: Data, tolerance: float, watch: Watch) -> clarabel.DefaultSolution | None:
+def _interruptibly(data: Data, effort: Effort, watch: Watch) -> clarabel.DefaultSolution | None:
     """Solve in a thread, so that this one can notice Ctrl-C and the time limit."""
     stop = threading.Event()
     solutions = []
 
     def work() -> None:
-        if (solver := data.solver(tolerance)) is not None:
+        if (solver := data.solver(effort)) is not None:
             solver.set_termination_callback(lambda _: stop.is_set())
             solutions.append(solver.solve())
 

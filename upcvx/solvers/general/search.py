@@ -29,8 +29,11 @@ def polish(program: Program, raw: Raw, watch: Watch) -> Iterate | None:
     return newton.polish(smooth[0], activity.guess_active(*smooth), POLISH_STEPS, watch)
 
 
-def search(program: Program, start: Answer | Array | None, watch: Watch) -> Iterator[Iterate]:
-    """Optima found with no conic solver: by Newton's method alone, or else after an interior-point run."""
+def search(program: Program, start: Answer | Array | None, watch: Watch) -> Iterator[Iterate | Raw]:
+    """Optima found with no conic solver: by Newton's method alone, or else after an interior-point run.
+
+    If no point of that run can be polished, the last one is given as it is.
+    """
     first = None
     if isinstance(start, Answer):
         first = None if start.optimum is None else _resumed(program, start.optimum)
@@ -40,10 +43,14 @@ def search(program: Program, start: Answer | Array | None, watch: Watch) -> Iter
         yield iterate
     if program.cones is not None:
         return
+    raw = None
     for point in interior.points(program, watch):
-        if iterate := polish(program, Raw("optimal", point=point), watch):
+        raw = Raw("optimal", point=point)
+        if iterate := polish(program, raw, watch):
             yield iterate
             return
+    if raw is not None:
+        yield raw
 
 
 def _resumed(program: Program, last: Optimum) -> Start | None:
