@@ -105,8 +105,9 @@ def _conic(task: Task, name: str) -> Outcome:
         from upcvx.solvers.conic import model
 
         return _finished(task, model.solve(program, name, options, request.watch))
-    outcome = _finished(task, direct.solve(program, request.watch))
-    if not task.is_affine and not outcome.polished and outcome.raw_weights is not None:
+    effort = direct.QUICK if task.is_affine else direct.USUAL
+    outcome = _finished(task, direct.solve(program, request.watch, effort))
+    if not outcome.polished and outcome.raw_weights is not None:
         outcome = _finished(task, direct.solve(program, request.watch, direct.TIGHT))
     return replace(outcome, exponent=_exponent(task.form))
 

@@ -25,6 +25,7 @@ def supports(program: Program) -> bool:
 class Effort:
     tolerance: float
     step_fraction: float  # of the way to the cones' boundary
+    refines: bool = True  # whether it balances its data, and refines each linear solve
 
 
 class Data:
@@ -199,6 +200,7 @@ class Data:
         settings.verbose = False
         settings.presolve_enable = False
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.tolerance
+        settings.equilibrate_enable = settings.iterative_refinement_enable = effort.refines
         settings.max_step_fraction = effort.step_fraction
         return clarabel.DefaultSolver(
             compressed(curvature, (self.width, self.width)),

@@ -19,6 +19,7 @@ STATUSES = {
     "MaxIterations": "user_limit",
     "MaxTime": "user_limit",
 }
+QUICK = Effort(tolerance=1e-7, step_fraction=0.99, refines=False)  # for bounds and rows alone
 USUAL = Effort(tolerance=1e-9, step_fraction=0.99)  # enough to show what is active
 TIGHT = Effort(tolerance=1e-12, step_fraction=0.9)  # shorter steps stall less often in power cones
 INTERRUPTIBLE_FROM = 20_000  # entries; a smaller solve ends before anyone would stop it
