@@ -132,3 +132,10 @@ def listed(labels: Iterable[Hashable]) -> str:
     some = list(islice(labels, SHOWN_LABELS + 1))
     texts = [repr(label.item() if isinstance(label, np.generic) else label) for label in some[:SHOWN_LABELS]]
     return ", ".join(texts) + (", ..." if len(some) > SHOWN_LABELS else "")
+
+
+def dense(values: Any) -> np.ndarray:
+    """``values`` as an array, also if they are a SciPy sparse one."""
+    if isinstance(values, np.ndarray):
+        return values
+    return values.tocoo().toarray() if is_sparse(values) else np.asarray(values)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from upcvx.base.containers import dense
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import power_of_log
-from upcvx.canonical.hessian import Hessian, Matrix, Numbers, dense, dot, gram
+from upcvx.canonical.hessian import Hessian, Matrix, Numbers, dot, gram
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
 

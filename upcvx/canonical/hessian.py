@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
 
+from upcvx.base.containers import dense
 from upcvx.base.inputs import Array
 
 if TYPE_CHECKING:
@@ -20,10 +21,6 @@ Matrix: TypeAlias = Union[Array, "csr_array"]
 Numbers: TypeAlias = Array | float  # one for each entry or problem, or one for all
 
 DENSE_UP_TO = 200_000  # entries, for which SciPy's sparse calls cost more than the zeros do
-
-
-def dense(matrix: Matrix) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def nonzeros(matrix: Matrix) -> int:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from upcvx.base.containers import dense
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.canonical import rows as canonical
@@ -187,9 +188,7 @@ def _stacked(parts: Sequence[Rows], problems: int) -> Matrix:
         if isinstance(part.scaled, Varying):
             blocks.append(np.moveaxis(part.scaled.values, 0, -1))
         else:
-            blocks.append(
-                matrices.spread(matrices.dense(part.scaled)[..., None], (*part.scaled.shape, problems))
-            )
+            blocks.append(matrices.spread(dense(part.scaled)[..., None], (*part.scaled.shape, problems)))
     return np.concatenate(blocks)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from upcvx.base.batch import chunks
-from upcvx.base.containers import depth, is_nested, is_sparse
+from upcvx.base.containers import dense, depth, is_nested, is_sparse
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, labels_of
@@ -139,10 +139,6 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
     else:
         matrix.data *= np.repeat(factors, np.diff(matrix.indptr))
     return matrix
-
-
-def dense(matrix: Matrix) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def stack(matrices: Sequence[Matrix]) -> Matrix:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from upcvx.base.containers import dense
 from upcvx.base.errors import UpcvxError
 from upcvx.base.inputs import Array
 from upcvx.canonical.coupled import Coupled, Typed
@@ -75,7 +76,7 @@ def _of_last_row(lowered: Lowered, part: Rows, rest: tuple[Part, ...]) -> Shortf
         return _by_proof(lowered, name)
     others = (*rest, part.only(np.arange(last))) if last else rest
     form = lower(lowered.problem.changed(parts=others)).form
-    row = matrices.dense(part.scaled[last : last + 1])[0] / part.factors[last]
+    row = dense(part.scaled[last : last + 1])[0] / part.factors[last]
     for sign, limit in ((1, part.at_most[last]), (-1, part.at_least[last])):
         linear = _with_costs(form, sign * row)
         is_open = not form.domain.has_total and form.coupled is None and len(affine.escaping_items(linear))

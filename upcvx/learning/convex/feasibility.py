@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import cvxpy as cp
 import numpy as np
 
+from upcvx.base.containers import dense
 from upcvx.base.errors import InfeasibleError
 from upcvx.base.inputs import Array
 from upcvx.learning.convex import rescaled
-from upcvx.learning.convex.unknowns import Unknowns, dense
+from upcvx.learning.convex.unknowns import Unknowns
 
 TOLERANCE = 1e-7  # relative; ten times the accuracy of the loosest interior-point answer that is accepted
 PROBES = 3  # random moves of x, lest one run along the constraint

@@ -6,14 +6,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from upcvx.base.containers import is_instance
+from upcvx.base.containers import dense, is_instance
 from upcvx.base.cvxpy_internals import renumber
 from upcvx.base.errors import InputError, SolveError, UnboundedError
 from upcvx.base.inputs import Array, Names, item_names
 from upcvx.base.labels import Axis
 from upcvx.learning.convex import feasibility, rescaled
 from upcvx.learning.convex.squares import Square, least_squares, pieces
-from upcvx.learning.convex.unknowns import Unknowns, dense
+from upcvx.learning.convex.unknowns import Unknowns
 from upcvx.learning.layout import Layout
 from upcvx.learning.learner import Learner
 from upcvx.learning.weighing import WeightModel

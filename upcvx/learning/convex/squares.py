@@ -9,9 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from upcvx.base.containers import dense
 from upcvx.base.cvxpy_internals import AddExpression, DivExpression, Pnorm, Power, Sum, multiply
 from upcvx.base.inputs import Array
-from upcvx.learning.convex.unknowns import Unknowns, dense
+from upcvx.learning.convex.unknowns import Unknowns
 from upcvx.solvers.conic.affine import affine_map
 
 Pieces: TypeAlias = list[cp.Expression]

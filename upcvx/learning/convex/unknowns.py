@@ -11,14 +11,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from upcvx.base.containers import dense
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.solvers.conic.running import exclusive
-
-
-def dense(value: ArrayLike) -> Array:
-    """A value of CVXPY's, which may be sparse."""
-    return sp.coo_array(value).toarray() if sp.issparse(value) else np.asarray(value)
 
 
 class Unknowns:

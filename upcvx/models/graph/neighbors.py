@@ -8,10 +8,10 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import row_norms
 
 from upcvx.base.batch import chunks
+from upcvx.base.containers import dense
 from upcvx.base.errors import require
 from upcvx.base.inputs import Array
 from upcvx.models.graph.views import Matrix
-from upcvx.problem.matrices import dense
 
 APPROXIMATE_ABOVE = 8_000  # points
 CELL_SIZE = 128  # points in a cell of the approximate search

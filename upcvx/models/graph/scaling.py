@@ -8,10 +8,10 @@ import scipy.sparse as sp
 from sklearn.preprocessing import normalize, scale
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
+from upcvx.base.containers import dense
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import EPS, Array
 from upcvx.models.graph.views import Matrix
-from upcvx.problem.matrices import dense
 
 SCALINGS = ("auto", "tfidf", "features", "samples", "none")
 COUNTS_FILL = 0.25  # "auto" takes a non-negative view with at most this share of nonzeros for counts

@@ -8,8 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from upcvx.base import cvxpy_internals as atoms
+from upcvx.base.containers import dense
 from upcvx.base.inputs import Array
-from upcvx.canonical.hessian import DENSE_UP_TO, Matrix, dense
+from upcvx.canonical.hessian import DENSE_UP_TO, Matrix
 
 PROBED_UP_TO = 100  # unknowns, for which evaluating an expression is quicker than CVXPY's gradient
 PROBE = 2.0**300  # so large that the offset vanishes in its rounding, and a column comes out exact
@@ -174,8 +175,7 @@ def affine_map(expression: cp.Expression, variables: list[cp.Variable]) -> tuple
 
 
 def _entries(expression: cp.Expression) -> Array:
-    value = expression.value
-    return np.ravel(value.toarray() if sp.issparse(value) else value, order="F")
+    return dense(expression.value).ravel(order="F")
 
 
 def _probed(expression: cp.Expression, offset: Array, variable: cp.Variable) -> Array:

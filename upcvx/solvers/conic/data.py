@@ -1,15 +1,15 @@
 """A program as Clarabel's own data. For a small problem, CVXPY's compiler would take ten times the solve."""
 
-from itertools import groupby
-
 from dataclasses import dataclass
+from itertools import groupby
 
 import clarabel
 import numpy as np
 
+from upcvx.base.containers import dense
 from upcvx.base.inputs import EPS, Array
 from upcvx.canonical.functions import Itemwise, Mixed, Quadratic, Term, tilt_of
-from upcvx.canonical.hessian import dense, gram, nonzeros
+from upcvx.canonical.hessian import gram, nonzeros
 from upcvx.penalties.power import Power
 from upcvx.solvers.conic.entries import Entries, compressed, joined
 from upcvx.solvers.coupled.cones import Cone

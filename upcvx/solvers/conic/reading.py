@@ -12,10 +12,11 @@ import scipy.sparse as sp
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
 from upcvx.base import cvxpy_internals as atoms
+from upcvx.base.containers import dense
 from upcvx.base.inputs import Array
 from upcvx.canonical.coupled import Block
 from upcvx.canonical.functions import Function, Itemwise, Kink, Mixed, Quadratic, Square
-from upcvx.canonical.hessian import Matrix, dense
+from upcvx.canonical.hessian import Matrix
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
 from upcvx.solvers.conic.affine import (

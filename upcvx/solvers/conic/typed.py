@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
+from upcvx.base.containers import dense
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.canonical.coupled import Typed
 from upcvx.canonical.functions import Function
-from upcvx.canonical.hessian import dense
 from upcvx.solvers.conic.compiling import Compiled, Compiler
 from upcvx.solvers.conic.reading import Block, read_constraint, read_penalty
 from upcvx.solvers.conic.running import exclusive

@@ -17,9 +17,10 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
+from upcvx.base.containers import dense
 from upcvx.base.inputs import Array
 from upcvx.canonical.functions import Function, Kink, Quadratic, Term
-from upcvx.canonical.hessian import Matrix, Numbers, dense, stacked
+from upcvx.canonical.hessian import Matrix, Numbers, stacked
 
 if TYPE_CHECKING:
     from upcvx.solvers.coupled.cones import Boundary, Cones

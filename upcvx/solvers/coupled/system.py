@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs
 
+from upcvx.base.containers import dense
 from upcvx.base.inputs import Array
 from upcvx.canonical.hessian import (
     Hessian,
     Matrix,
     Numbers,
     columns,
-    dense,
     diagonal_of,
     gram,
     nonzeros,
