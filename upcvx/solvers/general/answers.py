@@ -8,6 +8,7 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 from upcvx.canonical.hessian import Numbers
+from upcvx.canonical.functions import Itemwise
 from upcvx.solvers.answer import Answer, Optimum
 from upcvx.solvers.assembly import Assembly, is_regular
 from upcvx.solvers.certificates.certificate import Certificate
@@ -21,9 +22,17 @@ DUAL_ROUNDING = 1e-12  # relative to their size, a solver's duals may miss the d
 
 
 def stepped(assembly: Assembly, iterate: Iterate) -> tuple[Array, Array]:
-    """The weights and the rows' multipliers after one last step, which takes them to the last digit."""
-    x = assembly.program.clipped(iterate.point.x + iterate.step)
-    return _weights(assembly, x), _row_multipliers(assembly, iterate.point)
+    """The weights and the rows' multipliers of a form with no coupled parts, after one last step.
+
+    Its residuals are taken in long doubles, so that equal weights come out equal, and 1/4 as 0.25.
+    """
+    program, point = assembly.program, iterate.point
+    x = point.x.astype(np.longdouble)
+    slopes = program.costs + point.multipliers.astype(np.longdouble) @ program.rows
+    slopes += sum(term.gradient(x) for term in program.objective.terms if isinstance(term, Itemwise))
+    excess = program.rows @ x - program.limits
+    step, _ = iterate.system.solve(-slopes.astype(float), -excess.astype(float))
+    return _weights(assembly, program.clipped(point.x + step)), _row_multipliers(assembly, point)
 
 
 def polished_answer(assembly: Assembly, iterate: Iterate, tol: float) -> Answer:
