@@ -27,7 +27,7 @@ def compare(job, ours, peers, accuracy, unit, per=(1, 1)):
         "fastest peer": peer,
         "upcvx": _duration(best["upcvx"]),
         "peer": _duration(best[peer]),
-        "ratio": f"{ratio:.1f}x",
+        "ratio": f"{ratio:.1f}x" if ratio >= 1 else f"{ratio:#.2g}x",
         "accuracy: upcvx, peer": unit and f"{unit} {accuracy(results['upcvx'])}, {accuracy(results[peer])}",
     }
     print(*row.values(), sep=" | ", file=sys.stderr)
