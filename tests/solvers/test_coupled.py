@@ -326,3 +326,18 @@ def test_series_of_different_sizes_that_share_a_trend(level):
     error = abs(solution.weights - exact_least_squares(series, target)).max()
     assert (solution.certificate.level, solution.unique) == ("kkt", True)
     assert error < min(1e-8, 10 * solution.certificate.error)
+
+
+def test_a_start_does_not_hold_a_norm_at_its_apex():
+    problem = up.WeightProblem([3, 3, 0], up.Unified(1, 2)).penalize(lambda a: 2**0.5 * cp.norm(a[:2]))
+    at_the_apex = problem.solve()
+    assert at_the_apex.weights.tolist() == [0, 0, 1]
+    # With equal first weights the norm adds 1 to their losses, and then all three tie.
+    assert_allclose(problem.with_losses([0, 0, 1]).solve(start=at_the_apex).weights, 1 / 3, rtol=1e-12)
+
+
+@pytest.mark.parametrize("paradigm", [up.Entropy(1), up.Unified(1, 1.2)], ids=repr)
+def test_penalties_near_the_entropy_on_the_orthant(paradigm):
+    weights = up.WeightProblem(-F, paradigm, "orthant").quadratic(np.eye(N)).solve().weights
+    slopes = np.log(weights) + 1 if paradigm == up.Entropy(1) else 1.2 * weights**0.2
+    assert_allclose(slopes + 2 * weights, F, rtol=1e-12)

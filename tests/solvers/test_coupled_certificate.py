@@ -60,3 +60,16 @@ def test_a_solver_that_ignores_a_penalty_is_caught(monkeypatch):
     monkeypatch.setattr(direct, "solve", ignorant)
     with pytest.raises(up.SolveError):
         up.WeightProblem([1, 2, 4], up.Unified()).penalize(lambda a: a[0] ** 2).solve(fallback=False)
+
+
+@pytest.mark.parametrize("slack", [1e-6, 0.1])
+def test_a_stationary_point_short_of_its_priced_limit(slack):
+    # The objective is 2 * |a|^2, and the optimum is (0.3, 0.7).
+    problem = up.WeightProblem([0, 0], up.Unified(1, 2)).quadratic(np.eye(2)).group([0], at_most=0.3)
+    optimum = problem.solve().solved.answer.optimum
+    weights = np.array([0.3 - slack, 0.7 + slack])
+    multipliers = np.linalg.solve(optimum.program.rows.T, -4 * weights / optimum.unit)
+    with np.errstate(all="ignore"):
+        verdict = certificate.of_point(Conditions.at(optimum.program, Point(weights, multipliers)), 1e-8)
+    assert verdict.gap * optimum.unit >= 2 * (weights @ weights - 0.58)
+    assert slack <= verdict.error_bound
