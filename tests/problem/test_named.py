@@ -389,3 +389,11 @@ def test_an_inner_problem_is_solved_with_the_outer_one():
     problem = up.WeightProblem({"a": 1, "b": 2}, up.Entropy())
     assert_allclose(problem.penalize(distance).solve().weights, [0.3, 0.7], atol=1e-9)
     assert_allclose(problem.subject_to(lambda a: distance(a) <= 0.1).solve().weights, [0.35, 0.65], atol=1e-9)
+
+
+def test_the_words_of_a_spec_may_be_in_any_letter_case():
+    ball = {"at_most": 1 / 16, "kind": "Chi2", "name": "Ball"}
+    solution = up.WeightProblem.from_spec({"losses": [0, 1], "domain": "SIMPLEX", "divergence": ball}).solve()
+    # Around equal weights the divergence is 4 * (a[0] - 1/2)**2.
+    assert solution.weights == pytest.approx([5 / 8, 3 / 8], abs=1e-12)
+    assert "Ball" in solution.shadow_prices

@@ -33,6 +33,7 @@ STEPS = {
     "effective_size": Step("effective_size", ("at_least",), ("name",)),
 }
 KEYS = ("losses", "names", "paradigm", "domain", "total", "prior", *STEPS, "format_version", *PARAMETERS)
+CHOICES = ("domain", "kind")  # their values are our words and not the user's, so letter case is ignored
 MATRICES = ("X", "Q")  # their columns name the items of a spec that has neither losses nor names
 
 
@@ -46,7 +47,8 @@ def _table(value: Any, where: str, keys: Sequence[str], required: Sequence[str] 
             raise unknown(f"key in {where}:", key, keys)
         if known[0] in table:
             raise InputError(f"{where} has the key {known[0]!r} twice.")
-        table[known[0]] = entry
+        is_word = known[0] in CHOICES and isinstance(entry, str)
+        table[known[0]] = entry.strip().casefold() if is_word else entry
     for key in required:
         if key not in table:
             raise InputError(f"{where} needs the key {key!r}.")
