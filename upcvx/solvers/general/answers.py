@@ -7,8 +7,8 @@ import numpy as np
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
-from upcvx.canonical.hessian import Numbers
 from upcvx.canonical.functions import Itemwise
+from upcvx.canonical.hessian import Numbers
 from upcvx.solvers.answer import Answer, Optimum
 from upcvx.solvers.assembly import Assembly, is_regular
 from upcvx.solvers.certificates.certificate import Certificate
