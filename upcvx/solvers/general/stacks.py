@@ -44,7 +44,7 @@ def solve_stacks(form: Form, request: Request) -> Iterator[tuple[Array, Answer]]
         if not _can_stack(assembly):
             return
         leader = next(search(assembly.program, None, request.watch), None)
-        if leader is None:
+        if leader is None or leader.point is None:
             continue
         costless = replace(
             first, objective=replace(first.objective, costs=np.zeros_like(first.objective.costs))
