@@ -44,6 +44,8 @@ def with_arguments(node: Node, arguments: Sequence[cp.Expression]) -> Node:
     """``node`` on other ``arguments``; ``node`` itself if they are its own."""
     if all(new is old for new, old in zip(arguments, node.args, strict=True)):
         return node
+    if isinstance(node, cp.transforms.indicator):  # CVXPY 1.8 cannot copy it
+        return cp.transforms.indicator(list(arguments), node.err_tol)
     return node.copy(list(arguments))
 
 
