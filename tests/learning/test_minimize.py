@@ -45,12 +45,14 @@ def test_example_4_in_its_three_forms():
     data, W = sources(features=4), cp.Variable((4, 4))
     residuals = [X @ W[t] - y for t, (X, y) in enumerate(data)]
     regularizer = 0.8 * cp.sum(cp.norm(W, axis=0)) + 0.1 * cp.sum_squares(W)
-    cp.Problem(cp.Minimize(sum(map(cp.norm, residuals)) + regularizer)).solve(**TIGHT)
+    objective = sum(map(cp.norm, residuals)) + regularizer
+    optimum = cp.Problem(cp.Minimize(objective)).solve(**TIGHT)
     expected, lam = W.value, sum(1 / cp.norm(r).value for r in residuals) ** -2
     losses = [cp.sum_squares(r) for r in residuals]
     for paradigm, factor in ((up.RootLoss(0.5), 1), (up.Unified(lam, -1), 2 * np.sqrt(lam))):
         result = up.minimize(paradigm, losses, factor * regularizer)
-        assert_allclose(W.value, expected, atol=1e-5)
+        assert_allclose(objective.value, optimum, rtol=1e-9)
+        assert_allclose(W.value, expected, atol=1e-4)  # about the root of the error of a conic fit
         assert result.is_global
     up.minimize(up.Unified(lam, -1), losses, regularizer)  # as the paper prints it
     assert abs(W.value - expected).max() > 0.01
