@@ -15,7 +15,8 @@ from upcvx.learning.alternation import equal_coefficients
 from upcvx.learning.convex.model import CvxpyModel
 from upcvx.paradigms import Paradigm
 
-TIGHT_SUM = 1 - 1e-6  # a relaxed sum of weights this near 1 changes the value only in its twelfth digit
+# A relaxed sum of weights this near 1 changes the value in its ninth digit, which a conic fit may miss too.
+TIGHT_SUM = 1 - 3e-5
 
 
 @dataclass(frozen=True, eq=False)
