@@ -2,7 +2,7 @@
 
 import multiprocessing
 import sys
-import time
+import timeit
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -88,9 +88,11 @@ def _measure(make, size):
     make(size // 10)()  # loads the libraries
     job = make(size)
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = _resident("VmRSS"), time.perf_counter()
+    before = _resident("VmRSS")
     job()
-    return time.perf_counter() - start, _resident("VmHWM") - before
+    memory = _resident("VmHWM") - before
+    # The first call also waits for the system to hand out fresh pages, which varies from run to run.
+    return min(timeit.repeat(job, number=1, repeat=2)), memory
 
 
 def rows(data, only):
