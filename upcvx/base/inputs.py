@@ -29,6 +29,8 @@ Array: TypeAlias = NDArray[Any]
 Names: TypeAlias = tuple[Hashable, ...]
 
 EPS = float(np.finfo(float).eps)
+LARGEST = float(np.finfo(float).max)
+SMALLEST_NORMAL = float(np.finfo(float).tiny)
 MAX_ITEMS = 20_000_000
 
 

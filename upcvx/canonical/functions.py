@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from upcvx.base.containers import dense
-from upcvx.base.inputs import EPS, Array
+from upcvx.base.inputs import EPS, SMALLEST_NORMAL, Array
 from upcvx.base.means import power_of_log
 from upcvx.canonical.hessian import Hessian, Matrix, Numbers, dot, gram
 from upcvx.penalties.base import Penalty
@@ -56,7 +56,7 @@ class Centred(Power):
         return -1 / (self.q - 1) if self.q != 1 else -1.0
 
     def value(self, levels: Array) -> Array:
-        return levels * (self.slope(np.maximum(levels, np.finfo(float).tiny)) - 1) / self.q
+        return levels * (self.slope(np.maximum(levels, SMALLEST_NORMAL)) - 1) / self.q
 
     def slope(self, levels: Array) -> Array:
         return power_of_log(np.log(levels), self.q - 1)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import SMALLEST_NORMAL, Array
 from upcvx.learning.layout import Layout
 
 VANISHED = 1e-6  # of the largest loss; the jitter of a loss below it does not count as a change
@@ -40,7 +40,7 @@ class Point:
         penalty_change = self.penalty - previous.penalty
 
         unit = coefficients @ (sizes + VANISHED * sizes.max(initial=0.0)) + abs(previous.penalty)
-        unit = max(float(unit), float(np.finfo(float).tiny))
+        unit = max(float(unit), SMALLEST_NORMAL)
         rise = float(coefficients @ changes + penalty_change) / unit
         of_losses = float(coefficients @ abs(changes) + abs(penalty_change)) / unit
         of_weights = abs(self.weights - previous.weights).max() / previous.weights.sum(axis=-1).max()

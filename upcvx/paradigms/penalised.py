@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from upcvx.base.errors import InfeasibleError, InputError, SolveError
-from upcvx.base.inputs import EPS, Array
+from upcvx.base.inputs import EPS, LARGEST, Array
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Paradigm
 from upcvx.paradigms.changes import rebalanced
@@ -16,7 +16,6 @@ from upcvx.penalties import roots
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
 from upcvx.penalties.power.simplex import simplex_weights
-from upcvx.penalties.roots.floats import LARGEST
 
 TOLERANCE = 1e-8  # on each weight, as for WeightProblem.solve
 HARMLESS = 1e-11  # if rounding the slope moves an equal share less than this, no proof is needed

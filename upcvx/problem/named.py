@@ -8,7 +8,7 @@ import numpy as np
 
 from upcvx.base.containers import Labels, are_same, depth, is_instance, is_pandas
 from upcvx.base.errors import InputError, NonConvexError
-from upcvx.base.inputs import Array, choice, floats
+from upcvx.base.inputs import LARGEST, Array, choice, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
 from upcvx.problem.limits import refuse_item_labels
@@ -25,8 +25,6 @@ from upcvx.problem.parts import (
 )
 from upcvx.problem.semidefinite import semidefinite
 from upcvx.problem.varying import Varying, by_key, each, entries, per_problem, split, split_panel
-
-LARGEST = float(np.finfo(float).max)
 
 
 def least_squares(name: str, X: Any, y: Any, strength: Any, items: Axis) -> Cost:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from upcvx.base.batch import chunks
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import SMALLEST_NORMAL, Array
 from upcvx.paradigms import Paradigm
 
 DRAW_DECIMALS = 7  # a draw is rounded, so that points at one distance get one draw in any order of summing
@@ -25,7 +25,7 @@ class Lottery:
     frequency: float
 
     def draws(self, squares: Array) -> Array:
-        logs = np.log(np.maximum(squares / self.variance, np.finfo(float).tiny))
+        logs = np.log(np.maximum(squares / self.variance, SMALLEST_NORMAL))
         return np.round(self.frequency * (logs + 1) % 1, DRAW_DECIMALS)
 
     def odds(self, squares: Array) -> Array:

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import EPS, Array
-from upcvx.penalties.roots.floats import LARGEST
+from upcvx.base.inputs import EPS, LARGEST, Array
 
 if TYPE_CHECKING:
     import cvxpy as cp

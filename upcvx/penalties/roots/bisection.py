@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from upcvx.base.inputs import EPS, Array
-from upcvx.penalties.roots.floats import LARGEST, SMALLEST_NORMAL, halfway, last_where
+from upcvx.base.inputs import EPS, LARGEST, SMALLEST_NORMAL, Array
+from upcvx.penalties.roots.floats import halfway, last_where
 from upcvx.penalties.roots.prepared import Prepared
 from upcvx.penalties.separable import pick
 

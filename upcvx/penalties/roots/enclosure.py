@@ -9,8 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from upcvx.base.inputs import EPS, Array
-from upcvx.penalties.roots.floats import SMALLEST_NORMAL
+from upcvx.base.inputs import EPS, SMALLEST_NORMAL, Array
 from upcvx.penalties.roots.prepared import Prepared
 from upcvx.penalties.separable import pick
 

@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike
 
 from upcvx.base.inputs import Array
 
-LARGEST = float(np.finfo(float).max)
-SMALLEST_NORMAL = float(np.finfo(float).tiny)
 BITS = 64
 
 
