@@ -4,6 +4,7 @@ A function's `stacked` copy takes weights with a last axis of problems, and give
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -93,17 +94,14 @@ class Expansion:
 
 
 @dataclass(frozen=True, eq=False)
-class Itemwise:
-    """``scales @ penalty(gains * a + offsets)``."""
+class SumOfPenalties(ABC):
+    """``scales @ penalty(levels)``, where the levels are affine in the weights."""
 
     penalty: Penalty
     scales: Numbers
-    gains: Numbers = 1.0
-    offsets: Numbers = 0.0
 
-    def levels(self, weights: Array) -> Array:
-        levels = weights if _is(self.gains, 1.0) else self.gains * weights
-        return levels if _is(self.offsets, 0.0) else levels + self.offsets
+    @abstractmethod
+    def levels(self, weights: Array) -> Array: ...
 
     @property
     def is_quadratic(self) -> bool:
@@ -111,6 +109,18 @@ class Itemwise:
 
     def value(self, weights: Array) -> Any:
         return (self.scales * self.penalty.value(self.levels(weights))).sum(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Itemwise(SumOfPenalties):
+    """``scales @ penalty(gains * a + offsets)``."""
+
+    gains: Numbers = 1.0
+    offsets: Numbers = 0.0
+
+    def levels(self, weights: Array) -> Array:
+        levels = weights if _is(self.gains, 1.0) else self.gains * weights
+        return levels if _is(self.offsets, 0.0) else levels + self.offsets
 
     @cached_property
     def _slope_scales(self) -> Numbers:
@@ -147,23 +157,14 @@ class Itemwise:
 
 
 @dataclass(frozen=True, eq=False)
-class Mixed:
+class Mixed(SumOfPenalties):
     """``scales @ penalty(matrix @ a + offsets)``."""
 
-    penalty: Penalty
-    scales: Numbers
     matrix: Matrix
     offsets: Numbers = 0.0
 
     def levels(self, weights: Array) -> Array:
         return self.matrix @ weights + self.offsets
-
-    @property
-    def is_quadratic(self) -> bool:
-        return isinstance(self.penalty, Square)
-
-    def value(self, weights: Array) -> Any:
-        return (self.scales * self.penalty.value(self.levels(weights))).sum(axis=0)
 
     @cached_property
     def _magnitudes(self) -> Matrix:
