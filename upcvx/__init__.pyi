@@ -37,7 +37,7 @@ from .penalties.custom.verdict import PenaltyVerdict, classify_penalty
 from .problem.builder import WeightProblem
 from .problem.solution import Solution, Solutions
 from .solvers.answer import Attempt
-from .solvers.certificates.certificate import Certificate
+from .solvers.certificate import Certificate
 from .verification.certify import certify
 from .verification.crosscheck import CrosscheckReport, crosscheck, crosscheck_outputs, loss_families
 from .verification.equivalence import verify_equivalence

@@ -14,7 +14,7 @@ from upcvx.penalties.power import Power
 from upcvx.penalties.power.enclosure import response
 from upcvx.penalties.separable import Separable
 from upcvx.solvers import affine
-from upcvx.solvers.analytic import curved
+from upcvx.solvers.rows import curved
 
 seeds, noise = st.integers(0, 10**6), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-2])
 

@@ -20,7 +20,7 @@ from upcvx.problem.parts import Rows
 from upcvx.problem.solution import Piece, Solutions, Solved
 from upcvx.solvers import affine, routes
 from upcvx.solvers.answer import Answer, Request
-from upcvx.solvers.certificates.certificate import Certificate
+from upcvx.solvers.certificate import Certificate
 from upcvx.solvers.routes import ANALYTIC
 
 LEVELS = ("enclosure", "kkt", "gap")  # from the strongest

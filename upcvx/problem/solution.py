@@ -19,7 +19,7 @@ from upcvx.problem.parts import describe_limits, shown
 from upcvx.problem.prices import Target
 from upcvx.solvers import routes
 from upcvx.solvers.answer import Answer, Attempt
-from upcvx.solvers.certificates.certificate import Certificate
+from upcvx.solvers.certificate import Certificate
 
 if TYPE_CHECKING:
     import pandas as pd

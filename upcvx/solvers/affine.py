@@ -9,15 +9,16 @@ from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.base import prior_of
-from upcvx.solvers.analytic import curved, feasibility, primal, programs
-from upcvx.solvers.analytic.conditions import Conditions, Marginals, free_sensitivities, priced
-from upcvx.solvers.analytic.feasibility import Conflict
-from upcvx.solvers.analytic.greedy import cheapest_weights
-from upcvx.solvers.analytic.redundancy import without_idle_prices, without_implied
-from upcvx.solvers.analytic.samples import is_large, singles
-from upcvx.solvers.analytic.system import System
 from upcvx.solvers.answer import Answer
-from upcvx.solvers.certificates.certificate import certify, joined, refuted, with_violation
+from upcvx.solvers.certificate import joined, refuted, with_violation
+from upcvx.solvers.rows import curved, feasibility, primal, programs
+from upcvx.solvers.rows.conditions import Conditions, Marginals, free_sensitivities, priced
+from upcvx.solvers.rows.feasibility import Conflict
+from upcvx.solvers.rows.greedy import cheapest_weights
+from upcvx.solvers.rows.proof import certify
+from upcvx.solvers.rows.redundancy import without_idle_prices, without_implied
+from upcvx.solvers.rows.samples import is_large, singles
+from upcvx.solvers.rows.system import System
 
 __all__ = [
     "Conflict",

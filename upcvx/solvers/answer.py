@@ -9,7 +9,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.base.results import Result
-from upcvx.solvers.certificates.certificate import Certificate
+from upcvx.solvers.certificate import Certificate
 from upcvx.solvers.coupled.program import Point, Program
 
 if TYPE_CHECKING:

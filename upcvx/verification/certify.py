@@ -9,7 +9,7 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import EPS, Array, number
 from upcvx.problem.builder import WeightProblem
 from upcvx.problem.solution import Solution
-from upcvx.solvers.certificates.certificate import RELATIVE_SLACK, Certificate
+from upcvx.solvers.certificate import RELATIVE_SLACK, Certificate
 from upcvx.verification.reference import Reference
 from upcvx.verification.units import own_sizes
 

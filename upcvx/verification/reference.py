@@ -11,7 +11,7 @@ from upcvx.canonical.form import Form
 from upcvx.problem.builder import WeightProblem
 from upcvx.solvers import routes
 from upcvx.solvers.answer import Answer, Request
-from upcvx.solvers.certificates.certificate import Certificate
+from upcvx.solvers.certificate import Certificate
 from upcvx.verification.units import error_units, overall_size
 
 TERM_ROUNDING = 16 * EPS  # a term of the objective takes a few operations, a logarithm and a power among them

@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.canonical.hessian import Hessian, Numbers, diagonal_of, dot, gram
-from upcvx.solvers.certificates.certificate import Certificate
+from upcvx.solvers.certificate import Certificate
 from upcvx.solvers.coupled.conditions import Conditions
 from upcvx.solvers.coupled.newton import Iterate
 from upcvx.solvers.coupled.program import TINY

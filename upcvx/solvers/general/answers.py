@@ -11,7 +11,7 @@ from upcvx.canonical.functions import Itemwise
 from upcvx.canonical.hessian import Numbers
 from upcvx.solvers.answer import Answer, Optimum
 from upcvx.solvers.assembly import Assembly, is_regular
-from upcvx.solvers.certificates.certificate import Certificate
+from upcvx.solvers.certificate import Certificate
 from upcvx.solvers.coupled import activity, certificate, newton
 from upcvx.solvers.coupled.conditions import Conditions
 from upcvx.solvers.coupled.newton import Iterate

@@ -20,7 +20,7 @@ from upcvx.penalties.separable import (
     pairwise_error,
     pick,
 )
-from upcvx.solvers.analytic.system import System
+from upcvx.solvers.rows.system import System
 
 ALL = slice(None)
 BLOCK = 16_384  # items; a dozen temporaries of this length fit the processor's cache

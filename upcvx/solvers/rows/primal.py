@@ -13,9 +13,9 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.power import Power
 from upcvx.penalties.separable import Levels
-from upcvx.solvers.analytic import curved
-from upcvx.solvers.analytic.ascent import STALLED
-from upcvx.solvers.analytic.tableau import Equations, Tableau
+from upcvx.solvers.rows import curved
+from upcvx.solvers.rows.ascent import STALLED
+from upcvx.solvers.rows.tableau import Equations, Tableau
 
 MAX_WORK = 1e10  # entries of the tableau updated in all steps, which is some ten seconds
 STEP_WORK = 30  # times the entries of the tableau: what a step costs besides its pivots

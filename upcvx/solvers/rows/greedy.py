@@ -9,7 +9,7 @@ from upcvx.base.inputs import Array
 from upcvx.canonical.domain import Domain
 from upcvx.penalties.power import Power
 from upcvx.penalties.separable import Separable, only, pairwise_error, pairwise_sum, pick
-from upcvx.solvers.analytic.samples import SAMPLED_FROM, sample_of
+from upcvx.solvers.rows.samples import SAMPLED_FROM, sample_of
 
 DEVIATIONS = 4  # of a sample quantile, on either side: a miss, which costs a full sort, is then rare
 

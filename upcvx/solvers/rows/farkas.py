@@ -2,7 +2,7 @@
 
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
-from upcvx.solvers.analytic.greedy import least_cost
+from upcvx.solvers.rows.greedy import least_cost
 
 ROUNDING = 1e-12  # of the sizes of a mix's terms: a smaller shortfall proves nothing
 

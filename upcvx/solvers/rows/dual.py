@@ -10,8 +10,8 @@ from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 from upcvx.canonical.operators import Operator, WithOnes
 from upcvx.penalties.separable import Separable
-from upcvx.solvers.analytic import stacks
-from upcvx.solvers.analytic.conditions import free_sensitivities
+from upcvx.solvers.rows import stacks
+from upcvx.solvers.rows.conditions import free_sensitivities
 
 RIDGE = 1e-14  # of the Hessian's diagonal: above its rounding, so that dependent rows leave it definite
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
-from upcvx.solvers.analytic import stacks
-from upcvx.solvers.analytic.dual import Dual, Point
-from upcvx.solvers.analytic.farkas import refutes
-from upcvx.solvers.analytic.model import newton_multipliers
+from upcvx.solvers.rows import stacks
+from upcvx.solvers.rows.dual import Dual, Point
+from upcvx.solvers.rows.farkas import refutes
+from upcvx.solvers.rows.model import newton_multipliers
 
 MAX_STEPS = 100
 CONVERGED = 2e-14  # a residual of a hundred roundings

@@ -12,12 +12,12 @@ from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
 from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pick
-from upcvx.solvers.analytic import programs, stacks
-from upcvx.solvers.analytic.conditions import Conditions, priced
-from upcvx.solvers.analytic.greedy import cheapest_weights
-from upcvx.solvers.analytic.samples import sample_of
-from upcvx.solvers.analytic.system import System
-from upcvx.solvers.certificates.energy import ALLOWANCE, restoring_energy
+from upcvx.solvers.rows import programs, stacks
+from upcvx.solvers.rows.conditions import Conditions, priced
+from upcvx.solvers.rows.energy import ALLOWANCE, restoring_energy
+from upcvx.solvers.rows.greedy import cheapest_weights
+from upcvx.solvers.rows.samples import sample_of
+from upcvx.solvers.rows.system import System
 
 TIE = 1000  # times its rounding: a smaller reduced cost may be 0 at the exact multipliers
 SAME_POINT = 1e-10  # of the size of the weights: HiGHS tells no nearer points apart

@@ -3,9 +3,9 @@
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.solvers.analytic import stacks
-from upcvx.solvers.analytic.dual import Dual, Point
-from upcvx.solvers.analytic.system import FEW_ROWS
+from upcvx.solvers.rows import stacks
+from upcvx.solvers.rows.dual import Dual, Point
+from upcvx.solvers.rows.system import FEW_ROWS
 
 
 def newton_multipliers(dual: Dual, point: Point, radius: Array, hessian: Array | None = None) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
-from upcvx.solvers.analytic import interior
-from upcvx.solvers.analytic.ascent import (
+from upcvx.solvers.rows import interior
+from upcvx.solvers.rows.ascent import (
     CONVERGED,
     STALLED,
     Ascent,
@@ -17,11 +17,11 @@ from upcvx.solvers.analytic.ascent import (
     maximise,
     maximise_along_lines,
 )
-from upcvx.solvers.analytic.conditions import Conditions, Marginals, free_sensitivities, priced
-from upcvx.solvers.analytic.dual import Dual
-from upcvx.solvers.analytic.farkas import refutes
-from upcvx.solvers.analytic.samples import miniature
-from upcvx.solvers.analytic.system import FEW_ROWS
+from upcvx.solvers.rows.conditions import Conditions, Marginals, free_sensitivities, priced
+from upcvx.solvers.rows.dual import Dual
+from upcvx.solvers.rows.farkas import refutes
+from upcvx.solvers.rows.samples import miniature
+from upcvx.solvers.rows.system import FEW_ROWS
 
 HOPELESS = 1e-3  # a residual from which a polish only goes astray
 LOST = 1e-6  # a residual that is worth a more careful ascent

@@ -10,9 +10,9 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.penalties.separable import ROUNDOFF, PerProblem, only
-from upcvx.solvers.analytic import stacks
-from upcvx.solvers.analytic.conditions import Conditions, blocks_of
-from upcvx.solvers.analytic.system import System
+from upcvx.solvers.rows import stacks
+from upcvx.solvers.rows.conditions import Conditions, blocks_of
+from upcvx.solvers.rows.system import System
 
 REGION = 1e-6  # of a weight's size: wide for an error, and narrow for the curvature
 NEARLY_ACTIVE = 1e-9  # of the mass: a row with less slack could be broken by the way back to feasibility

@@ -3,7 +3,7 @@
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.solvers.analytic.conditions import Conditions
+from upcvx.solvers.rows.conditions import Conditions
 
 PROBES = 3  # random patterns of rounding; all would have to cancel for its effect to be missed
 TYPICAL_NOISE = 1 / 8  # of the worst case, which adds up every rounding with one sign

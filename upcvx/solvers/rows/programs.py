@@ -13,10 +13,10 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.operators import Dense
 from upcvx.canonical.rows import Rows
 from upcvx.penalties.separable import Separable, pairwise_sum
-from upcvx.solvers.analytic.conditions import priced
-from upcvx.solvers.analytic.farkas import refutes
-from upcvx.solvers.analytic.greedy import cheapest_weights
-from upcvx.solvers.analytic.samples import miniature
+from upcvx.solvers.rows.conditions import priced
+from upcvx.solvers.rows.farkas import refutes
+from upcvx.solvers.rows.greedy import cheapest_weights
+from upcvx.solvers.rows.samples import miniature
 
 TOLERANCE = 1e-10  # the tightest that HiGHS accepts
 DIRECT_UP_TO = 2000  # items, or ITEMS_PER_ROW for each row; HiGHS's time grows faster than their number

@@ -13,7 +13,7 @@ from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 from upcvx.canonical.rows import Rows
 from upcvx.penalties.separable import pick
-from upcvx.solvers.analytic import stacks
+from upcvx.solvers.rows import stacks
 
 FEW_ROWS = 16  # up to this many, it costs more to set the idle rows aside than to keep them
 EXACT_MIX = 1e-13  # of the sizes of a mix's coefficients: what is left of a dependent row is rounding

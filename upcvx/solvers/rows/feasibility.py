@@ -11,11 +11,11 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.power import Power
 from upcvx.penalties.separable import pairwise_sum
-from upcvx.solvers.analytic import curved, programs
-from upcvx.solvers.analytic.ascent import STALLED
-from upcvx.solvers.analytic.farkas import refutes, shortfall
-from upcvx.solvers.analytic.redundancy import without_implied
-from upcvx.solvers.analytic.samples import is_large
+from upcvx.solvers.rows import curved, programs
+from upcvx.solvers.rows.ascent import STALLED
+from upcvx.solvers.rows.farkas import refutes, shortfall
+from upcvx.solvers.rows.redundancy import without_implied
+from upcvx.solvers.rows.samples import is_large
 
 BOUNDS_ROUNDING = 1e-13  # of the total: bounds that miss it by less were meant to meet it
 SMALL_PROGRAM = 20_000  # entries of the rows, up to which HiGHS is as quick as the dual ascent

@@ -1,1 +1,0 @@
-"""Certificates: what can be said about the error of some weights, whoever computed them."""

@@ -1,0 +1,93 @@
+"""The certificate of a form with no coupled parts."""
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.canonical.form import Form
+from upcvx.penalties.separable import only
+from upcvx.solvers.certificate import RELATIVE_SLACK, Certificate, conclude, level_of, refuted
+from upcvx.solvers.rows.conditions import Conditions
+from upcvx.solvers.rows.energy import ALLOWANCE, Errors, energy_bound, errors_of
+from upcvx.solvers.rows.estimate import estimate
+from upcvx.solvers.rows.linear import linear_evidence
+
+TIGHT = {"enclosure": 1e-13, "kkt": 1e-12}  # a smaller energy bound leaves the second method nothing to add
+
+
+def certify(
+    form: Form, weights: Array, multipliers: Array, tol: float, estimated: Array | None = None
+) -> Certificate:
+    """Judge near-optimal ``weights``, given a guess at the multipliers of the rows.
+
+    ``estimated`` is the Newton estimate of each weight's error, if it was made without the multipliers.
+    """
+    if np.isnan(weights[0]).all():
+        return refuted(form, weights, tol)
+    conditions = Conditions.at(form, weights, multipliers)
+    violation = np.maximum(form.domain.violation(weights), form.rows.breaches(conditions.excess))
+    if form.is_linear:
+        linear = linear_evidence(conditions)
+        return conclude(
+            form,
+            weights,
+            error=linear.scaled_gap,
+            bound=linear.bound,
+            gap=linear.gap * form.objective.gain,
+            violation=violation,
+            tol=tol,
+            unique=linear.unique,
+        )
+    bound, errors = _tightened(conditions, energy_bound(conditions), tol, estimated)
+    return conclude(
+        form,
+        weights,
+        error=errors.absolute / form.domain.size(weights),
+        bound=bound,
+        gap=_first_order_gap(conditions, bound) * form.objective.gain,
+        violation=violation,
+        tol=tol,
+        relative_error=errors.relative,
+        unique=np.full(len(bound), True, dtype=object),
+    )
+
+
+def _tightened(
+    conditions: Conditions, proved: Errors, tol: float, estimated: Array | None
+) -> tuple[Array, Errors]:
+    """The proved bound and the errors to judge by, after a second method where the energy bound is loose."""
+    form = conditions.form
+    weights = conditions.weights
+    level = level_of(form)
+    is_tight = proved.absolute <= min(TIGHT[level], tol) * form.domain.size(weights)
+    loose = np.flatnonzero(~(is_tight & (proved.relative <= RELATIVE_SLACK * tol)))
+    if not len(loose):
+        return proved.absolute, proved
+    if len(loose) < weights.shape[1]:
+        form = form.take(loose)
+        weights = weights[:, loose]
+        conditions = Conditions.at(form, weights, conditions.multipliers[:, loose])
+    if level == "enclosure":
+        found = form.objective.penalty.error_bound(form.objective.over(form.domain), weights)
+    else:
+        found = (estimate(conditions) if estimated is None else estimated[:, loose]) + EPS * weights
+    second = errors_of(found, weights, form.domain.mass(weights) / len(weights))
+    best = Errors(absolute=proved.absolute.copy(), relative=proved.relative.copy())
+    best.absolute[loose] = np.fmin(best.absolute[loose], second.absolute)
+    best.relative[loose] = np.fmin(best.relative[loose], second.relative)
+    return (best if level == "enclosure" else proved).absolute, best
+
+
+def _first_order_gap(conditions: Conditions, bound: Array) -> Array:
+    """By convexity the objective can fall by at most its slope times the distance to the optimum."""
+    weights = conditions.weights
+    domain = conditions.form.domain
+    unblocked = conditions.unblocked
+    distance = np.fmin(bound, np.inf if domain.total is None else domain.total)
+    gap = distance * unblocked.sum(axis=0)
+    if not (bound < TIGHT["kkt"] * domain.size(weights)).all():  # a weight falls no further than to 0
+        falling = conditions.reduced > conditions.noise
+        distances = np.where(falling, np.minimum(weights, distance), distance)
+        gap = only(unblocked * distances, unblocked != 0).sum(axis=0)
+    gap += (abs(conditions.multipliers) * (abs(conditions.excess) + conditions.excess_noise)).sum(axis=0)
+    gap += abs(conditions.total_price) * (abs(conditions.surplus) + conditions.surplus_noise)
+    return ALLOWANCE * gap
