@@ -179,6 +179,27 @@ class WeightProblem(ProblemData):
         sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
         return problem._with(limits.linear(self._new_name(name or "linear"), A, problem.items, sides))
 
+    def across_rows(
+        self,
+        *,
+        at_most: "Numbers | None" = None,
+        at_least: "Numbers | None" = None,
+        exactly: "Numbers | None" = None,
+    ) -> Self:
+        """Limit each item's weights, summed over the rows of `solve_many`.
+
+        A limit is a number, a vector or ``{name: value}``; an item that it leaves out is free.
+        Repeated limits all hold. A single problem is one row, so there they are bounds.
+
+        >>> WeightProblem([1, 2, 4]).across_rows(at_most=0.6).solve().weights
+        array([0.6, 0.4, 0. ])
+        """
+        problem = self
+        for given in (at_least, at_most, exactly):
+            problem = problem._meeting(given, "The limit of across_rows")
+        sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
+        return problem.changed(across=limits.across(sides, problem.items, self.across))
+
     def prior(self, weights: "Numbers | Solution") -> Self:
         """Pull towards these weights in place of equal ones. They are normalised; 0 marks absence."""
         weights = _weights_of(weights)

@@ -13,7 +13,7 @@ from upcvx.base.labels import Axis, labels_of
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.paradigms.unified import Unified
 from upcvx.problem import varying
-from upcvx.problem.parts import COUPLED, EffectiveSize, Part
+from upcvx.problem.parts import COUPLED, Across, EffectiveSize, Part
 from upcvx.problem.varying import Chosen, PerProblem, Varying
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class ProblemData:
     parts: tuple[Part, ...] = ()
     prior_weights: PerProblem = None  # its largest entry is 1
     variable: "cp.Variable | None" = None  # what the CVXPY expressions among the parts are written in
+    across: Across | None = None  # limits that tie the problems of a batch together
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # it is immutable, and copies of compiled CVXPY variables crash its compiler
@@ -49,6 +50,8 @@ class ProblemData:
         pieces = [f"{self.items.count} items on the {self.domain}{total}", paradigm, *map(str, self.parts)]
         if self.prior_weights is not None:
             pieces.append("a prior")
+        if self.across is not None:
+            pieces.append(str(self.across))
         return f"<{type(self).__name__}: {'; '.join(pieces)}>"
 
     @property
@@ -105,6 +108,12 @@ class ProblemData:
             last = memo[slot] = (key, make())
         return last[1]
 
+    def alone(self) -> Self:
+        """This problem as a batch of one, whose limits across rows are bounds."""
+        if self.across is None:
+            return self
+        return self.changed(across=None)._with_same_work(self.parts + self.across.as_bounds())
+
     def varying(self) -> list[Varying]:
         """The data that have one value for each problem of a batch."""
         return [value for record in (self, *self.parts) for value in varying.held_by(record).values()]
@@ -127,7 +136,12 @@ class ProblemData:
     def _mapped(self, change: Callable[[Varying], Any]) -> Self:
         prior = self.prior_weights
         problem = self.changed(prior_weights=change(prior) if isinstance(prior, Varying) else prior)
-        vars(problem)["parts"] = tuple(varying.mapped(part, change) for part in self.parts)
+        return problem._with_same_work(tuple(varying.mapped(part, change) for part in self.parts))
+
+    def _with_same_work(self, parts: tuple[Part, ...]) -> Self:
+        """With other ``parts``, among which most are ours, so that what was `remembered` is kept."""
+        problem = self.changed()
+        vars(problem)["parts"] = parts
         return problem
 
     def _shared_memo(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
-from upcvx.problem.parts import FLOAT32_ROUNDING, Bound, Rows
+from upcvx.problem.parts import FLOAT32_ROUNDING, Across, Bound, Rows
 from upcvx.problem.varying import Varying, each, entries, per_problem, split
 
 LARGEST_EXPONENT = 1000  # 2**1000 and its inverse are both ordinary floats
@@ -30,6 +30,12 @@ class Sides:
     at_most: Any = None
     exactly: Any = None
 
+    def pair(self, name: str) -> tuple[Any, Any]:
+        """The least and the most that the part ``name`` allows; None where it has no limit."""
+        if (self.exactly is None) == (self.at_least is None and self.at_most is None):
+            raise InputError(f"{name} needs either exactly, or one or both of at_least and at_most.")
+        return (self.at_least, self.at_most) if self.exactly is None else (self.exactly, self.exactly)
+
 
 def bound(name: str, given: Any, items: Axis, *, is_upper: bool) -> Bound:
     side = "upper" if is_upper else "lower"
@@ -42,6 +48,21 @@ def bound(name: str, given: Any, items: Axis, *, is_upper: bool) -> Bound:
     return Bound(
         name=name, is_upper=is_upper, limits=per_problem(limits, given, side, 1), rounding=_rounding(given)
     )
+
+
+def across(sides: Sides, items: Axis, earlier: Across | None) -> Across:
+    """The limits on each item's total over a batch, together with the ``earlier`` ones."""
+    name = "The limit of across_rows"
+    at_least, at_most = sides.pair("across_rows")
+    lower = _without_nan(items.align(0.0 if at_least is None else at_least, name, 0.0), name)
+    upper = _without_nan(items.align(np.inf if at_most is None else at_most, name, np.inf), name)
+    if lower.ndim != 1 or upper.ndim != 1:
+        raise InputError(f"{name} is one number, or one for each item. It cannot vary by row.")
+    if np.isposinf(lower).any() or np.isneginf(upper).any():
+        raise InputError(f"{name} is infinite, so that no weights can meet it.")
+    earlier = earlier or Across(np.zeros(1), np.full(1, np.inf))
+    rounding = max(earlier.rounding, _rounding(at_least), _rounding(at_most))
+    return Across(np.maximum(lower, earlier.lower), np.minimum(upper, earlier.upper), rounding)
 
 
 def prior(given: Any, items: Axis) -> Array | Varying:
@@ -100,8 +121,7 @@ def group(name: str, members: Array, items: Axis, sides: Sides) -> Rows:
 
 def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, partial: bool = False) -> Rows:
     """Limits on ``matrix @ a``, which is scaled in place. With ``partial``, labels may leave rows out."""
-    if (sides.exactly is None) == (sides.at_least is None and sides.at_most is None):
-        raise InputError(f"{name} needs either exactly, or one or both of at_least and at_most.")
+    at_least, at_most = sides.pair(name)
     numbers = matrix.values if isinstance(matrix, Varying) else matrix
     lowest, highest = matrices.extremes(numbers)
     sizes = np.maximum(-lowest, highest)
@@ -109,8 +129,6 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
         raise InputError(f"The coefficients of {name} must be finite.")
 
     label = f"The limit of {name}"
-    at_least = sides.at_least if sides.exactly is None else sides.exactly
-    at_most = sides.at_most if sides.exactly is None else sides.exactly
     if axis.count == 1 and not partial:
         at_least = _by_problem(at_least, label)
         at_most = _by_problem(at_most, label)

@@ -66,7 +66,7 @@ def lower(problem: ProblemData) -> Lowered:
         raise InputError(
             f"{values.name} has {len(values.values)} rows, one per problem, which only solve_many allows."
         )
-    return lower_columns(problem, problem.losses[:, None])
+    return lower_columns(problem.alone(), problem.losses[:, None])
 
 
 def lower_columns(problem: ProblemData, losses: Array) -> Lowered:

@@ -42,6 +42,24 @@ class Bound:
 
 
 @dataclass(frozen=True, eq=False)
+class Across:
+    """``lower <= sum of an item's weights over the problems of a batch <= upper``, for each item."""
+
+    lower: Array  # 0 where there is none
+    upper: Array  # inf where there is none
+    rounding: float = 0.0  # as in `Bound`
+
+    def as_bounds(self) -> tuple[Bound, ...]:
+        """What it means for a batch of one problem."""
+        lower = Bound("across_rows at_least", False, self.lower, self.rounding)
+        upper = Bound("across_rows at_most", True, self.upper, self.rounding)
+        return (lower,) * bool(self.lower.any()) + (upper,) * bool(np.isfinite(self.upper).any())
+
+    def __str__(self) -> str:
+        return f"across_rows ({describe_limits(np.where(self.lower > 0, self.lower, -np.inf), self.upper)})"
+
+
+@dataclass(frozen=True, eq=False)
 class Rows:
     """``at_least <= matrix @ a <= at_most``, with infinite limits where there are none.
 
