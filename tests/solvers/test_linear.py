@@ -72,3 +72,10 @@ def test_a_box_takes_every_item_that_pays():
     solution = up.WeightProblem([-1, 2, -3], domain="orthant").bounds(upper=1).solve("analytic")
     assert (solution.weights.tolist(), solution.certificate.unique) == ([1, 0, 1], True)
     assert up.WeightProblem([-1, 0], domain="orthant").bounds(upper=1).solve().certificate.unique is False
+
+
+@pytest.mark.parametrize("total", [1.0, 0.7, 3e9])
+@pytest.mark.parametrize("count", [49, 1100, 3001, 7777])
+def test_caps_of_one_in_k_select_exactly_k_items(count, total):
+    problem = up.WeightProblem(np.arange(2.0 * count), total=total).bounds(upper=total / count)
+    assert np.count_nonzero(problem.solve().weights) == count

@@ -98,6 +98,7 @@ class Result:
     """Base of the frozen dataclasses that upcvx returns."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "table" in vars(cls):  # at a prompt, its table reads better than its fields
             cls.__repr__ = Result.__str__  # type: ignore[assignment]
 

@@ -186,7 +186,7 @@ def _gathered(
         solver=tuple(solver.tolist()),
         certificate=Certificate(level=max(levels, key=LEVELS.index, default=LEVELS[0]), tol=tol, **evidence),
         errors=errors,
-        items=items,
-        problems=problems,
+        item_axis=items,
+        row_axis=problems,
         pieces=tuple(pieces),
     )

@@ -1,6 +1,6 @@
 """What solving a weight problem returns."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from upcvx.problem.parts import describe_limits, shown
 from upcvx.problem.prices import Target
 from upcvx.solvers import routes
 from upcvx.solvers.answer import Answer, Attempt
-from upcvx.solvers.certificate import Certificate
+from upcvx.solvers.certificate import Certificate, Certificates
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,19 +77,26 @@ class Solution(Result):
     solved: Solved = field(repr=False)
 
     def __getitem__(self, item: Hashable) -> float:
-        return float(self.weights[self.items.position(item)])
+        return float(self.weights[self.item_axis.position(item)])
 
     def __iter__(self) -> Iterator[float]:
         return iter(self.weights)
 
+    def __contains__(self, item: Hashable) -> bool:
+        return _has(self.item_axis, item)
+
+    def items(self) -> Iterator[tuple[Hashable, float]]:
+        """Each item's name, or else its position, with its weight."""
+        return zip(_keys(self.item_axis), self.weights.tolist(), strict=True)
+
     @property
-    def items(self) -> Axis:
+    def item_axis(self) -> Axis:
         return self.solved.lowered.problem.items
 
     @property
     def names(self) -> Names | None:
         """The items' names, if they have any."""
-        return self.items.names
+        return self.item_axis.names
 
     @property
     def unique(self) -> bool | None:
@@ -115,7 +122,9 @@ class Solution(Result):
 
     def to_series(self) -> "pd.Series":
         """The weights, labelled by item."""
-        return require("pandas", "pandas").Series(self.weights, _index(self.items), name="weight", copy=True)
+        return require("pandas", "pandas").Series(
+            self.weights, _index(self.item_axis), name="weight", copy=True
+        )
 
     def jacobian_product(
         self, v: ArrayLike, transpose: bool = False
@@ -129,14 +138,14 @@ class Solution(Result):
         >>> solution.jacobian_product([0, 1, 0]) + 0
         array([ 0.    , -0.0625,  0.0625])
         """
-        direction = _direction(v, self.items)
+        direction = _direction(v, self.item_axis)
         if direction.ndim != 1:
             raise InputError(f"v needs one number for each item, got shape {direction.shape}.")
         if self.unique is False:
             raise InputError(f"The optimum {NOT_UNIQUE}")
         change = self.solved.jacobian_product(direction[:, None], transpose)[:, 0]
         if is_pandas(v):
-            return type(v)(change, v.index if self.items.labels is None else _index(self.items))  # type: ignore
+            return type(v)(change, v.index if self.item_axis.labels is None else _index(self.item_axis))  # type: ignore
         if isinstance(v, dict):
             return dict(zip(self.names or range(len(change)), change.tolist(), strict=True))
         return change
@@ -146,13 +155,17 @@ class Solution(Result):
         return {name: plain(getattr(self, name)) for name in (*released, "effective_size", "targets")}
 
     def table(self) -> Table:
-        rows = LazyRows(len(self.weights), lambda item: (self.items.key(item), f"{self.weights[item]:.6f}"))
+        rows = LazyRows(
+            len(self.weights), lambda item: (self.item_axis.key(item), f"{self.weights[item]:.6f}")
+        )
         notes = [
             f"value {self.value:.10g}; solver {self.solver}; certified: {self.certificate.summary()}",
             f"effective size {self.effective_size:.6g}",
         ]
         if self.unique is False:
             notes.append("The optimum is not unique: other weights have the same value.")
+        if self.unique is None:
+            notes.append("The optimum may not be unique: only its value is certified.")
         if self.solver != routes.ANALYTIC or len(self.attempts) > 1:
             notes += map(str, self.attempts)
         notes += _cut([_describe(target) for target in self.targets[:SHOWN_NOTES]], len(self.targets))
@@ -183,22 +196,29 @@ class Solutions(Result):
     weights: Array
     value: Array
     solver: tuple[str, ...]
-    certificate: Certificate
+    certificate: Certificates
     errors: dict[int, str]
-    items: Axis
-    problems: Axis
+    item_axis: Axis
+    row_axis: Axis
     pieces: tuple[Piece, ...] = field(repr=False)
 
     def __getitem__(self, item: Hashable) -> Array:
-        return self.weights[:, self.items.position(item)]
+        return self.weights[:, self.item_axis.position(item)]
 
     def __iter__(self) -> Iterator[Array]:
         return iter(self.weights)
 
+    def __contains__(self, item: Hashable) -> bool:
+        return _has(self.item_axis, item)
+
+    def items(self) -> Iterator[tuple[Hashable, Array]]:
+        """Each item's name, or else its position, with its column of weights."""
+        return zip(_keys(self.item_axis), self.weights.T, strict=True)
+
     @property
     def names(self) -> Names | None:
         """The items' names, if they have any."""
-        return self.items.names
+        return self.item_axis.names
 
     @property
     def effective_size(self) -> Array:
@@ -208,7 +228,7 @@ class Solutions(Result):
     def to_frame(self) -> "pd.DataFrame":
         """The weights, with a row for each problem and a column for each item."""
         frame = require("pandas", "pandas").DataFrame
-        return frame(self.weights, _index(self.problems), _index(self.items), copy=True)
+        return frame(self.weights, _index(self.row_axis), _index(self.item_axis), copy=True)
 
     def to_series(self) -> "pd.DataFrame":
         """The same as `to_frame`: a batch's labelled weights are a frame."""
@@ -219,16 +239,16 @@ class Solutions(Result):
 
         A row that failed holds NaN. For a pandas object the result is a frame.
         """
-        direction = _direction(v, self.items)
+        direction = _direction(v, self.item_axis)
         if direction.ndim == 2:
-            order = self.problems.order(labels_of(v, 0), "v")
-            if len(direction) != self.problems.count:
+            order = self.row_axis.order(labels_of(v, 0), "v")
+            if len(direction) != self.row_axis.count:
                 raise InputError(
-                    f"v has {len(direction)} rows, but there are {self.problems.count} problems."
+                    f"v has {len(direction)} rows, but there are {self.row_axis.count} problems."
                 )
             direction = direction if order is None else direction[order]
         if (is_tied := np.equal(self.certificate.unique, False)).any():
-            raise InputError(f"The optimum of row {self.problems.key(is_tied.argmax())} {NOT_UNIQUE}")
+            raise InputError(f"The optimum of row {self.row_axis.key(is_tied.argmax())} {NOT_UNIQUE}")
         direction = np.broadcast_to(direction, self.weights.shape)
         change = np.full(self.weights.shape, np.nan)
         for piece in self.pieces:
@@ -236,32 +256,32 @@ class Solutions(Result):
         change[list(self.errors)] = np.nan
         if not is_pandas(v):
             return change
-        problems = self.problems.adopting(labels_of(v, -2), "v")
-        items = self.items.adopting(labels_of(v), "v")
+        problems = self.row_axis.adopting(labels_of(v, -2), "v")
+        items = self.item_axis.adopting(labels_of(v), "v")
         return require("pandas", "pandas").DataFrame(change, _index(problems), _index(items))
 
     def to_dict(self) -> dict[str, Any]:
         released = ("weights", "value", "solver", "certificate", "errors", "names")
         fields = {name: plain(getattr(self, name)) for name in (*released, "effective_size")}
-        return fields | {"labels": plain(self.problems.names)}
+        return fields | {"labels": plain(self.row_axis.names)}
 
     def table(self) -> Table:
-        width = min(self.items.count, SHOWN_COLUMNS)
+        width = min(self.item_axis.count, SHOWN_COLUMNS)
 
         def row(index: int) -> list[object]:
             weights = [f"{weight:.6f}" for weight in self.weights[index, :width]]
             error = f"{self.certificate.error[index]:.1e}"
-            return [self.problems.key(index), *weights, self.value[index], self.solver[index], error]
+            return [self.row_axis.key(index), *weights, self.value[index], self.solver[index], error]
 
-        header = ["row", *map(self.items.key, range(width)), "value", "solver", "certified error"]
+        header = ["row", *map(self.item_axis.key, range(width)), "value", "solver", "certified error"]
         notes = [f"worst {self.certificate.summary()}"]
-        if width < self.items.count:
-            notes.append(f"The first {width} of {self.items.count:,} items are shown.")
+        if width < self.item_axis.count:
+            notes.append(f"The first {width} of {self.item_axis.count:,} items are shown.")
         if several := np.count_nonzero(np.equal(self.certificate.unique, False)):
             notes.append(f"In {several:,} rows the optimum is not unique.")
         failed = list(self.errors.items())[:SHOWN_NOTES]
-        notes += _cut([f"row {self.problems.key(index)}: {text}" for index, text in failed], len(self.errors))
-        return Table("Weights", header, LazyRows(self.problems.count, row), notes)
+        notes += _cut([f"row {self.row_axis.key(index)}: {text}" for index, text in failed], len(self.errors))
+        return Table("Weights", header, LazyRows(self.row_axis.count, row), notes)
 
 
 def _effective_sizes(weights: Array) -> Array:
@@ -269,6 +289,14 @@ def _effective_sizes(weights: Array) -> Array:
     largest = weights.max(axis=-1, keepdims=True)
     shares = weights / np.where(largest == 0, 1.0, largest)
     return shares.sum(axis=-1) ** 2 / np.maximum(np.vecdot(shares, shares), 1.0)
+
+
+def _keys(items: Axis) -> Sequence[Hashable]:
+    return items.names or range(items.count)
+
+
+def _has(items: Axis, key: Hashable) -> bool:
+    return key in range(items.count) if items.labels is None else items.has(key)
 
 
 def _index(axis: Axis) -> "pd.Index | None":

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upcvx.base.inputs import Array
 from upcvx.base.results import Result
@@ -13,20 +14,26 @@ from upcvx.canonical.form import Form
 RELATIVE_SLACK = 100  # times tol, for the relative error; up to 100 items the absolute one implies it
 TELLING = 1000  # times the absolute error: a larger relative one means weights too small for that to say much
 
-# A plain value for one problem and an array for a batch. A union would make every caller narrow it.
-Figure: TypeAlias = Any
+if TYPE_CHECKING:  # with these defaults, which Python itself has from 3.13 on, `Certificate` is one problem's
+    import typing_extensions
+
+    Figure = typing_extensions.TypeVar("Figure", default=float)
+    Verdict = typing_extensions.TypeVar("Verdict", default=bool)
+    Finding = typing_extensions.TypeVar("Finding", default=bool | None)
+else:
+    Figure, Verdict, Finding = map(TypeVar, ("Figure", "Verdict", "Finding"))
 
 
 @dataclass(frozen=True, eq=False)
-class Certificate(Result):
+class Certificate(Result, Generic[Figure, Verdict, Finding]):
     """The evidence for a set of weights. For a batch, each number is an array with one per row.
 
     docs/numerics.md derives each figure.
 
     Attributes:
         level: What the verdict rests on: "enclosure", "kkt" or "gap".
-        ok: Whether ``error`` is within ``tol``, and, except at the gap level, ``relative_error``
-            within 100 times that.
+        ok: Whether ``error`` is within ``tol``, and ``relative_error`` within 100 times that. At the
+            gap level, the weights of a unique optimum must be proved to ``sqrt(tol)`` instead.
         error: The proved error of any weight (enclosure); that, or else its estimate by a Newton
             step (kkt); or the scaled duality gap (gap). It is never below ``violation``. It is
             relative to the total, or on the orthant to the largest weight.
@@ -41,17 +48,17 @@ class Certificate(Result):
     """
 
     level: str
-    ok: Figure
+    ok: Verdict
     error: Figure
     error_bound: Figure
     gap: Figure
     violation: Figure
     tol: float
-    relative_error: Figure = np.inf
-    unique: Figure = None
+    relative_error: Figure = np.inf  # type: ignore[assignment]
+    unique: Finding = None  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
-        return bool(np.all(self.ok))
+        return bool(np.asarray(self.ok).all())
 
     def row(self, index: int) -> "Certificate":
         """The certificate of one problem of a batch."""
@@ -61,15 +68,31 @@ class Certificate(Result):
         )
 
     def summary(self) -> str:
-        """The level and the (worst) error, in words."""
+        """The level, the (worst) error, and how well that makes the weights known, in words."""
         meaning = {"enclosure": "proved error", "kkt": "estimated error", "gap": "scaled duality gap"}
-        words = f"{meaning[self.level]} {np.nanmax(self.error, initial=0.0):.1e} ({self.level})"
-        relative = np.nanmax(self.relative_error, initial=0.0)
-        if self.level != "gap" and np.inf > relative > TELLING * np.nanmax(self.error, initial=0.0) > 0:
+        error = _worst(self.error)
+        bound = _worst(self.error_bound)
+        words = f"{meaning[self.level]} {error:.1e} ({self.level})"
+        relative = _worst(self.relative_error)
+        if self.level != "gap" and np.inf > relative > TELLING * error > 0:
             words = f"{words}, or {relative:.1e} of a weight"
-        if np.any(np.equal(self.unique, False)):
+        if np.equal(np.asarray(self.unique), False).any():
             return f"{words}; other weights are as good"
-        return words
+        if self.level == "enclosure":
+            return words
+        if bound == np.inf:
+            return f"{words}; no bound on the weights is proved"
+        return f"{words}; weights proved to within {bound:.1e}"
+
+
+Certificates: TypeAlias = Certificate[
+    NDArray[np.float64], NDArray[np.bool_], NDArray[np.object_]
+]  # a batch's
+
+
+def _worst(figure: object) -> float:
+    """Over the rows that were solved."""
+    return float(np.nanmax(np.asarray(figure), initial=0.0))
 
 
 def level_of(form: Form) -> str:
@@ -79,7 +102,7 @@ def level_of(form: Form) -> str:
     return "kkt" if len(form.rows) else "enclosure"
 
 
-def refuted(form: Form, weights: Array, tol: float) -> Certificate:
+def refuted(form: Form, weights: Array, tol: float) -> Certificates:
     """The certificate of any weights of a form that is known to have none."""
     unknown = np.full(weights.shape[1], np.inf)
     return conclude(
@@ -87,7 +110,7 @@ def refuted(form: Form, weights: Array, tol: float) -> Certificate:
     )
 
 
-def joined(certificates: Sequence[Certificate]) -> Certificate:
+def joined(certificates: Sequence[Certificates]) -> Certificates:
     """The certificate of a batch, from those of its parts."""
     figures = {
         name: np.concatenate([np.broadcast_to(getattr(part, name), part.ok.shape) for part in certificates])
@@ -96,7 +119,7 @@ def joined(certificates: Sequence[Certificate]) -> Certificate:
     return Certificate(level=certificates[0].level, tol=certificates[0].tol, **figures)
 
 
-def with_violation(certificate: Certificate, form: Form, weights: Array) -> Certificate:
+def with_violation(certificate: Certificates, form: Form, weights: Array) -> Certificates:
     """The ``certificate`` of a form with fewer rows, once it also answers for those of ``form``."""
     violation = form.violation(weights)
     error = np.maximum(certificate.error, np.fmin(violation / form.domain.size(weights), np.inf))
@@ -116,16 +139,20 @@ def conclude(
     *,
     relative_error: Array | None = None,
     unique: Array | None = None,
-) -> Certificate:
+    level: str | None = None,
+) -> Certificates:
     """Assemble a certificate. A NaN anywhere means that nothing is known.
 
-    Without a ``relative_error``, the one that ``bound`` proves is reported, and not judged.
+    Without a ``relative_error`` the ``error`` is a gap, which fixes a unique optimum only to about its
+    square root. So ``bound`` must prove that much.
     """
     domain = form.domain
     size = domain.size(weights)
     error = np.where(size < np.inf, np.fmin(np.maximum(error, violation / size), np.inf), np.inf)
     ok = error <= tol
+    unique = np.full(len(ok), None) if unique is None else unique
     if relative_error is None:
+        ok &= ~np.equal(unique, True) | (bound <= np.sqrt(tol) * size)
         relative_error = bound * len(weights) / domain.mass(weights)
     else:
         ok &= relative_error <= RELATIVE_SLACK * tol
@@ -133,7 +160,7 @@ def conclude(
         trivial = np.maximum(weights.max(axis=0), domain.total - np.minimum(weights.min(axis=0), 0.0))
         bound = np.fmin(bound, trivial)
     return Certificate(
-        level=level_of(form),
+        level=level or level_of(form),
         ok=ok,
         error=error,
         error_bound=np.fmin(bound, np.inf),

@@ -66,8 +66,11 @@ def _last_cost(costs: Array, lower: Array, upper: Array, total: float) -> Array:
     if costs.shape[1] == 1 and len(costs) >= SAMPLED_FROM:
         costs, room, mass = _narrowed(costs, room, mass)
     order = np.argsort(costs, axis=0)
-    filled = np.cumsum(np.take_along_axis(room, order, axis=0), axis=0, dtype=np.longdouble)
-    last = np.minimum((filled < mass).sum(axis=0), len(costs) - 1)
+    room = np.take_along_axis(room, order, axis=0)
+    # A plain running sum drifts by a rounding an item. Numbers on the grid of the total add up exactly.
+    coarse = (room + 2 * total) - 2 * total
+    is_short = coarse.cumsum(axis=0) - mass < (coarse - room).cumsum(axis=0)
+    last = np.minimum(is_short.sum(axis=0), len(costs) - 1)
     return pick(costs, pick(order, last))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from upcvx.base.inputs import EPS, Array
 from upcvx.canonical.form import Form
 from upcvx.penalties.separable import only
-from upcvx.solvers.certificate import RELATIVE_SLACK, Certificate, conclude, level_of, refuted
+from upcvx.solvers.certificate import RELATIVE_SLACK, Certificates, conclude, level_of, refuted
 from upcvx.solvers.rows.conditions import Conditions
 from upcvx.solvers.rows.energy import ALLOWANCE, Errors, energy_bound, errors_of
 from upcvx.solvers.rows.estimate import estimate
@@ -16,7 +16,7 @@ TIGHT = {"enclosure": 1e-13, "kkt": 1e-12}  # a smaller energy bound leaves the 
 
 def certify(
     form: Form, weights: Array, multipliers: Array, tol: float, estimated: Array | None = None
-) -> Certificate:
+) -> Certificates:
     """Judge near-optimal ``weights``, given a guess at the multipliers of the rows.
 
     ``estimated`` is the Newton estimate of each weight's error, if it was made without the multipliers.
