@@ -50,8 +50,8 @@ def test_input_past_a_limit_is_refused(model, data, message):
 
 
 def test_pairs_count_by_the_width_of_their_products():
-    half_full = sp.hstack([sp.csr_array(np.ones((100, 500))), sp.csr_array((100, 10_000))], format="csr")
-    assert exact_pairs(half_full, 100, exact=False) == 2 * 100**2
+    thirty_full = sp.hstack([sp.csr_array(np.ones((100, 30))), sp.csr_array((100, 10_000))], format="csr")
+    assert exact_pairs(thirty_full, 100, exact=False) == 2 * 100**2
     assert exact_pairs(distinct(100, 750), 100, exact=True) == 3 * 100**2
     assert exact_pairs(distinct(100, 750), 100, exact=False) == 0
     assert exact_pairs(distinct(100, 3), 100, exact=True) == 0

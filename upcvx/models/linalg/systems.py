@@ -2,12 +2,13 @@
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, cg
 
 from upcvx.base.errors import SolveError
 from upcvx.base.inputs import EPS, Array
 from upcvx.models.linalg.structure import Factoring
 
-TOLERANCE = 1e-12  # of each row's residual over its diagonal, against the largest entry of the solution
+TOLERANCE = 1e-12  # of the residual against the right side
 FEWEST_STEPS = 10  # that conjugate gradients need, even on a full graph
 PATIENT_STEPS = 1000  # a graph that needs more is long and thin, and factors cheaply
 FACTOR_SPEED = 20  # a factorisation does this many of its n * bandwidth**2 steps per nonzero of a product
@@ -17,7 +18,7 @@ SETTLED_BY_FACTOR = 1e-250  # elimination only adds terms of one sign, so it is 
 
 
 def solve_definite(matrix: sp.csr_array, right: Array, start: Array | None = None) -> Array:
-    """The solution, accurate against its largest entry."""
+    """The solution, in which rows of small size or small degree may have few digits."""
     return _solve(matrix, right, start)[0] if len(right) else right
 
 
@@ -34,11 +35,10 @@ def solve_each_row(matrix: sp.csr_array, right: Array, start: Array) -> tuple[Ar
     log_unit = 0.0
     guess: Array | None = start
     while right.any():
-        solution, settled_above = _solve(matrix, right, guess)
+        solution, settled = _solve(matrix, right, guess)
         # A nearly singular group can come out with the wrong size or sign, but its shares are right.
         solution = abs(solution)
         sums = solution.sum(axis=1)
-        settled = sums >= settled_above * sums.max()
         shares[pending[settled]] = solution[settled] / sums[settled, None]
         log_sums[pending[settled]] = np.log(sums[settled]) + log_unit
 
@@ -53,8 +53,8 @@ def solve_each_row(matrix: sp.csr_array, right: Array, start: Array) -> tuple[Ar
     return shares, log_sums
 
 
-def _solve(matrix: sp.csr_array, right: Array, start: Array | None) -> tuple[Array, float]:
-    """The solution, and the share of its largest entry down to which entries are accurate."""
+def _solve(matrix: sp.csr_array, right: Array, start: Array | None) -> tuple[Array, Array]:
+    """The solution, and which of its rows are large enough to be accurate."""
     n, columns = right.shape
     leaks = np.maximum(LEAK * matrix.diagonal() - abs(matrix.sum(axis=1)), 0.0)
     matrix = sp.csr_array(matrix + sp.diags_array(leaks))
@@ -62,44 +62,29 @@ def _solve(matrix: sp.csr_array, right: Array, start: Array | None) -> tuple[Arr
     # Steps are taken until they have cost what a factorisation would, which at worst doubles the time.
     affordable = int(factoring.steps / FACTOR_SPEED / (matrix.nnz * columns))
     if affordable >= FEWEST_STEPS or not factoring.fits:
+        # The steps stop on the norm of the residual, in which a row counts by the root of its degree.
+        roots = np.sqrt(matrix.diagonal())[:, None]
+        unit = (right / roots).max() or 1.0
+        inward = 1 / roots
+        scaled = LinearOperator(
+            (right.size, right.size),
+            lambda z: inward * (matrix @ (inward * z.reshape(n, columns))),
+            dtype=float,
+        )
+        first = None if start is None else (roots * start / unit).ravel()
         max_steps = min(affordable, PATIENT_STEPS) if factoring.fits else max(n, PATIENT_STEPS)
-        solution, converged = _conjugate_gradients(matrix, right, start, max_steps)
-        if converged:
-            return solution, SETTLED_BY_STEPS
+        found, has_failed = cg(
+            scaled, (right / roots / unit).ravel(), first, rtol=TOLERANCE, maxiter=max_steps
+        )
+        if not has_failed:
+            found = found.reshape(n, columns)
+            return unit * found / roots, _large_rows(found, SETTLED_BY_STEPS)
         if not factoring.fits:
             raise SolveError("Label propagation did not converge. Raise n_neighbors, or set label_weight.")
-    return factoring.inverse()(right), SETTLED_BY_FACTOR
+    solution = factoring.inverse()(right)
+    return solution, _large_rows(solution, SETTLED_BY_FACTOR)
 
 
-def _conjugate_gradients(
-    matrix: sp.csr_array, right: Array, start: Array | None, max_steps: int
-) -> tuple[Array, bool]:
-    """All columns at once, with the diagonal as preconditioner.
-
-    SciPy's version takes one column and stops on the residual's norm, which hides rows of small degree.
-    """
-
-    def dots(first: Array, second: Array) -> Array:
-        return np.einsum("ij,ij->j", first, second)
-
-    def quotients(above: Array, below: Array) -> Array:
-        return np.divide(above, below, out=np.zeros_like(above), where=below > 0)
-
-    diagonal = matrix.diagonal()[:, None]
-    solution = np.zeros(right.shape) if start is None else start.copy()
-    residual = right - matrix @ solution
-    correction = residual / diagonal
-    direction = correction
-    energy = dots(residual, correction)
-    for _ in range(max_steps):
-        if abs(correction).max() <= TOLERANCE * solution.max():
-            return solution, True
-        image = matrix @ direction
-        lengths = quotients(energy, dots(direction, image))
-        solution += lengths * direction
-        residual -= lengths * image
-        correction = residual / diagonal
-        last_energy = energy
-        energy = dots(residual, correction)
-        direction = correction + quotients(energy, last_energy) * direction
-    return solution, False
+def _large_rows(matrix: Array, share: float) -> Array:
+    sizes = abs(matrix).sum(axis=1)
+    return sizes >= share * sizes.max()
