@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -35,8 +36,8 @@ TOL = 1e-6  # a hundred times the eigensolver's, so that its noise keeps no run 
 
 PARAMETERS = """
         paradigm: How the views' losses become weights; used exactly as given. The default, None,
-            drops views that are unrelated to the rest or blur clear clusters, and weighs the others
-            by ``RootLoss(0.9)``, capped at 1.25 times their equal share.
+            drops views that are unrelated to the rest, and weighs the others by ``RootLoss(0.9)``,
+            capped at 1.25 times their equal share.
         max_weight: An upper bound on each view's weight.
         views: Column groups of X, if X is one matrix: a list or dict of lists, slices or masks.
         affinity: "adaptive" (weights fall linearly to 0 at the next neighbour), "gaussian", or
@@ -146,7 +147,7 @@ class MultiGraphModel(Estimator):
         self._layout = views.layout
         self.view_names_ = views.names
         self.sample_names_ = views.samples.labels
-        self._choose_views(views, options, indicators)
+        self._choose_views(n_groups, indicators)
         if not isinstance(self._graphs, GivenGraphs):
             self._graphs.make_up_for_gaps(self._kept)
         elif self.paradigm is None:  # with their own paradigm, users get their graphs as given
@@ -154,19 +155,21 @@ class MultiGraphModel(Estimator):
             self._graphs.make_up_for_gaps(self._kept)
         return [laplacian(matrix, kind) for matrix in self._graphs.matrices]
 
-    def _choose_views(self, views: Views, options: GraphOptions, indicators: Array | None) -> None:
-        self._kept = np.ones(len(self.view_names_), dtype=bool)
-        if self.paradigm is None and len(self._kept) > 1:
-            graphs, rows = self._graphs.excerpt(views, options)
-            votes = None if indicators is None else self._graphs.nodes.sums(indicators)[rows]
-            kept = kept_views(graphs, options.n_groups, votes)
-            if allows(self.max_weight, kept.sum()):
+    def _choose_views(self, n_groups: int, indicators: Array | None) -> None:
+        graphs = self._graphs
+        self._kept = np.ones(len(graphs.matrices), dtype=bool)
+        if self.paradigm is None:
+            kept = np.array(graphs.n_points) > 1  # a constant view says nothing
+            if kept.sum() > 1:
+                votes = None if indicators is None else graphs.nodes.sums(indicators)
+                matrices = list(compress(graphs.matrices, kept))
+                kept[kept] = kept_views(matrices, graphs.present[kept], n_groups, votes)
+            if kept.any() and allows(self.max_weight, kept.sum()):
                 self._kept = kept
         self.dropped_views_ = [self.view_names_[view] for view in np.flatnonzero(~self._kept)]
         if self.dropped_views_:
             warnings.warn(
-                f"Dropped view(s) {listed(self.dropped_views_)}: unrelated to the views that were kept, "
-                "or too weak to do more than blur their clusters. "
+                f"Dropped view(s) {listed(self.dropped_views_)}: unrelated to the views that were kept. "
                 "If that is a surprise, check that all views hold the samples in the same order. "
                 "To keep every view, pass a paradigm, such as upcvx.RootLoss(0.9).",
                 stacklevel=self._depth_of_graphs + 3,

@@ -31,7 +31,7 @@ class Moments:
     @classmethod
     def of_products(cls, rows: Array) -> "Moments":
         """Those of ``rows @ rows.T``, which is never formed."""
-        diagonal = np.einsum("ij,ij->i", rows, rows)
+        diagonal = np.vecdot(rows, rows)
         return cls(
             row_sums=rows @ rows.sum(axis=0) - diagonal,
             squares=((rows.T @ rows) ** 2).sum() - diagonal @ diagonal,
@@ -49,32 +49,31 @@ class Moments:
         return self.squares - self.row_sums.sum() ** 2 / (n * (n - 1)) - self.in_rows
 
 
-@dataclass(frozen=True)
-class Overlap:
-    """An overlap against its mean over all shuffles: in standard deviations above it, and as a multiple."""
-
-    score: float = 0.0
-    lift: float = 1.0
-
-    @classmethod
-    def of(cls, observed: float, first: Moments, second: Moments) -> "Overlap":
-        n = len(first.row_sums)
-        if n < FEWEST_NODES:
-            return cls()
-        mean = first.row_sums.sum() * second.row_sums.sum() / (n * (n - 1))
-        from_rows = first.in_rows * second.in_rows / (n - 1)
-        from_rest = 2 * first.in_rest * second.in_rest / (n * (n - 3))
-        variance = from_rows + from_rest
-        if variance <= ROUNDING * first.squares * second.squares / n**2:
-            return cls()
-        return cls(score=(observed - mean) / np.sqrt(variance), lift=observed / mean if mean > 0 else 1.0)
+def _score(overlap: float, first: Moments, second: Moments) -> float:
+    """By how many standard deviations the overlap exceeds its mean over all shuffles."""
+    n = len(first.row_sums)
+    if n < FEWEST_NODES:
+        return 0.0
+    mean = first.row_sums.sum() * second.row_sums.sum() / (n * (n - 1))
+    from_rows = first.in_rows * second.in_rows / (n - 1)
+    from_rest = 2 * first.in_rest * second.in_rest / (n * (n - 3))
+    variance = from_rows + from_rest
+    if variance <= ROUNDING * first.squares * second.squares / n**2:
+        return 0.0
+    return (overlap - mean) / np.sqrt(variance)
 
 
-def shared_links(first: sp.csr_array, second: sp.csr_array) -> Overlap:
-    return Overlap.of(first.multiply(second).sum(), Moments.of_graph(first), Moments.of_graph(second))
+def shared_links(first: sp.csr_array, second: sp.csr_array) -> float:
+    """The score of two graphs."""
+    return _score(first.multiply(second).sum(), Moments.of_graph(first), Moments.of_graph(second))
 
 
-def links_within_clusters(graph: sp.csr_array, embedding: Array) -> Overlap:
-    """That of a graph with the products of the rows of ``embedding``."""
-    observed = np.einsum("ij,ij->", embedding, graph @ embedding)
-    return Overlap.of(observed, Moments.of_graph(graph), Moments.of_products(embedding))
+def links_within_clusters(graph: sp.csr_array, rows: Array) -> float:
+    """The score of a graph and ``rows @ rows.T``."""
+    return _score(np.vdot(rows, graph @ rows), Moments.of_graph(graph), Moments.of_products(rows))
+
+
+def shared_clusters(first: Array, second: Array) -> float:
+    """The score of ``first @ first.T`` and ``second @ second.T``."""
+    overlap = ((first.T @ second) ** 2).sum() - np.vecdot(first, first) @ np.vecdot(second, second)
+    return _score(overlap, Moments.of_products(first), Moments.of_products(second))

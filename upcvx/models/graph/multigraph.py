@@ -1,7 +1,6 @@
 """The graphs of all views over one set of nodes, whose order does not depend on that of the samples."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,7 +8,6 @@ import scipy.sparse as sp
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import with_progress
-from upcvx.base.labels import Axis
 from upcvx.models import sizes
 from upcvx.models.graph.affinities import (
     MOST_NEIGHBORS,
@@ -24,9 +22,6 @@ from upcvx.models.graph.laplacians import combined
 from upcvx.models.graph.neighbors import exact_pairs, stays_sparse
 from upcvx.models.graph.views import Matrix, Views, presence
 from upcvx.models.inputs import input_errors
-
-EXCERPT_SIZE = 2000  # samples of each view
-EXCERPT_PER_GROUP = 50
 
 
 class MultiGraph(ABC):
@@ -48,10 +43,6 @@ class MultiGraph(ABC):
     @abstractmethod
     def recognise(self, views: Views) -> tuple[Array, Array]:
         """The node that each new sample repeats, or -1; and whether each view has each of them."""
-
-    def excerpt(self, views: Views, options: GraphOptions) -> tuple["MultiGraph", Array]:
-        """Graphs that are enough to compare the views by, and which of our nodes theirs are."""
-        return self, np.arange(self.size)
 
     def extend(self, views: Views, values: Array, coefficients: Array) -> Array:
         """The nodes' ``values`` at new samples: a repeat's own, or else the mean of the neighbours'."""
@@ -129,19 +120,6 @@ class NeighborGraphs(MultiGraph):
             self.graphs.append(graph)
         self.matrices = [graph.matrix for graph in self.graphs]
         self.n_points = [graph.n_points for graph in self.graphs]
-
-    def excerpt(self, views: Views, options: GraphOptions) -> tuple[MultiGraph, Array]:
-        per_view = max(EXCERPT_SIZE, EXCERPT_PER_GROUP * options.n_groups)
-        # The nodes are in the order of their fingerprints, so the first are a random sample.
-        chosen = np.flatnonzero((self.present & (self.present.cumsum(axis=1) <= per_view)).any(axis=0))
-        if 2 * len(chosen) > self.size:
-            return super().excerpt(views, options)
-        rows = self.nodes.first[chosen]
-        part = replace(
-            views, matrices=[view[rows] for view in views.matrices], samples=Axis("sample", len(rows))
-        )
-        graphs = NeighborGraphs(part, replace(options, n_neighbors=None), progress=False)
-        return graphs, chosen[graphs.nodes.first]
 
     def recognise(self, views: Views) -> tuple[Array, Array]:
         present = presence(views)
