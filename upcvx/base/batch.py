@@ -4,7 +4,6 @@ Kernels take float64 arrays with the items along the first axis: shape ``(n,)`` 
 and ``(n, problems)`` for several. A number per problem then broadcasts as it is.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -12,8 +11,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from upcvx.base.containers import is_index, is_instance
 from upcvx.base.errors import InputError
+from upcvx.base.frames import is_index, is_pandas, own_axes, pandas_of
 from upcvx.base.inputs import Array, check_shape, floats, is_lazy
 from upcvx.base.labels import Axis, labels_of
 
@@ -118,13 +117,10 @@ def _labelled_like(values: Any, result: Any, axis: int, reduces: bool) -> Any:
         return result
     if isinstance(values, Mapping):
         return _keyed_like(values, result, axis, reduces)
-    if is_instance(values, "pandas", "Series"):
-        return type(values)(result, values.index, name=values.name)
-    if is_instance(values, "pandas", "DataFrame"):
-        if reduces:
-            return sys.modules["pandas"].Series(result, values.axes[1 - axis % 2])
-        return type(values)(result, values.index, values.columns)
-    return result
+    if not is_pandas(values):
+        return result
+    kept = [labels for at, labels in enumerate(own_axes(values)) if not reduces or at != axis % values.ndim]
+    return pandas_of(result, *kept, name=values.name if values.ndim == 1 else None)
 
 
 def _keyed_like(values: Mapping[Any, Batch], result: Array, axis: int, reduces: bool) -> SameKind:
@@ -135,7 +131,7 @@ def _keyed_like(values: Mapping[Any, Batch], result: Array, axis: int, reduces: 
         if labels is None:
             return array
         if is_index(labels):
-            return sys.modules["pandas"].Series(array, labels)
+            return pandas_of(array, labels)
         return dict(zip(labels, array.tolist(), strict=True))
 
     if reduces:

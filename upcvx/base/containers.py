@@ -1,33 +1,17 @@
 """What labels a container carries, and where some labels stand among others."""
 
-import sys
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import islice, repeat
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Labels: TypeAlias = Sequence[Hashable]  # a tuple, or a pandas Index
+from upcvx.base.frames import Labels, in_levels_of, is_index, is_instance, is_pandas, opened, own_axes
 
 SHOWN_LABELS = 6  # in a message
 UNLABELLED = (np.ndarray, float, int, type(None))  # the commonest inputs, which need no closer look
 _BARE = frozenset({list, tuple, np.ndarray})
-
-
-def is_instance(value: object, module: str, *classes: str) -> bool:
-    """``isinstance`` for a library that we do not want to import."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in classes))
-
-
-def is_pandas(values: object) -> bool:
-    return is_instance(values, "pandas", "Series", "DataFrame")
-
-
-def is_index(labels: object) -> bool:
-    return is_instance(labels, "pandas", "Index")
 
 
 def is_sparse(values: object) -> bool:
@@ -42,7 +26,7 @@ def depth(values: Any) -> int:
         return 1 + depth(next(iter(values.values()), None))
     if isinstance(values, list | tuple | range):
         return 1 + depth(next(iter(values), None))
-    return len(getattr(values, "shape", ()))
+    return len(getattr(values if hasattr(values, "shape") else opened(values), "shape", ()))
 
 
 def is_nested(values: object) -> bool:
@@ -58,14 +42,13 @@ def axes_of(values: Any) -> tuple[Labels | None, ...]:
     """The labels along each axis. The keys of a mapping run along the last."""
     if isinstance(values, UNLABELLED):
         return (None,) * depth(values)
+    values = opened(values)
     if is_pandas(values):
-        return tuple(values.axes)
+        return own_axes(values)
     if isinstance(values, Mapping):
         return (*axes_of(list(values.values()))[1:], tuple(values))
     if is_nested(values):
         return (None, *first_labels(map(axes_of, values)))
-    if is_instance(values, "polars", "DataFrame"):
-        return (None, tuple(values.columns))
     if is_instance(values, "xarray", "DataArray"):
         return tuple(values.indexes.get(dimension) for dimension in values.dims)
     return (None,) * depth(values)
@@ -86,24 +69,25 @@ def are_same(first: Labels, second: Labels) -> bool:
     return as_tuple(first) == as_tuple(second)
 
 
-def in_levels_of(ours: Any, labels: Any) -> Any:
-    """``labels``; if they have the named levels of our MultiIndex in another order, with those in ours."""
-    if not all(is_instance(index, "pandas", "MultiIndex") for index in (ours, labels)):
-        return labels
-    names = list(ours.names)
-    is_reordered = list(labels.names) != names and Counter(labels.names) == Counter(set(names))
-    return labels.reorder_levels(names) if is_reordered and None not in names else labels
-
-
 def as_tuple(labels: Any) -> tuple[Hashable, ...]:
     if isinstance(labels, np.ndarray) and labels.dtype.kind in "mM":  # tolist turns nanoseconds into integers
         return tuple(labels)
     return tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
 
 
-def untensored(keys: Any) -> Any:
-    """Positions, a mask or categories as an array if they are a tensor, and else as they are."""
-    return keys.numpy(force=True) if is_instance(keys, "torch", "Tensor") else keys
+def as_keys(keys: Any) -> Any:
+    """Positions, a mask or categories, in a container of Python, NumPy or pandas."""
+    return keys.numpy(force=True) if is_instance(keys, "torch", "Tensor") else opened(keys)
+
+
+def is_mask(keys: Any) -> bool:
+    """Whether they are booleans, among which None may stand."""
+    if hasattr(keys, "dtype") and keys.dtype.kind != "O":
+        return keys.dtype.kind == "b"
+    if not isinstance(keys, Collection):
+        return False
+    entries = keys.values() if isinstance(keys, Mapping) else keys
+    return set(map(type, entries)) - {type(None)} in ({bool}, {np.bool_}, {bool, np.bool_})
 
 
 def are_distinct(labels: Any) -> bool:

@@ -6,11 +6,16 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from upcvx.base.results import printable
+
 MAX_SPELLINGS = 10_000  # comparing more names with a misspelt one would take over a second
 
 
 class UpcvxError(Exception):
     """Base of every error that upcvx raises on purpose."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))  # users' names are in it
 
 
 class InputError(UpcvxError, ValueError):

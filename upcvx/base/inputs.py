@@ -11,19 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upcvx.base.containers import (
-    Labels,
     are_distinct,
     are_same,
     as_tuple,
     axes_of,
     find,
     first_labels,
-    is_instance,
     is_nested,
     is_sparse,
     listed,
 )
 from upcvx.base.errors import InputError, unknown
+from upcvx.base.frames import Labels, is_instance, opened
 
 Array: TypeAlias = NDArray[Any]
 Names: TypeAlias = tuple[Hashable, ...]
@@ -36,6 +35,11 @@ MAX_ITEMS = 20_000_000
 
 def number(value: Any, name: str, *, above: float = -math.inf) -> float:
     """``value`` as a finite float greater than ``above``."""
+    if getattr(value, "requires_grad", False):
+        raise InputError(
+            f"{name} is a tensor that needs a gradient, which it would lose here. To train lam, q or a "
+            f"temperature, use upcvx.torch.unified_weights or WeightLayer(learn=...); or pass {name}.item()."
+        )
     if getattr(value, "shape", None) == ():  # what a reduction of an array or a tensor may return
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
@@ -78,7 +82,7 @@ def floats(values: Any, name: str) -> Array:
         raise InputError(f"{name} has masked entries. Fill them; +inf marks an absent item.")
     if is_sparse(values):
         raise InputError(f"{name} cannot be sparse. Pass it as an array, with toarray().")
-    entries = _in_one_order(values, name) if is_nested(values) else values
+    entries = _in_one_order(values, name) if is_nested(values) else opened(values)
     try:
         array = np.asarray(entries)
     except ValueError:
@@ -87,8 +91,8 @@ def floats(values: Any, name: str) -> Array:
         if "torch" not in sys.modules:
             raise
         raise InputError(
-            f"{name} cannot be read as an array ({error}). Pass tensor.detach().cpu().double(), or use "
-            "upcvx.torch.WeightLayer to keep the gradients."
+            f"{name} cannot be read as an array ({error}). Pass tensor.detach().cpu().double(). Gradients "
+            "reach only the losses, the paradigm's parameters and the prior= of a upcvx.torch.WeightLayer."
         ) from None
     if array.dtype.char in "df":
         return array

@@ -14,25 +14,22 @@ import numpy as np
 from upcvx.base.containers import (
     SHOWN_LABELS,
     UNLABELLED,
-    Labels,
     are_distinct,
     are_same,
+    as_keys,
     as_tuple,
     axes_of,
+    depth,
     find,
-    in_levels_of,
-    is_index,
-    is_instance,
+    is_mask,
     is_nested,
     listed,
     look_up,
     positions_of,
-    untensored,
 )
 from upcvx.base.errors import InputError, unknown
+from upcvx.base.frames import Labels, end_to_end, in_levels_of, is_index, is_pandas, opened, pandas_of, taken
 from upcvx.base.inputs import Array, Names, floats
-
-__all__ = ["Axis", "is_integer", "labels_of", "listed"]
 
 
 def is_integer(key: object) -> bool:
@@ -99,19 +96,46 @@ class Axis:
         """The positions of one key, of several, of a slice, or of those that a boolean mask marks."""
         if isinstance(chosen, slice):
             return np.arange(self.count)[self._counted(chosen, name)]
-        chosen = untensored(chosen)
-        if isinstance(chosen, tuple) and all(isinstance(key, Hashable) for key in chosen):
-            chosen = [chosen] if chosen in self._positions else list(chosen)
-        if isinstance(chosen, str | bytes) or not isinstance(chosen, Iterable) or _is_scalar_array(chosen):
-            return np.array([self.position(chosen[()] if _is_scalar_array(chosen) else chosen)])
-        if is_instance(chosen, "numpy.ma", "MaskedArray") and chosen.mask.any():  # type: ignore[attr-defined]
-            raise InputError(f"{name} has masked entries. Fill them.")
-        keys: Any = chosen if hasattr(chosen, "dtype") or isinstance(chosen, Mapping) else list(chosen)
-        if _is_mask(keys):
-            return np.flatnonzero(self.align(keys, name))
+        keys = as_keys(chosen)
+        if isinstance(keys, np.ndarray) and keys.ndim == 0:
+            keys = keys[()]
+        is_one = isinstance(keys, tuple) and all(isinstance(key, Hashable) for key in keys) and self.has(keys)
+        if is_one or isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
+            return np.array([self.position(keys)])
+        keys = keys if hasattr(keys, "shape") or isinstance(keys, Mapping) else list(keys)
         if getattr(keys, "ndim", 1) != 1 or (isinstance(keys, list) and {list, dict} & set(map(type, keys))):
             raise InputError(f"{name} must be a flat list of {self._plural}.")
+        if is_mask(keys) or np.ma.is_masked(keys):
+            marks = self.align(keys, name)
+            if np.isnan(marks).any():
+                raise InputError(f"{name} is neither True nor False for {self.listed(np.isnan(marks))}.")
+            return np.flatnonzero(marks)
+        self.refuse_dummies(keys, name)
         return self._locate(keys)
+
+    def refuse_dummies(self, keys: Any, name: str) -> None:
+        """A 0 or a 1 for each of ours is most likely a mask, but would be read as positions."""
+        is_labelled = labels_of(keys) is not None
+        if depth(keys) != 1 or not (len(keys) == self.count or is_labelled) or is_mask(keys):
+            return
+        entries = as_tuple(keys.values() if isinstance(keys, Mapping) else keys)
+        is_ambiguous = len(entries) > 2 or (is_labelled and len(entries) == self.count)
+        if is_ambiguous and all(isinstance(entry, Real) and entry in (0, 1) for entry in entries):
+            raise InputError(
+                f"{name} holds only 0 and 1, which may be a mask or may be positions. "
+                "Write values == 1 for a mask."
+            )
+
+    def with_strangers(self, labels: Labels | None) -> Self:
+        """This axis, followed by those of ``labels`` that it does not have."""
+        if labels is None or self.labels is None or not self._is_distinct or are_same(labels, self.labels):
+            return self
+        if not self._has_numbers and _are_integers(labels):  # they are positions
+            return self
+        strangers = taken(in_levels_of(self.labels, labels), np.flatnonzero(find(labels, self.labels) < 0))
+        if not len(strangers):
+            return self
+        return replace(self, count=self.count + len(strangers), labels=end_to_end([self.labels, strangers]))
 
     def adopting(self, labels: Labels | None, name: str) -> Self:
         """This axis; if it has no labels yet, with those of the pandas object ``name``, in their order."""
@@ -150,9 +174,9 @@ class Axis:
             raise InputError(f"{name} does not match the {self._plural}. {error}") from None
         counts = np.bincount(positions, minlength=self.count)
         if (counts > 1).any():
-            raise InputError(f"{name} has several entries for {self._listed(counts > 1)}.")
+            raise InputError(f"{name} has several entries for {self.listed(counts > 1)}.")
         if not partial and not counts.all():
-            raise InputError(f"{name} has no entry for {self._listed(counts == 0)}.")
+            raise InputError(f"{name} has no entry for {self.listed(counts == 0)}.")
         order = np.full(self.count, -1)
         order[positions] = np.arange(len(positions))
         return order
@@ -162,6 +186,7 @@ class Axis:
 
         Those that the labels leave out get ``missing``; if that is None, they are an error.
         """
+        values = opened(values)
         if is_nested(values):
             axis = self.adopting(labels_of(values), name)
             array = floats([axis.align(entry, name, missing, copy=False) for entry in values], name)
@@ -233,20 +258,26 @@ class Axis:
             f"so these may be positions or names. Give the {self._plural} the same labels, or pass an array."
         )
 
-    def _listed(self, chosen: Array) -> str:
+    def listed(self, chosen: Array) -> str:
+        """Some of those that the mask ``chosen`` marks, for a message."""
         positions = np.flatnonzero(chosen)[: SHOWN_LABELS + 1]
         return f"{self.kind} {listed(map(self.key, positions))}"
 
 
-def _is_scalar_array(values: object) -> bool:
-    return isinstance(values, np.ndarray) and values.ndim == 0
+def labelled(values: Array, *axes: Axis, name: str | None = None) -> Any:
+    """A copy of ``values`` as a pandas Series along one axis, or as a frame along two."""
+    return pandas_of(values, *(axis.labels for axis in axes), name=name)
 
 
-def _is_mask(keys: Any) -> bool:
-    if hasattr(keys, "dtype") and keys.dtype.kind != "O":
-        return keys.dtype.kind == "b"
-    entries = keys.values() if isinstance(keys, Mapping) else keys
-    return len(keys) > 0 and all(isinstance(entry, bool | np.bool_) for entry in entries)
+def like(given: Any, values: Array, *axes: Axis) -> Any:
+    """``values``, which lie along ``axes``, in a container of the kind that was ``given``."""
+    if isinstance(given, Mapping) and len(axes) == 1:
+        return dict(zip(axes[0].names or range(len(values)), values.tolist(), strict=True))
+    if not is_pandas(given):
+        return values
+    places = range(-len(axes), 0)
+    own = [labels_of(given, at) if axes[at].labels is None else axes[at].labels for at in places]
+    return pandas_of(values, *own, name=given.name if given.ndim == 1 else None)
 
 
 def _are_integers(keys: Any) -> bool:

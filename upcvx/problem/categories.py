@@ -1,6 +1,5 @@
 """The rows of ``group_by``: one for each category of the items."""
 
-import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -8,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from upcvx.base.containers import Labels, as_tuple, depth, is_instance, positions_of, untensored
+from upcvx.base.containers import as_keys, as_tuple, depth, positions_of
 from upcvx.base.errors import InputError
+from upcvx.base.frames import Labels, column_of, factorized, is_frame
 from upcvx.base.inputs import Array
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import limits, matrices
@@ -21,19 +21,11 @@ from upcvx.problem.varying import Varying, each, entries, split
 Coded = tuple[Array, Labels]  # each item's place among the sorted categories, and those categories
 
 
-class Levels(tuple[Hashable, ...]):
-    """The name of a Series of cells: the columns that its tuples came from."""
-
-
 def cells(categories: Any, items: Axis) -> Any:
     """A frame with a row for each item, as one category for each; None where any entry is missing."""
-    if not is_instance(categories, "pandas", "DataFrame") or items.is_matched_by(categories.columns):
-        return untensored(categories)
-    if categories.shape[1] == 1:
-        return categories.iloc[:, 0]
-    tuples = list(categories.itertuples(index=False, name=None))
-    series = sys.modules["pandas"].Series(tuples, categories.index, name=Levels(categories.columns))
-    return series.where(categories.notna().all(axis=1))
+    categories = as_keys(categories)
+    has_row_per_item = is_frame(categories) and not items.is_matched_by(labels_of(categories))
+    return column_of(categories) if has_row_per_item else categories
 
 
 def group_by(name: str, categories: Any, items: Axis, sides: Sides, total: float | None) -> Rows:
@@ -85,12 +77,9 @@ def _in_order(categories: Any, items: Axis) -> Coded:
 
 def _coded(categories: Any) -> Coded:
     """A missing category has the place -1."""
-    if is_instance(categories, "pandas", "Series", "Index", "Categorical"):
-        codes, found = sys.modules["pandas"].factorize(categories, sort=True)
-        if isinstance(getattr(categories, "name", None), Levels) and len(found):
-            return codes, sys.modules["pandas"].MultiIndex.from_tuples(found, names=categories.name)
-        return codes, tuple(found.tolist())
-    if is_instance(categories, "numpy.ma", "MaskedArray"):
+    if (coded := factorized(categories)) is not None:
+        return coded
+    if np.ma.isMaskedArray(categories):
         categories = categories.tolist()
     if getattr(categories, "ndim", 1) != 1:
         raise InputError(f"group_by needs one category for each item, got shape {categories.shape}.")

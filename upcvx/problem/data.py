@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, Names, check_losses, choice, number
 from upcvx.base.labels import Axis, labels_of
+from upcvx.base.results import printable
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.paradigms.unified import Unified
 from upcvx.problem import varying
@@ -52,7 +53,7 @@ class ProblemData:
             pieces.append("a prior")
         if self.across is not None:
             pieces.append(str(self.across))
-        return f"<{type(self).__name__}: {'; '.join(pieces)}>"
+        return printable(f"<{type(self).__name__}: {'; '.join(pieces)}>")
 
     @property
     def names(self) -> Names | None:

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from upcvx.base.containers import Labels, depth, is_instance
+from upcvx.base.containers import depth
 from upcvx.base.errors import InputError
+from upcvx.base.frames import Labels, is_frame, panels, rows_of
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, labels_of
 
@@ -83,9 +84,7 @@ def split(given: Any, name: str, axes: int) -> Any:
         return by_key(given, name)
     if isinstance(given, Mapping):
         return Varying(name, _objects(_rows_of_columns(given, name)), labels_of(given, 0))
-    if is_instance(given, "pandas", "DataFrame"):
-        return Varying(name, _objects(row for _, row in given.iterrows()), given.index)
-    return Varying(name, _objects(given), labels_of(given, 0))
+    return Varying(name, _objects(rows_of(given) if is_frame(given) else given), labels_of(given, 0))
 
 
 def by_key(given: Mapping[Any, Any], name: str) -> Varying:
@@ -95,10 +94,8 @@ def by_key(given: Mapping[Any, Any], name: str) -> Varying:
 
 def split_panel(given: Any, name: str) -> Any:
     """A frame whose rows have two levels, as ``rolling().cov()`` gives, by its first level."""
-    if not is_instance(given, "pandas", "DataFrame") or given.index.nlevels <= given.columns.nlevels:
-        return split(given, name, 2)
-    frames = (frame.droplevel(0) for _, frame in given.groupby(level=0, sort=False, observed=True))
-    return Varying(name, _objects(frames), given.index.unique(level=0))
+    found = panels(given)
+    return split(given, name, 2) if found is None else Varying(name, _objects(found[0]), found[1])
 
 
 def each(read: Callable[..., Any], *arguments: Any) -> Any:
