@@ -1,3 +1,4 @@
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -8,6 +9,8 @@ TABLES = {
     "weights": "weights.rows",
     "custom": "custom.rows",
     "solving": "solving.rows",
+    "zoo": "zoo.rows",
+    "zoo-growth": "zoo.growth",
     "coupled": "coupled.rows",
     "balls": "balls.rows",
     "fitting": "fitting.rows",
@@ -29,9 +32,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 @click.command()
 @click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
 @click.option(
-    "--data", type=click.Path(exists=True, path_type=Path), required=True, help="The folder of data sets."
+    "--data", type=Path, default="data", help="The folder of data sets, for the estimators' tables."
 )
-@click.option("--only", default="", help="Run only the speed or scale jobs whose name holds this.")
+@click.option("--only", default="", help="Run only the speed or scale jobs whose name matches this pattern.")
 @click.option("--write", is_flag=True, help="Put the tables into the docs.")
 def main(tables, data, only, write):
     """Measure TABLES, by default all of them."""
@@ -39,9 +42,10 @@ def main(tables, data, only, write):
         raise click.UsageError("--write needs whole tables, so leave out --only.")
     for name in tables or TABLES:
         module, function = TABLES[name].split(".")
+        start = time.perf_counter()
         rows = list(getattr(import_module(f"benchmarks.{module}"), function)(data=data, only=only))
         table = tabulate(rows, "keys", tablefmt="github", disable_numparse=True)
-        click.echo(f"\n{table}")
+        click.echo(f"\n{name}, measured in {time.perf_counter() - start:.0f} s\n\n{table}")
         marker = f"<!-- table: {name} -->"
         for page in DOCS.glob("*.md") if write else ():
             before, found, rest = page.read_text("utf-8").partition(marker)

@@ -4,14 +4,22 @@ import warnings
 from collections import Counter, defaultdict
 
 import cvxpy as cp
+import differential
 import numpy as np
 
 import coupled_cases
-import coupled_family
 import upcvx as up
-from benchmarks.solving import typed_into_cvxpy
 from oracle import cases
 from strategies import SMOOTH
+
+SEEDS = 500
+KNOWN = {
+    "built": "the only optimum",
+    "tied": "one of many optima",
+    "cvxpy": "plain CVXPY's value",
+    "infeasible": "it is infeasible",
+    "unbounded": "it is unbounded",
+}
 
 
 def _problem(case):
@@ -26,6 +34,14 @@ def _conic(problem, weights, solver):
     except cp.SolverError:
         return np.inf
     return np.inf if weights.value is None else weights.value
+
+
+def _typed(case):
+    """A case of simplex.jsonl as a user of CVXPY would type it."""
+    f = np.array(case["losses"])
+    a = cp.Variable(len(f), nonneg=True)
+    objective = f @ a + case["lam"] * cp.sum(cp.power(a, case["q"]))
+    return _conic(cp.Problem(cp.Minimize(objective), [cp.sum(a) == 1]), a, None)
 
 
 def _by_hand(case):
@@ -51,10 +67,7 @@ def _separable(case):
 
 ROUTES = {
     "simplex": {
-        "typed into CVXPY, default solver": lambda case: _conic(
-            *typed_into_cvxpy(np.array(case["losses"]), case["lam"], case["q"]), None
-        ),
-        "`to_cvxpy`, then plain Clarabel": lambda case: _conic(*_problem(case).to_cvxpy(), "CLARABEL"),
+        "typed into CVXPY, default solver": _typed,
         "`paradigm.weights`": lambda case: _problem(case).paradigm.weights(case["losses"]),
         "`solve`": lambda case: _problem(case).solve().weights,
     },
@@ -63,7 +76,6 @@ ROUTES = {
     "coupled": {
         "typed into CVXPY, default solver": _by_hand,
         "`penalize` and `subject_to`": lambda case: coupled_cases.problem_of(case).solve().weights,
-        "named parts, if any": lambda case: coupled_cases.problem_of(case, named=True).solve().weights,
     },
 }
 
@@ -83,21 +95,23 @@ def solving(data, only):
 
 
 def robustness(data, only):
-    outcomes = Counter()
-    for seed in range(1000):
-        try:
-            certificate = coupled_family.draw(seed).problem.solve().certificate
-        except up.UpcvxError:
-            outcomes["errors"] += 1
-        else:
-            outcomes[certificate.level if certificate.unique else "not unique"] += 1
-    yield {
-        "problems": outcomes.total(),
-        "each weight certified": outcomes["kkt"] + outcomes["enclosure"],
-        "optimum not known to be unique": outcomes["not unique"],
-        "unique, but certified by the gap alone": outcomes["gap"],
-        "errors": outcomes["errors"],
-    }
+    """The seeded problems of the differential test, by what is known of their answers."""
+    counts = defaultdict(Counter)
+    for seed in range(SEEDS):
+        made = differential.case(seed)
+        outcome = differential.referee(made, with_certify=False)
+        level = outcome.solution.certificate.level if outcome.solution else None
+        counts[made.family].update(["problems", outcome.verdict, level])
+    for family, known in KNOWN.items():
+        count = counts[family]
+        yield {
+            "what is known": known,
+            "problems": count["problems"],
+            "right": count["right"],
+            "by the gap alone": count["gap"],
+            "wrong": count["wrong"] + count["understated"],
+            "errors": count["error"],
+        }
 
 
 def raw_solvers(data, only):
