@@ -52,6 +52,14 @@ def test_a_grid_search_over_the_paradigms_parameters():
         models.MultiGraphPropagation().set_params(paradigm__lam=2)
 
 
+def test_parameters_that_the_paradigm_refuses_fail_only_at_fit():
+    model = models.FuzzyCMeans(3, paradigm=up.Unified(1, 2)).set_params(paradigm__lam=-1)
+    assert clone(model).get_params()["paradigm__lam"] == -1
+    with pytest.raises(up.NonConvexError, match="lam=-1"):
+        clone(model).fit(X)
+    assert model.set_params(paradigm__q=0.5).paradigm == up.Unified(-1, 0.5)
+
+
 def test_cross_validation_splits_a_precomputed_affinity_both_ways():
     model = models.MultiGraphPropagation(affinity="precomputed")
     assert cross_val_score(model, rbf_kernel(X, gamma=0.1), Y, cv=2, error_score="raise").min() > 0.9

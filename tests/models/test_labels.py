@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
 from hypothesis import given, settings
@@ -179,6 +181,69 @@ def test_rows_given_as_series_are_aligned():
 @pytest.mark.parametrize("dtype", [str, object, "category", "string"])
 def test_minus_one_as_text_is_unlabelled(dtype):
     assert list(MultiGraphPropagation().fit(VIEWS, Y.astype(str).astype(dtype)).classes_) == ["0", "1", "2"]
+
+
+TEXTS = np.array(["ash", "elm", "oak"])[CLASSES[:12]].tolist()
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        TEXTS + [""] * 33,
+        np.array(TEXTS + [" "] * 33),
+        TEXTS + [None] * 33,
+        TEXTS + [np.nan] * 33,
+        pd.Series(TEXTS + [None] * 33, NAMES, dtype="string"),
+        pd.Series(TEXTS + [None] * 33, NAMES, dtype="category"),
+        pl.Series(TEXTS + [None] * 33),
+        pa.array(TEXTS + [None] * 33),
+        Y.where(Y >= 0),
+        Y.where(Y >= 0).astype("Int64"),
+        [*CLASSES[:12], *[None] * 33],
+    ],
+)
+def test_a_missing_class_is_unlabelled(y):
+    assert_array_equal(
+        MultiGraphPropagation().fit(VIEWS, y).scores_, MultiGraphPropagation().fit(VIEWS, Y).scores_
+    )
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame, pa.table])
+def test_the_columns_of_other_frames_are_matched(kind):
+    def other(frame):
+        return kind(frame.to_dict("list"))
+
+    backwards = WIDE.iloc[:, ::-1]
+    for model, X, y in (
+        (FuzzyCMeans(3, random_state=0), WIDE, None),
+        (MultiViewSpectralClustering(3, random_state=0), WIDE, None),
+        (MultiGraphPropagation(views=[list("abc"), list("def")]), WIDE.assign(text="x"), Y.to_numpy()),
+        (CalibratedMultiTaskRegressor(), WIDE, COLUMNS),
+    ):
+        expected = model.fit(X, y).predict(X)
+        model.fit(other(X), other(y) if y is COLUMNS else y)
+        assert list(model.feature_names_in_) == list(X)
+        assert_allclose(model.predict(other(X.iloc[:, ::-1])), expected)
+        with pytest.raises(up.InputError, match="stray"):
+            model.predict(other(misspelt(X)))
+    assert model.score(other(backwards), other(COLUMNS[["q", "p"]])) == pytest.approx(
+        model.score(WIDE, COLUMNS)
+    )
+    listed = CalibratedMultiTaskRegressor().fit(
+        {"p": other(WIDE), "q": other(backwards)}, other(COLUMNS[["q", "p"]])
+    )
+    assert_allclose(listed.coef_, model.coef_, atol=1e-6)
+    views = MultiViewSpectralEmbedding().fit([other(WIDE), WIDE + 1])
+    assert_allclose(views.transform([other(backwards), WIDE + 1]), views.embedding_)
+
+
+def test_names_settle_the_symmetry_of_a_ring():
+    ring = pd.DataFrame(np.roll(np.eye(45), 1, axis=0), NAMES, NAMES)
+    found = []
+    for graph in (ring, shuffled(ring, np.random.default_rng(0))):
+        model = MultiViewSpectralClustering(3, affinity="precomputed", random_state=0).fit([graph])
+        found.append(dict(zip(model.sample_names_, model.labels_, strict=True)))
+    assert found[0] == found[1]
 
 
 def test_column_groups_by_label_slice_and_number():

@@ -102,9 +102,9 @@ def test_cross_validation_scores_labelled_samples():
     ("y", "cause"),
     [
         ([-1] * 6, "no labelled"),
-        ([0, 1], "2 labels"),
+        ([0, 1], "2 sample"),
         ([0.5] * 6, "continuous"),
-        (["a", None] * 3, "all text"),
+        (np.array(["a", 1] * 3, dtype=object), "all text"),
     ],
 )
 def test_bad_labels(y, cause):

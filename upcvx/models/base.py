@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from contextlib import suppress
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -25,6 +26,17 @@ class ConvergenceWarning(errors.ConvergenceWarning, sklearn.exceptions.Convergen
     """Caught by a filter on upcvx's class or on scikit-learn's."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Unmade:
+    """A paradigm with ``parameters`` that it refuses. As with any parameter, `fit` raises the error."""
+
+    paradigm: Any
+    parameters: dict[str, Any]
+
+    def made(self) -> Paradigm:
+        return dataclasses.replace(self.paradigm, **self.parameters)
+
+
 class Estimator(BaseEstimator):
     """An estimator with a ``paradigm``, which is immutable, so ``paradigm__lam`` makes a new one."""
 
@@ -34,12 +46,12 @@ class Estimator(BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; if ``deep``, also those of the paradigm, such as ``paradigm__lam``."""
         params = super().get_params(deep)
-        if deep and isinstance(self.paradigm, Paradigm):
+        if deep and isinstance(self.paradigm, Paradigm | Unmade):
             params |= {NESTED + name: value for name, value in self.paradigm.parameters.items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. Those of the paradigm change together, so lam and q can move to another cell."""
+        """Set parameters, also those of the paradigm."""
         own = {name: value for name, value in params.items() if not name.startswith(NESTED)}
         nested = {name.removeprefix(NESTED): value for name, value in params.items() if name not in own}
         if nested:
@@ -48,10 +60,19 @@ class Estimator(BaseEstimator):
                 raise errors.InputError(
                     f"{NESTED}{next(iter(nested))} needs a paradigm, such as paradigm=upcvx.Unified()."
                 )
+            if not isinstance(paradigm, Unmade):
+                paradigm = Unmade(paradigm, require_paradigm(paradigm).parameters)
             for name in nested:
-                choice(name, f"parameter of {paradigm}", list(require_paradigm(paradigm).parameters))
-            own["paradigm"] = dataclasses.replace(paradigm, **nested)
+                choice(name, f"parameter of {paradigm.paradigm}", list(paradigm.parameters))
+            own["paradigm"] = Unmade(paradigm.paradigm, paradigm.parameters | nested)
+            with suppress(errors.UpcvxError):
+                own["paradigm"] = own["paradigm"].made()
         return super().set_params(**own)
+
+    def _paradigm_or(self, default: Paradigm) -> Paradigm:
+        if isinstance(self.paradigm, Unmade):
+            return self.paradigm.made()
+        return default if self.paradigm is None else require_paradigm(self.paradigm)
 
     def _record(self, rounds: Rounds[Any]) -> None:
         """Set ``n_iter_`` and ``history_``, and pass on the run's warning."""

@@ -19,7 +19,7 @@ from upcvx.base.jobs import spread, with_progress
 from upcvx.base.labels import Axis
 from upcvx.base.results import Result, Table
 from upcvx.models.graph import MultiViewSpectralClustering
-from upcvx.models.inputs import MatrixLike, in_order
+from upcvx.models.inputs import MatrixLike, reordered, row_labels
 from upcvx.paradigms import Paradigm, Unified
 from upcvx.paradigms.power import named_paradigm
 
@@ -111,7 +111,8 @@ def _fit(paradigm: Paradigm, views: Sequence[MatrixLike], labels: Array, seeds: 
     k = len(np.unique(labels))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # 20 rounds are the protocol
         model = MultiViewSpectralClustering(k, paradigm=paradigm, **SETUP).fit(views)
-    truth = in_order(labels, Axis("sample", len(model.labels_), model.sample_names_), "labels")
+    samples = Axis("sample", len(model.labels_), model.sample_names_)
+    truth = reordered(labels, samples, Axis("sample", len(labels), row_labels(labels)), "labels")
 
     def nmi(found: Array) -> float:
         return normalized_mutual_info_score(truth, found, average_method="max")

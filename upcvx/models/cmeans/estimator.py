@@ -1,7 +1,6 @@
 """Fuzzy c-means and its relatives: one weight problem per point, over its distances to the centres."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
@@ -12,21 +11,19 @@ from scipy.spatial.distance import cdist
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import pairwise_distances_argmin
-from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, choice, integer, is_lazy
 from upcvx.base.jobs import spread
-from upcvx.base.labels import Axis
 from upcvx.learning.rounds import Rounds, run_rounds
 from upcvx.models import sizes
 from upcvx.models.base import ConvergenceWarning, Estimator, Seed
 from upcvx.models.cmeans.centres import Centres
-from upcvx.models.cmeans.points import Points, weights_of
-from upcvx.models.inputs import COLUMNS, ROWS, SampleValues, gathered, in_order, input_errors, labels_along
+from upcvx.models.cmeans.points import Points, weights_of, with_known_shape
+from upcvx.models.inputs import LabelledMatrix, SampleValues
 from upcvx.paradigms import ExponentialDecay, Paradigm
-from upcvx.paradigms.base import require_paradigm
 
 DEFAULT_PARADIGM = ExponentialDecay(2.0)
 SHARPER_DEFAULTS = (ExponentialDecay(1.2), ExponentialDecay(1.05), ExponentialDecay(1.0))
@@ -34,6 +31,7 @@ SMALLEST_COEFFICIENT = 1e-250  # at equal distances; below it, those of farther 
 SAMPLE_SIZE = 4096  # the least number of distinct points that k-means++ sees, if there are as many
 SAMPLE_PER_CENTRE = 100
 SEEDINGS = 3
+FLOATS = [np.float64, np.float32]  # a copy of a large X in double precision would gain nothing
 
 
 @dataclass(eq=False, repr=False)
@@ -86,11 +84,12 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """Learn the centres."""
         k = integer(self.n_clusters, "n_clusters")
         self.paradigm_ = self._checked_paradigm(k)
-        matrix, samples = self._checked(X, reset=True)
-        if not is_lazy(matrix):
-            sizes.CMEANS_ENTRIES.check(matrix.size)
-            sizes.CMEANS_MEMBERSHIPS.check(samples.count * k)
-        points = Points(matrix, weights_of(sample_weight, matrix, samples))
+        matrix = self._matrix(X, fitted=False)
+        self._features = matrix.features
+        if not is_lazy(X):
+            sizes.CMEANS_ENTRIES.check(matrix.values.size)
+            sizes.CMEANS_MEMBERSHIPS.check(matrix.samples.count * k)
+        points = Points(matrix.values, weights_of(sample_weight, matrix))
         starts = self._starts(points, k)
         best = self._best_run(points, self.paradigm_, starts)
         if best.state.have_collapsed():
@@ -99,11 +98,11 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.cluster_centers_ = best.state.at + points.origin
         self.objective_ = best.state.value
         self._n_features_out = k
-        self.labels_ = self._per_block(matrix, _nearest, ())
+        self.labels_ = _nearest(matrix.values, self.cluster_centers_)
         return self
 
     def _checked_paradigm(self, k: int) -> Paradigm:
-        paradigm = DEFAULT_PARADIGM if self.paradigm is None else require_paradigm(self.paradigm)
+        paradigm = self._paradigm_or(DEFAULT_PARADIGM)
         if not paradigm.has_weight_variable:
             raise InputError(
                 f"{paradigm} would merge all centres, since each would answer to every point alone. "
@@ -115,33 +114,20 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             )
         return paradigm
 
-    def _checked(self, X: Any, *, reset: bool) -> tuple[Any, Axis]:
-        """X as an array with the training order of features, and the axis of its samples."""
-        if not reset:
+    def _matrix(self, X: Any, *, fitted: bool = True) -> LabelledMatrix:
+        if fitted:
             check_is_fitted(self, "cluster_centers_")
         if is_lazy(X):
             if X.ndim != 2:
                 raise InputError(f"X must be a matrix of samples by features, got shape {X.shape}.")
-            if np.isnan(X.shape).any():
-                X = X.copy().compute_chunk_sizes()
-            X = X.rechunk({1: -1})
-        X = gathered(X, "X")
-        if not reset:
-            X = in_order(X, self._features, "X", COLUMNS)
-        with input_errors():
-            matrix = validate_data(
-                self, X, reset=reset, skip_check_array=is_lazy(X), dtype=[np.float64, np.float32]
-            )
-        if reset:
-            self._features: Axis = Axis("feature", matrix.shape[1], labels_along(X, COLUMNS))
-        return matrix, Axis("sample", matrix.shape[0], labels_along(X, ROWS))
+            X = with_known_shape(X).rechunk({1: -1})
+        features = self._features if fitted else None
+        return LabelledMatrix.for_estimator(self, X, features, as_given=is_lazy(X), dtype=FLOATS)
 
     def _starts(self, points: Points, k: int) -> list[Array]:
         """Sets of centres, measured from the points' origin."""
         if not isinstance(self.init, str):
-            given = in_order(gathered(self.init, "init"), self._features, "init", COLUMNS)
-            with input_errors("init: "):
-                start = check_array(given, dtype=np.float64)
+            start = LabelledMatrix.of(self.init, "init").with_features(self._features).values
             if start.shape != (k, self.n_features_in_):
                 raise InputError(f"init has shape {start.shape}, but {(k, self.n_features_in_)} is needed.")
             return [start - points.origin]
@@ -191,38 +177,24 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         )
         return run
 
-    def _per_block(self, X: Any, function: Callable[[Array, Array], Array], shape: tuple[int, ...]) -> Array:
-        """``function(X, centres)``, whose result has ``shape`` per point; lazily for a Dask array."""
-        if not is_lazy(X):
-            return function(X, self.cluster_centers_)
-        meta = np.empty((0, 0)) if shape else np.empty(0, dtype=int)
-        dropped = [] if shape else [1]
-        chunks = (X.chunks[0], *shape)
-        return X.map_blocks(function, self.cluster_centers_, chunks=chunks, drop_axis=dropped, meta=meta)
-
-    def _distances(self, X: Any, metric: str) -> Array:
-        return self._per_block(X, partial(cdist, metric=metric), (len(self.cluster_centers_),))
-
     def predict(self, X: ArrayLike) -> Array:
         """The nearest centre of each point."""
-        matrix, _ = self._checked(X, reset=False)
-        return self._per_block(matrix, _nearest, ())
+        return _nearest(self._matrix(X).values, self.cluster_centers_)
 
     def transform(self, X: ArrayLike) -> Array:
         """The distance of each point to each centre."""
-        matrix, _ = self._checked(X, reset=False)
-        return self._distances(matrix, "euclidean")
+        return _squares(self._matrix(X).values, self.cluster_centers_) ** 0.5
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The memberships: the paradigm's weights of each point's squared distances."""
-        matrix, _ = self._checked(X, reset=False)
-        return self.paradigm_.weights(self._distances(matrix, "sqeuclidean"))
+        squares = _squares(self._matrix(X).values, self.cluster_centers_)
+        return self.paradigm_.weights(squares)
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: SampleValues | None = None) -> float:
         """Minus the objective on X."""
-        matrix, samples = self._checked(X, reset=False)
-        weights = weights_of(sample_weight, matrix, samples)
-        values = self.paradigm_.value(self._distances(matrix, "sqeuclidean"))
+        matrix = self._matrix(X)
+        weights = weights_of(sample_weight, matrix)
+        values = self.paradigm_.value(_squares(matrix.values, self.cluster_centers_))
         return -float((values if weights is None else values * weights).sum())
 
 
@@ -232,11 +204,19 @@ def _seeded(sample: Array, weights: Array, k: int, seedings: int, rng: np.random
     found = [
         kmeans_plusplus(sample, count, sample_weight=weights, random_state=rng)[0] for _ in range(seedings)
     ]
-    best = min(found, key=lambda centres: weights @ cdist(centres, sample, "sqeuclidean").min(axis=0))
+    best = min(found, key=lambda centres: weights @ _squares(centres, sample).min(axis=0))
     return np.resize(best, (k, sample.shape[1]))
 
 
-def _nearest(X: Array, centres: Array) -> Array:
+def _squares(X: Any, centres: Array) -> Array:
+    if is_lazy(X):
+        return X.map_blocks(_squares, centres, chunks=(X.chunks[0], len(centres)), meta=np.empty((0, 0)))
+    return cdist(X, centres, "sqeuclidean")
+
+
+def _nearest(X: Any, centres: Array) -> Array:
+    if is_lazy(X):
+        return X.map_blocks(_nearest, centres, drop_axis=1, meta=np.empty(0, dtype=int))
     if not len(X):
         return np.zeros(0, dtype=int)
     middle = centres.mean(axis=0)  # measured from here, distances keep their digits

@@ -9,33 +9,32 @@ import numpy as np
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, is_lazy
-from upcvx.base.labels import Axis
 from upcvx.models.cmeans.blocks import Block, Lottery
-from upcvx.models.inputs import check_weights, check_weights_shape, gathered, sample_weights
+from upcvx.models.inputs import LabelledMatrix, checked, nonnegative, sample_weights
 from upcvx.paradigms import Paradigm
 
 T = TypeVar("T")
 
 FREQUENCIES = (1e3, 2e3)  # of a lottery: high enough to scatter near distances, and far below their rounding
-MAGNITUDES = (
-    1e-140,
-    1e140,
-)  # of X's largest entry; beyond them, squares leave the range of floats
+MAGNITUDES = (1e-140, 1e140)  # of X's largest entry; beyond them, squares leave the range of floats
 
 
-def weights_of(given: Any, X: Any, samples: Axis) -> Any:
+def with_known_shape(lazy: Any) -> Any:
+    return lazy.copy().compute_chunk_sizes() if np.isnan(lazy.shape).any() else lazy
+
+
+def weights_of(given: Any, X: LabelledMatrix) -> Any:
     """The sample weights. They stay lazy if X is lazy too."""
-    if not (is_lazy(given) and is_lazy(X)):
-        return sample_weights(given, samples)
-    if np.isnan(given.shape).any():
-        given = given.copy().compute_chunk_sizes()
-    check_weights_shape(given.shape, samples.count)
+    if not (is_lazy(given) and is_lazy(X.values)):
+        return sample_weights(given, X.samples)
+    given = with_known_shape(given)
+    if given.shape not in ((X.samples.count,), (X.samples.count, 1)):
+        raise InputError(f"sample_weight has shape {given.shape}, but there are {X.samples.count} samples.")
     return given.reshape(-1).map_blocks(_checked_weights, meta=np.empty(0))
 
 
-def _checked_weights(weights: Array) -> Array:
-    check_weights(gathered(weights, "sample_weight"))
-    return weights.astype(float)
+def _checked_weights(block: Array) -> Array:
+    return nonnegative(checked(block, "sample_weight", ensure_2d=False, ensure_min_samples=0))
 
 
 class Points:
@@ -101,10 +100,10 @@ def _delayed_chunks(X: Any, weights: Any) -> list[tuple[Any, Any]]:
 
 def _totals(X: Array, weights: Array | None) -> tuple[Array, float, float]:
     """The weighted sum of the points, the sum of the weights, and the size of the largest entry."""
-    X = gathered(X, "X")
+    X = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else X
     size = max(float(X.max(initial=0)), -float(X.min(initial=0)))
     if not np.isfinite(size):
-        raise InputError("X contains NaN or inf.")
+        raise InputError("X contains NaN, inf or masked entries.")
     weights = np.ones(len(X)) if weights is None else weights
     return weights @ X, weights.sum(), size
 

@@ -15,7 +15,6 @@ from upcvx.base.inputs import Array, choice, integer
 from upcvx.base.labels import listed
 from upcvx.learning.learner import Learner
 from upcvx.learning.result import JointResult
-from upcvx.learning.weighing import WeightModel
 from upcvx.models import sizes
 from upcvx.models.base import Estimator, Seed, allows, capped
 from upcvx.models.graph.affinities import AFFINITIES, GraphOptions
@@ -26,7 +25,6 @@ from upcvx.models.graph.selection import kept_views
 from upcvx.models.graph.views import ColumnGroups, Views, new_views, training_views
 from upcvx.models.inputs import Matrices
 from upcvx.paradigms import Paradigm, RootLoss
-from upcvx.paradigms.base import require_paradigm
 
 # Among sound views, bolder weights favour whichever graph falls apart most easily.
 DEFAULT_PARADIGM = RootLoss(0.9)
@@ -138,7 +136,9 @@ class MultiGraphModel(Estimator):
         )
         sizes.GRAPH_SAMPLES.check(views.samples.count)
         sizes.GRAPH_SCORES.check(views.samples.count * n_groups)
-        capped(self.max_weight, len(views.matrices))  # refuses a bad one before the costly part
+        # Bad ones are refused before the costly part.
+        self._paradigm_or(DEFAULT_PARADIGM)
+        capped(self.max_weight, len(views.matrices))
         self._graphs: MultiGraph
         if self.affinity == "precomputed":
             self._graphs = GivenGraphs(views)
@@ -175,13 +175,6 @@ class MultiGraphModel(Estimator):
                 stacklevel=self._depth_of_graphs + 3,
             )
 
-    def _weighting(self) -> tuple[Paradigm, WeightModel | None, float]:
-        """The paradigm, the limits on its weights, and the tolerance that suits it."""
-        count = self._kept.sum()
-        if self.paradigm is not None:
-            return require_paradigm(self.paradigm), capped(self.max_weight, count), TOL
-        return DEFAULT_PARADIGM, capped(self.max_weight or DEFAULT_CAP / count, count), DEFAULT_PARADIGM_TOL
-
     def _learn(
         self,
         laplacians: list[sp.csr_array],
@@ -189,7 +182,10 @@ class MultiGraphModel(Estimator):
         regularizer: Callable[[AnyFit], float] | None = None,
     ) -> AnyFit:
         """Alternate from equal weights. ``fit`` gets the Laplacians' coefficients and the last fit."""
-        paradigm, weight_model, tol = self._weighting()
+        count = self._kept.sum()
+        max_weight, tol = self.max_weight, TOL
+        if self.paradigm is None:
+            max_weight, tol = self.max_weight or DEFAULT_CAP / count, DEFAULT_PARADIGM_TOL
 
         def refit(coefficients: Array, last: AnyFit | None) -> AnyFit:
             if last is not None and np.array_equal(coefficients, last.coefficients):
@@ -203,11 +199,15 @@ class MultiGraphModel(Estimator):
             return values
 
         learner = Learner(
-            paradigm=paradigm, fit=refit, losses=losses, regularizer=regularizer, weight_model=weight_model
+            paradigm=self._paradigm_or(DEFAULT_PARADIGM),
+            fit=refit,
+            losses=losses,
+            regularizer=regularizer,
+            weight_model=capped(max_weight, count),
         )
         rounds = learner.run(
             None,
-            self._kept / self._kept.sum(),
+            self._kept / count,
             max_iter=self.max_iter,
             tol=tol if self.tol is None else self.tol,
             progress=self.progress,

@@ -21,7 +21,7 @@ from upcvx.models.graph.fingerprints import Fingerprints, node_keys
 from upcvx.models.graph.laplacians import combined
 from upcvx.models.graph.neighbors import exact_pairs, stays_sparse
 from upcvx.models.graph.views import Matrix, Views, presence
-from upcvx.models.inputs import input_errors
+from upcvx.models.inputs import input_errors, names_along
 
 
 class MultiGraph(ABC):
@@ -164,7 +164,8 @@ class GivenGraphs(MultiGraph):
             with input_errors(f"View {name!r} "):
                 matrices.append(symmetrised(given_links(view)))
         keys = Fingerprints(np.column_stack([node_keys(matrix) for matrix in matrices])).keys
-        order = np.argsort(keys, kind="stable")
+        # Only their names can tell apart the nodes that a symmetry of the graphs swaps.
+        order = np.lexsort((np.array(list(map(repr, names_along(views.samples)))), keys))
         self.nodes = Copies.of(np.argsort(order))
         self.matrices = [matrix[order][:, order].sorted_indices() for matrix in matrices]
         self.present = np.array([np.diff(matrix.indptr) > 0 for matrix in self.matrices])

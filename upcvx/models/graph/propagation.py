@@ -14,7 +14,7 @@ from upcvx.models.graph.base import Fit, MultiGraphModel, documented
 from upcvx.models.graph.classes import UNLABELLED, PartialLabels
 from upcvx.models.graph.laplacians import combined
 from upcvx.models.graph.views import Views
-from upcvx.models.inputs import ROWS, Matrices, SampleValues, labels_along, sample_weights
+from upcvx.models.inputs import Matrices, SampleValues, row_labels, sample_weights
 from upcvx.models.linalg import components, solve_definite, solve_each_row
 
 SMALLEST_LOG = -600.0  # of a score that a new sample's neighbours can still be averaged at, without underflow
@@ -90,7 +90,8 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     def fit(self, X: Matrices, y: SampleValues) -> Self:
         """Label every sample, and learn the weights of the views.
 
-        ``y`` has a class for each sample, or is a dict with the classes of some.
+        ``y`` has a class for each sample, or is a dict with the classes of some. An unlabelled sample
+        has -1, or a missing value: NaN, None, blank text or a masked entry.
         """
         views = self._training_views(X)
         labels = PartialLabels.of(y, views.samples)
@@ -148,7 +149,7 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
     def score(self, X: Matrices, y: SampleValues, sample_weight: SampleValues | None = None) -> float:
         """The accuracy on the samples that have a label, so that cross-validation works on y as it is."""
         views = self._new_views(X)
-        samples = views.samples.adopting(labels_along(y, ROWS), "y")
+        samples = views.samples.adopting(row_labels(y), "y")
         labels = PartialLabels.of(y, samples)
         weights = sample_weights(sample_weight, samples)
         if weights is not None:

@@ -86,11 +86,11 @@ def kept_views(graphs: list[sp.csr_array], present: Array, k: int, votes: Array 
         for graph, has in zip(graphs, present, strict=True)
     ]
     links = _for_each_pair(views, Evidence.shared_links)
-    kept = (links > SHARED_LINKS).any(axis=1)
+    kept = links.max(axis=1) > SHARED_LINKS
     if kept.all():  # the usual case, which needs no eigenvectors
         return kept
     following = _for_each_pair(views, lambda one, other: max(one.following(other), other.following(one)))
-    kept |= (following > FOLLOWING).any(axis=1)
+    kept |= following.max(axis=1) > FOLLOWING
     matches = np.array([votes is not None and view.matching(votes) > FOLLOWING for view in views])
     if not kept.any():
         kept = np.array([view.is_clear() for view in views]) & (votes is None or matches)

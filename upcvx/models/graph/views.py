@@ -1,37 +1,32 @@
 """Views as users give them: a list, a dict, or column groups of one matrix."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
 from upcvx.base.errors import InputError
+from upcvx.base.frames import is_frame, opened, taken
 from upcvx.base.inputs import Array
 from upcvx.base.labels import Axis, is_integer
 from upcvx.models.inputs import (
-    COLUMNS,
-    ROWS,
+    LabelledMatrix,
     Matrices,
     entries_of,
-    gathered,
     holds_matrices,
-    in_order,
     input_errors,
-    labels_along,
     names_along,
-    taken,
+    reordered,
 )
 
 Matrix: TypeAlias = Array | sp.csr_array
 ColumnGroup: TypeAlias = slice | Sequence[Hashable] | Array
 ColumnGroups: TypeAlias = Sequence[ColumnGroup] | Mapping[Any, ColumnGroup]
 
-CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
+CHECKS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +47,12 @@ class Views:
     samples: Axis
     layout: ViewLayout
 
+    @classmethod
+    def of(cls, given: Sequence[LabelledMatrix], layout: ViewLayout) -> "Views":
+        pairs = zip(given, layout.features, strict=True)
+        matrices = [_canonical(view.with_features(features).values) for view, features in pairs]
+        return cls(matrices=matrices, samples=given[0].samples, layout=layout)
+
     @property
     def names(self) -> list[Hashable]:
         return names_along(self.layout.views)
@@ -64,59 +65,65 @@ def training_views(estimator: BaseEstimator, X: Matrices, groups: ColumnGroups |
     if holds_matrices(X):
         if groups is not None:
             raise InputError("views= names column groups of one matrix, but X is already a list of views.")
-        given, views = entries_of(X, "view")
+        given, views = _listed(X)
     else:
-        X = _validated(estimator, gathered(X, "X", masks_allowed=True), groups is not None, reset=True)
-        columns = Axis("column", X.shape[1], labels_along(X, COLUMNS))
-        if groups is None:
-            given, views = entries_of([X], "view")
-        else:
+        whole = _whole(estimator, X, None, is_grouped=groups is not None)
+        columns = replace(whole.features, kind="column")
+        given, views = [whole], Axis("view", 1)
+        if groups is not None:
             entries, views = entries_of(groups, "view")
             positions = [_positions(group, columns) for group in entries]
-            given = [taken(X, chosen, COLUMNS) for chosen in positions]
+            given = _split(whole, positions, views)
 
-    given, samples = _with_the_same_samples(given, views)
-    features = [Axis("feature", np.shape(view)[1], labels_along(view, COLUMNS)) for view in given]
-    if square:
-        for name, axis in zip(names_along(views), features, strict=True):
-            if axis.count != samples.count:
-                raise InputError(
-                    f"With affinity='precomputed', view {name!r} must be square, "
-                    f"got {(samples.count, axis.count)}."
-                )
-        features = [samples] * views.count
-    layout = ViewLayout(views=views, features=features, columns=columns, groups=positions)
-    return Views(matrices=_matrices(given, layout), samples=samples, layout=layout)
+    for view in given:
+        if square and view.features.count != view.samples.count:
+            raise InputError(f"{view.title} must be square as an affinity, got {view.values.shape}.")
+    features = [view.samples if square else view.features for view in given]
+    return Views.of(given, ViewLayout(views=views, features=features, columns=columns, groups=positions))
 
 
 def new_views(estimator: BaseEstimator, X: Matrices, layout: ViewLayout) -> Views:
     """The views of `predict` or `transform`, in the training order of the views and of their features."""
     if holds_matrices(X):
-        given, views = entries_of(X, "view")
+        given, views = _listed(X)
+    elif layout.columns is None:
+        given, views = _listed([X])
     else:
-        X = gathered(X, "X", masks_allowed=True)
-        if layout.columns is not None:
-            X = in_order(X, layout.columns, "X", COLUMNS)
-            X = _validated(estimator, X, layout.groups is not None, reset=False)
-        given = [X] if layout.groups is None else [taken(X, chosen, COLUMNS) for chosen in layout.groups]
-        views = Axis("view", len(given))
-    order = layout.views.order(views.labels, "X")
-    if views.count != layout.views.count:
-        raise InputError(f"X has {views.count} view(s), but the model was fitted on {layout.views.count}.")
-    given, samples = _with_the_same_samples(given, views)
-    if order is not None:
-        given = [given[position] for position in order]
-    return Views(matrices=_matrices(given, layout), samples=samples, layout=layout)
+        whole = _whole(estimator, X, layout.columns, is_grouped=layout.groups is not None)
+        given = [whole] if layout.groups is None else _split(whole, layout.groups, layout.views)
+        views = layout.views
+    return Views.of(reordered(tuple(given), layout.views, views, "X"), layout)
 
 
-def _validated(estimator: BaseEstimator, X: Any, grouped: bool, *, reset: bool) -> Any:
-    """One matrix, checked by scikit-learn's rules. A frame stays one, and its unused columns may be text."""
-    with input_errors():
-        if grouped and hasattr(X, "columns"):
-            validate_data(estimator, X, reset=reset, skip_check_array=True)
-            return X
-        checked = validate_data(estimator, X, reset=reset, **CHECKS)
-    return X if hasattr(X, "columns") else checked
+def _listed(X: Any) -> tuple[list[LabelledMatrix], Axis]:
+    """The views with their rows in the order of the first one, and their own axis."""
+    entries, views = entries_of(X, "view")
+    given: list[LabelledMatrix] = []
+    for entry, name in zip(entries, names_along(views), strict=True):
+        view = LabelledMatrix.of(entry, f"View {name!r}", **CHECKS)
+        with input_errors(after=" Mark a missing sample by a row of NaN."):
+            given.append(view.with_samples(given[-1].samples) if given else view)
+        if given[-1].values is not view.values and given[0].samples.labels is None:
+            raise InputError(
+                f"{view.title} has its samples in another order, "
+                f"and {given[0].title} has no index. Give it one."
+            )
+    return [replace(view, samples=given[-1].samples) for view in given], views
+
+
+def _whole(estimator: BaseEstimator, X: Any, columns: Axis | None, *, is_grouped: bool) -> LabelledMatrix:
+    """A frame with groups is not converted, since its unused columns may be text."""
+    X = opened(X)
+    return LabelledMatrix.for_estimator(estimator, X, columns, as_given=is_grouped and is_frame(X), **CHECKS)
+
+
+def _split(whole: LabelledMatrix, groups: list[Array], views: Axis) -> list[LabelledMatrix]:
+    return [
+        LabelledMatrix.of(taken(whole.values, group, axis=1), f"View {name!r}", **CHECKS).with_samples(
+            whole.samples
+        )
+        for group, name in zip(groups, names_along(views), strict=True)
+    ]
 
 
 def _positions(group: Any, columns: Axis) -> Array:
@@ -131,50 +138,12 @@ def _positions(group: Any, columns: Axis) -> Array:
     return columns.select(group, "A group in views")
 
 
-def _with_the_same_samples(given: list[Any], views: Axis) -> tuple[list[Any], Axis]:
-    """The views with their rows in the order of the first one, and the axis of those rows."""
-    titles = [f"View {name!r}" for name in names_along(views)]
-    given = [gathered(view, title, masks_allowed=True) for view, title in zip(given, titles, strict=True)]
-    for view, title in zip(given, titles, strict=True):
-        with input_errors(f"{title}: "):
-            shape = np.shape(view)
-        if len(shape) != 2:
-            raise InputError(f"{title} must be a matrix of samples by features, got shape {shape}.")
-
-    samples = Axis("sample", np.shape(given[0])[0], labels_along(given[0], ROWS))
-    aligned = []
-    for view, title in zip(given, titles, strict=True):
-        samples = samples.adopting(labels_along(view, ROWS), title)
-        aligned.append(in_order(view, samples, title))
-        if aligned[-1] is not view and labels_along(given[0], ROWS) is None:
-            raise InputError(
-                f"{title} has its samples in another order, and {titles[0]} has no index. Give it one."
-            )
-    sizes = {name: np.shape(view)[0] for name, view in zip(names_along(views), aligned, strict=True)}
-    if len(set(sizes.values())) > 1:
-        raise InputError(
-            f"The views must have the same samples in their rows, but the row counts are {sizes}. "
-            "Mark a missing sample by a row of NaN."
-        )
-    return aligned, samples
-
-
-def _matrices(given: list[Any], layout: ViewLayout) -> list[Matrix]:
-    matrices = []
-    for view, name, features in zip(given, names_along(layout.views), layout.features, strict=True):
-        view = in_order(view, features, f"View {name!r}", COLUMNS)
-        with input_errors(f"View {name!r}: "):
-            matrix = check_array(view, **CHECKS)
-        if matrix.shape[1] != features.count:
-            raise InputError(
-                f"View {name!r} has {matrix.shape[1]} columns, but the model was fitted on {features.count}."
-            )
-        if sp.issparse(matrix):
-            matrix = sp.csr_array(matrix, copy=True)
-            matrix.sum_duplicates()
-            matrix.eliminate_zeros()
-        matrices.append(matrix)
-    return matrices
+def _canonical(matrix: Any) -> Matrix:
+    if sp.issparse(matrix):
+        matrix = sp.csr_array(matrix, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    return matrix
 
 
 def presence(views: Views) -> Array:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,16 +11,17 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from upcvx.base.errors import InputError
+from upcvx.base.frames import opened
 from upcvx.base.inputs import Array, number
 from upcvx.learning.learner import Learner
 from upcvx.learning.weighing import WeightModel
 from upcvx.models import sizes
 from upcvx.models.base import ConvergenceWarning, Estimator, Seed, capped
-from upcvx.models.inputs import Matrices, is_mapping, names_along
-from upcvx.models.multitask import group_lasso, inputs
+from upcvx.models.inputs import Matrices, is_mapping, names_along, reordered, row_labels
+from upcvx.models.multitask import group_lasso
+from upcvx.models.multitask.inputs import TaskInputs
 from upcvx.models.multitask.tasks import Regularizer, Tasks
 from upcvx.paradigms import Paradigm, RootLoss
-from upcvx.paradigms.base import require_paradigm
 
 CALIBRATED = RootLoss(0.5)
 ROUNDS_TOL = 10  # times tol: the rounds cannot settle more finely than their fits do
@@ -72,17 +73,22 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     def fit(self, X: Matrices, y: Matrices) -> Self:
         """Learn the coefficients and the weights of the tasks."""
-        data = inputs.training_data(self, X, y)
-        sizes.TASK_ENTRIES.check(data.n_entries)
-        self._layout = data.layout
-        self.task_names_ = names_along(data.layout.tasks)
+        if y is None:
+            raise InputError("The regressor requires y to be passed, but the target y is None.")
+        y = opened(y)
+        data = TaskInputs.of(self, X)
+        targets, self._tasks = data.targets(y)
+        sizes.TASK_ENTRIES.check(Tasks.n_entries(data.matrices, targets))
+        self._features = data.features
+        self._y_is_vector = data.tasks is None and not is_mapping(y) and np.asarray(y).ndim == 1
+        self.task_names_ = names_along(self._tasks)
         x_means = np.array([self._centre(matrix) for matrix in data.matrices])
-        y_means = np.array([self._centre(target) for target in data.targets])
+        y_means = np.array([self._centre(target) for target in targets])
         tasks = Tasks.of(
             [matrix - mean for matrix, mean in zip(data.matrices, x_means, strict=True)],
-            [target - mean for target, mean in zip(data.targets, y_means, strict=True)],
+            [target - mean for target, mean in zip(targets, y_means, strict=True)],
         )
-        paradigm = CALIBRATED if self.paradigm is None else require_paradigm(self.paradigm)
+        paradigm = self._paradigm_or(CALIBRATED)
         weight_model = capped(self.max_weight, tasks.count)
         tol = number(self.tol, "tol", above=0)
         default_l1 = _default_l1(tasks, [len(matrix) for matrix in data.matrices])
@@ -161,30 +167,41 @@ class CalibratedMultiTaskRegressor(MultiOutputMixin, RegressorMixin, Estimator):
 
         A dict may leave tasks out.
         """
-        check_is_fitted(self, "coef_")
-        data = inputs.new_data(self, X, self._layout)
-        predictions = self._predictions(data)
-        if data.is_shared:
-            return predictions[:, 0] if self._layout.y_is_vector else predictions
-        vectors = np.split(predictions, np.cumsum([len(matrix) for matrix in data.matrices])[:-1])
-        return dict(zip(names_along(data.tasks), vectors, strict=True)) if is_mapping(X) else vectors
-
-    def _predictions(self, data: inputs.NewData) -> Array:
-        """A column per task if they share a matrix, and otherwise their vectors end to end."""
-        if data.is_shared:
-            return data.matrices[0] @ self.coef_.T + self.intercept_
-        pairs = zip(data.matrices, data.positions, strict=True)
-        return np.concatenate([matrix @ self.coef_[task] + self.intercept_[task] for matrix, task in pairs])
+        data = self._new_inputs(X)
+        vectors = self._predictions(data)
+        if data.tasks is None:
+            return vectors[0] if self._y_is_vector else np.transpose(vectors)
+        return dict(zip(names_along(data.tasks), vectors, strict=True)) if is_mapping(X) else list(vectors)
 
     def score(self, X: Matrices, y: Matrices, sample_weight: Matrices | None = None) -> float:
         """R squared. For a list or dict of tasks it is over all their samples together.
 
         ``sample_weight`` is then laid out as y is, or is one vector over the tasks end to end.
         """
+        data = self._new_inputs(X)
+        targets, tasks = data.targets(y)
+        if data.tasks is None:
+            data = replace(data, samples=[data.samples[0].adopting(row_labels(y), "y")])
+            targets = reordered(tuple(targets), self._tasks, tasks, "y")
+        joined = np.transpose if data.tasks is None else np.concatenate
+        weights = data.weights(sample_weight)
+        return float(r2_score(joined(targets), joined(self._predictions(data)), sample_weight=weights))
+
+    def _new_inputs(self, X: Matrices) -> TaskInputs:
         check_is_fitted(self, "coef_")
-        data = inputs.new_data(self, X, self._layout)
-        targets, weights = inputs.scoring_data(data, y, sample_weight)
-        return float(r2_score(targets, self._predictions(data), sample_weight=weights))
+        data = TaskInputs.of(self, X, self._features)
+        if data.tasks is None or data.tasks.labels is not None:
+            return data
+        if data.tasks.count != self._tasks.count:
+            raise InputError(f"X has {data.tasks.count} matrices, but there are {self._tasks.count} tasks.")
+        return replace(data, tasks=self._tasks)
+
+    def _predictions(self, data: TaskInputs) -> Array | list[Array]:
+        """A vector for each task."""
+        if data.tasks is None:
+            return (data.matrices[0] @ self.coef_.T + self.intercept_).T
+        pairs = zip(data.matrices, map(self._tasks.position, names_along(data.tasks)), strict=True)
+        return [matrix @ self.coef_[task] + self.intercept_[task] for matrix, task in pairs]
 
 
 def _default_l1(tasks: Tasks, n_samples: list[int]) -> float:

@@ -30,6 +30,14 @@ class Tasks:
             Y[index, :, : len(columns)] = columns.T
         return cls(X=X, Y=Y.reshape(-1, rows))
 
+    @staticmethod
+    def n_entries(matrices: list[Array], targets: list[Array]) -> int:
+        """Those of X, y and W, with each matrix at least as long as it is in the stack."""
+        n_features = matrices[0].shape[1]
+        lengths = np.array([len(matrix) for matrix in matrices])
+        padded = np.maximum(lengths, min(lengths.max(), n_features + 1))
+        return int((padded.sum() + len(targets)) * n_features + sum(map(len, targets)))
+
     @property
     def count(self) -> int:
         return len(self.Y)
