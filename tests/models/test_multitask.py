@@ -95,6 +95,18 @@ def test_wide_tasks_that_are_fitted_exactly(seed):
     assert objective(model, X, y) == pytest.approx(convex_optimum(X, y, 0.1, 0), rel=1e-6)
 
 
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize(("l1", "l2"), [(1e-6, 0), (1e-4, 1e-4), (0, 1e-4)])
+def test_a_tiny_penalty_picks_the_cheapest_exact_fit(l1, l2, shared):
+    X, y = tasks((8, 8, 8), 30)
+    X = [np.cumsum(X[0 if shared else t], axis=1) for t in range(3)]
+    model = CalibratedMultiTaskRegressor(l1, l2).fit(*((X[0], np.transpose(y)) if shared else (X, y)))
+    W, b = cp.Variable((3, 30)), cp.Variable(3)
+    cost = (l1 * cp.sum(cp.norm(W, axis=0)) + l2 / 2 * cp.sum_squares(W)) / (l1 + l2)
+    least = cp.Problem(cp.Minimize(cost), [X[t] @ W[t] + b[t] == y[t] for t in range(3)]).solve("CLARABEL")
+    assert objective(model, X, y) == pytest.approx((l1 + l2) * least, rel=1e-6)
+
+
 def test_one_matrix_with_many_targets():
     (X, *_), y = tasks((30, 30, 30))
     shared, listed = (

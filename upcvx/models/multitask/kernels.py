@@ -17,13 +17,18 @@ class OwnKernels:
 
     def __init__(self, X: Array, D: Array, sigma: Array) -> None:
         noise = np.sqrt(sigma)[:, None, None] * np.eye(X.shape[1])
-        stacked = np.concatenate([(X * np.sqrt(D)).mT, noise], axis=1)
         self.X = X
-        self.roots = np.linalg.inv(np.linalg.qr(stacked, mode="r")).mT
+        self.stacked = np.concatenate([(X * np.sqrt(D)).mT, noise], axis=1)
+        self.roots = np.linalg.inv(np.linalg.qr(self.stacked, mode="r")).mT
 
     def solve(self, vectors: Array) -> Array:
         """Each task's inverse kernel times its vector."""
         return each_times(self.roots.mT, each_times(self.roots, vectors))
+
+    def ridge(self, vectors: Array) -> Array:
+        """``sqrt(D) X_t'`` times `solve`, without the large part that X_t' would have to cancel."""
+        bases = np.linalg.qr(self.stacked).Q[:, : self.X.shape[2]]
+        return each_times(bases, each_times(self.roots, vectors))
 
     def gram(self, factors: Array, vectors: Array) -> tuple[Array, Array, Array]:
         """The products, under each inverse kernel, of the columns ``X_t * factors_t`` and of ``vectors_t``.
@@ -43,12 +48,18 @@ class SharedKernels:
     def __init__(self, X: Array, D: Array, sigma: Array) -> None:
         self.X = X[0]
         rows, n_features = self.X.shape
-        self.axes, singular_values, _ = np.linalg.svd(self.X * np.sqrt(D), full_matrices=rows > n_features)
+        self.axes, singular_values, right = np.linalg.svd(
+            self.X * np.sqrt(D), full_matrices=rows > n_features
+        )
+        self.rotated_rows = singular_values[:, None] * right
         squares = np.pad(singular_values**2, (0, rows - len(singular_values)))
         self.gains = 1 / np.sqrt(sigma[:, None] + squares)
 
     def solve(self, vectors: Array) -> Array:
         return (vectors @ self.axes * self.gains**2) @ self.axes.T
+
+    def ridge(self, vectors: Array) -> Array:
+        return (vectors @ self.axes * self.gains**2)[:, : len(self.rotated_rows)] @ self.rotated_rows
 
     def gram(self, factors: Array, vectors: Array) -> tuple[Array, Array, Array]:
         rotated = self.axes.T @ self.X[:, : factors.shape[1]]

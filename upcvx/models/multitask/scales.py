@@ -57,9 +57,9 @@ class Scales:
     def correlations(self) -> Array:
         return self.tasks.correlations(self.theta)
 
-    @property
+    @cached_property
     def W(self) -> Array:
-        return self.correlations * self.eta * self.shrink + 0.0  # the sum turns -0.0 into 0.0
+        return self.kernels.ridge(self.tasks.Y) * np.sqrt(self.eta * self.shrink) + 0.0  # not -0.0
 
     @cached_property
     def costs(self) -> Array:
