@@ -1,19 +1,18 @@
 """Helpers for your own test suite."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from numpy.typing import ArrayLike
 
 from upcvx.base.inputs import Array
 from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
 from upcvx.verification.crosscheck import crosscheck
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
 
 def assert_solves(
-    solver: Callable[[Array], "ArrayLike"], paradigm: Paradigm | WeightProblem, **options: Any
+    solver: Callable[[Array], ArrayLike], paradigm: Paradigm | WeightProblem, **options: Any
 ) -> None:
     """Raise ``AssertionError``, with the whole report, unless `crosscheck` passes ``solver``.
 

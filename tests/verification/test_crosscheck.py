@@ -418,3 +418,27 @@ def test_a_broken_divergence_is_named(kind, divergence):
     for level, verdict in ((0.99 * divergence, "Feasibility"), (1.01 * divergence, "Stationarity")):
         template = up.WeightProblem([1, 2]).divergence(at_most=level, kind=kind)
         assert verdict in up.crosscheck_outputs([1, 2], [0.9, 0.1], template).diagnosis
+
+
+@pytest.mark.parametrize("spoil", [abs, lambda f: np.maximum(f, 0)], ids=["abs", "clipped"])
+@pytest.mark.parametrize("model", [NR, up.WeightProblem([1, 2, 4], NR), up.WeightProblem([1, 2, 4])], ids=str)
+def test_a_solver_that_is_wrong_only_on_negative_losses_fails(spoil, model):
+    solver = by_sorting if getattr(model, "paradigm", NR) == NR else lambda f: np.eye(len(f))[f.argmin()]
+    report = up.crosscheck(lambda f: solver(spoil(f)), model)
+    assert [family.name for family in report.families if not family.ok] == ["negative"]
+    assert "a negative loss" in report.diagnosis
+
+
+def test_a_nan_that_was_written_down_is_a_finding():
+    report = up.crosscheck_outputs([1, 2], [np.nan, 0.25], NR, rounding=[np.nan, 0.005])
+    assert "returned NaN" in report.diagnosis
+    with pytest.raises(up.InputError, match="at least 0"):
+        up.crosscheck_outputs([1, 2], [0.75, 0.25], NR, rounding=[np.nan, 0.005])
+
+
+def test_limits_across_rows_are_bounds_on_each_case():
+    template = up.WeightProblem([1, 2, 3, 4], NR)
+    capped = template.bounds(upper=0.4)
+    assert_solves(
+        lambda f: capped.with_losses(f).solve("analytic").weights, template.across_rows(at_most=0.4)
+    )

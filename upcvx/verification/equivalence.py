@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, number
@@ -19,7 +20,6 @@ from upcvx.verification.report import Check, Finding, Report, Skipped
 
 if TYPE_CHECKING:
     import cvxpy as cp
-    from numpy.typing import ArrayLike
 
     from upcvx.learning.joint import CvxpyLosses
 

@@ -29,7 +29,7 @@ class Assignment:
         if domain not in (None, model.domain):
             raise InputError(f"domain={domain!r} contradicts the template, which is on the {model.domain}.")
         model.to_form()  # refuses a template whose data vary by row
-        return cls(model, is_template=True, returns=returns)
+        return cls(model.alone(), is_template=True, returns=returns)
 
     def __str__(self) -> str:
         return f"The {self.returns} of {self.model if self.is_template else self.paradigm}"

@@ -1,17 +1,17 @@
 """Run a solver, or read its outputs, and report on them."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import EPS, Array, floats, number
-from upcvx.base.labels import labels_of
+from upcvx.base.labels import Axis, labels_of
 from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
 from upcvx.verification.closed_forms import in_lemma_2_cells
@@ -25,31 +25,25 @@ from upcvx.verification.crosscheck.results import (
     Counterexample,
     CrosscheckReport,
     FamilyResult,
-    left_out,
 )
 from upcvx.verification.crosscheck.shrinking import shrink
-from upcvx.verification.crosscheck.trials import Output, Trial, Unjudged
+from upcvx.verification.crosscheck.trials import Output, Trial, Unjudged, Verdict
 from upcvx.verification.report import Skipped
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 TOLERANCE = 1e-6  # loose enough for an iterative solver, and far below what any slip costs
 OWN_LOSSES = "your_losses"
 QUOTED_CHARACTERS = 100  # of a solver's exception
 
-Verdicts = Mapping[str, Sequence[Trial | Unjudged]]
-
 
 def crosscheck(
-    solver: Callable[[Array], "ArrayLike"],
+    solver: Callable[[Array], ArrayLike],
     paradigm: Paradigm | WeightProblem,
     *,
     seed: int = 0,
     returns: str = "weights",
     domain: str | None = None,
     families: Sequence[str] | None = None,
-    losses: "ArrayLike | None" = None,
+    losses: ArrayLike | None = None,
     tol: float = TOLERANCE,
 ) -> CrosscheckReport:
     """Run ``solver(losses) -> weights`` over seeded families of losses, and judge each output.
@@ -94,13 +88,13 @@ def crosscheck(
 
 
 def crosscheck_outputs(
-    losses: "ArrayLike",
-    outputs: "ArrayLike",
+    losses: ArrayLike,
+    outputs: ArrayLike,
     paradigm: Paradigm | WeightProblem,
     *,
     returns: str = "weights",
     domain: str | None = None,
-    rounding: "ArrayLike" = 0.0,
+    rounding: ArrayLike = 0.0,
     labels: Sequence[str] | None = None,
     tol: float = TOLERANCE,
 ) -> CrosscheckReport:
@@ -123,6 +117,8 @@ def crosscheck_outputs(
     table = given.LossTable.of(assignment, losses)
     values = table.align(outputs, returns)
     roundings = table.rounding(rounding, outputs)
+    if not (roundings[np.isfinite(values)] >= 0).all():  # a NaN has no digits, and is a finding
+        raise InputError("rounding must be at least 0.")
     names = table.row_names(labels)
     read = [
         Output(losses=row, values=row_values, rounding=row_rounding)
@@ -140,7 +136,7 @@ def crosscheck_outputs(
         return _report(assignment, verdicts, run=None)
 
 
-def _call(solver: Callable[[Array], "ArrayLike"], assignment: Assignment, losses: Array) -> Output:
+def _call(solver: Callable[[Array], ArrayLike], assignment: Assignment, losses: Array) -> Output:
     handed = losses.copy()
     signals: set[str] = set()
     try:
@@ -153,29 +149,30 @@ def _call(solver: Callable[[Array], "ArrayLike"], assignment: Assignment, losses
         fault = f"raised {type(error).__name__}: {str(error)[:QUOTED_CHARACTERS]}"
         if isinstance(error, OverflowError):
             signals.add("overflow")
-        return Output(losses=losses, values=None, fault=fault, signals=frozenset(signals))
-    values, fault = _read(returned, assignment, len(losses))
+        return Output(losses, np.full_like(losses, np.nan), fault, frozenset(signals))
+    values, fault = _read(returned, assignment.items(len(losses)))
     if not fault and not np.array_equal(handed, losses):
         fault = CHANGED_INPUT
-    return Output(losses=losses, values=values, fault=fault, signals=frozenset(signals))
+    return Output(losses, values, fault, frozenset(signals))
 
 
-def _read(returned: "ArrayLike | None", assignment: Assignment, count: int) -> tuple[Array | None, str]:
-    """What a solver returned, in the order of the items; or what is wrong with it."""
+def _read(returned: ArrayLike | None, items: Axis) -> tuple[Array, str]:
+    """What a solver returned, in the order of the items; or NaN, and what is wrong with it."""
+    nothing = np.full(items.count, np.nan)
     if returned is None:
-        return None, "returned None"
+        return nothing, "returned None"
     try:
         shape = floats(returned, "its output").shape
-        if shape != (count,) and (labels_of(returned) is None or len(shape) != 1):
-            return None, f"returned shape {shape} for losses of shape {(count,)}"
-        return assignment.items(count).align(returned, "its output"), ""
+        if shape != (items.count,) and (labels_of(returned) is None or len(shape) != 1):
+            return nothing, f"returned shape {shape} for losses of shape {(items.count,)}"
+        return items.align(returned, "its output"), ""
     except InputError as error:
-        return None, f"returned no usable weights: {error}"
+        return nothing, f"returned no usable weights: {error}"
 
 
 def _precision(outputs: Sequence[Output]) -> float:
     """That of float32, if every output fits one and some need all its digits."""
-    values = np.concatenate([[0.0], *(output.values for output in outputs if output.values is not None)])
+    values = np.concatenate([[0.0], *(output.values for output in outputs)])
     values = values[np.isfinite(values)]
     is_single = (values == values.astype(np.float32)).all() and (values != values.astype(np.float16)).any()
     return float(np.finfo(np.float32).eps) if is_single else EPS
@@ -190,15 +187,15 @@ def _for_drawn_losses(referee: Referee) -> Referee:
     return replace(referee, least_unit=min(scales.orthant_reach(assignment), 1.0))
 
 
-def _require_verdict(verdict: Trial | Unjudged, what: str) -> None:
+def _require_verdict(verdict: Verdict, what: str) -> None:
     if isinstance(verdict, Unjudged):
         raise InputError(f"{what} cannot be judged, because {verdict.reason}.")
 
 
 def _report(
     assignment: Assignment,
-    verdicts: Verdicts,
-    run: Callable[[Array], Trial | Unjudged] | None,
+    verdicts: Mapping[str, Sequence[Verdict]],
+    run: Callable[[Array], Verdict] | None,
     unused: Sequence[str] = (),
 ) -> CrosscheckReport:
     skipped = [Skipped(name, "yours", "all, because it does not apply to this problem") for name in unused]
@@ -207,8 +204,8 @@ def _report(
     passes: list[Trial] = []
     for name, group in verdicts.items():
         trials = [verdict for verdict in group if isinstance(verdict, Trial)]
-        if len(trials) < len(group):
-            skipped += left_out(name, [verdict for verdict in group if isinstance(verdict, Unjudged)])
+        for reason, count in Counter(case.reason for case in group if isinstance(case, Unjudged)).items():
+            skipped.append(Skipped(name, "yours", f"{count} of its cases, because {reason}"))
         if trials:
             results.append(FamilyResult.of(name, trials))
         failures += sorted((trial for trial in trials if not trial.ok), key=lambda trial: -trial.error)

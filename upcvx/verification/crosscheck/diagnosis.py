@@ -8,12 +8,11 @@ from upcvx.base.errors import UpcvxError
 from upcvx.base.inputs import Array
 from upcvx.verification import closed_forms
 from upcvx.verification.crosscheck.assignment import Assignment
-from upcvx.verification.crosscheck.slips import Slip, known_slips
+from upcvx.verification.crosscheck.slips import Solver, known_slips
 from upcvx.verification.crosscheck.trials import Trial
 
 REPLAYED_FAILURES = 10
 REPLAYED_PASSES = 120  # as many as the families have
-SMALL_LOSS = 1e-3  # an epsilon, even one added to a root, is seldom felt above this
 REPLAY_SLACK = 10  # tolerances, since a slip's replay rounds differently from the solver that has it
 CLOSER = 10  # a slip must come this many times closer to a wrong output than the right one does
 RANGE_SIGNALS = frozenset({"overflow", "underflow"})
@@ -23,8 +22,10 @@ PATTERNS: dict[str, Callable[[Array], bool]] = {
     "a single item": lambda losses: len(losses) == 1,
     "losses that are all equal": lambda losses: losses.min() == losses.max(),
     "a zero loss": lambda losses: not losses.all(),
+    "a negative loss": lambda losses: losses.min() < 0,
     "tied losses": lambda losses: len(np.unique(losses)) < max(len(losses), 2),
     "losses out of order": lambda losses: bool((np.diff(losses) < 0).any()),
+    "a loss below 0.001, where an epsilon would be felt": lambda losses: 0 <= losses.min() < 1e-3,
 }
 
 
@@ -35,29 +36,21 @@ def diagnose(
     if all(trial.is_too_coarse and not trial.fault for trial in failures):
         return _too_few_digits(assignment, example)
     evidence = [trial for trial in failures if not trial.fault][:REPLAYED_FAILURES]
-    if any(np.asarray(trial.got).any() for trial in evidence):  # too many slips can explain zeros alone
-        for slip in known_slips(assignment, evidence):
-            if all(_explains(slip, trial) for trial in [*evidence, *passes[:REPLAYED_PASSES]]):
-                return slip.description
+    if any(trial.got.any() for trial in evidence):  # too many slips can explain zeros alone
+        for description, solver in known_slips(assignment, evidence):
+            if all(_explains(solver, trial) for trial in [*evidence, *passes[:REPLAYED_PASSES]]):
+                return description
     alike = [trial for trial in failures if bool(trial.fault) == bool(example.fault)]
     pattern = _pattern([example, *alike], passes)
-    if example.fault or not np.any(example.got):
+    if example.fault or not example.got.any():
         return _breakdown(example, pattern)
-    sentences = [_failed_condition(assignment, example)]
-    if pattern:
-        sentences.append(f"Each such case has {pattern}.")
-    elif assignment.paradigm.decay is not None and passes and _only_on_small_losses(alike):
-        sentences.append(
-            f"Each such case has a loss below {SMALL_LOSS:g}, though scale should change no weight. An "
-            "epsilon in a root or a denominator is one possible cause."
-        )
-    return " ".join(sentences)
+    return _failed_condition(assignment, example) + pattern
 
 
-def _explains(slip: Slip, trial: Trial) -> bool:
-    """Whether a solver with this slip gives the trial's output, be that right or wrong."""
+def _explains(solver: Solver, trial: Trial) -> bool:
+    """Whether ``solver``, which has a slip, gives the trial's output, be that right or wrong."""
     try:
-        replayed = slip.solver(trial.losses)
+        replayed = solver(trial.losses)
     except UpcvxError:
         return trial.ok
     distance = abs(replayed - trial.got).max()
@@ -68,47 +61,38 @@ def _explains(slip: Slip, trial: Trial) -> bool:
     return bool(distance <= min(tolerance * size, abs(trial.got - trial.expected).max() / CLOSER))
 
 
-def _pattern(failures: Sequence[Trial], passes: Sequence[Trial]) -> str | None:
-    """What every failure has, and some case that passed has not."""
+def _pattern(failures: Sequence[Trial], passes: Sequence[Trial]) -> str:
+    """A sentence on what every failure has, and some case that passed has not; or nothing."""
     for description, applies in PATTERNS.items():
         if all(applies(trial.losses) for trial in failures) and not all(applies(t.losses) for t in passes):
-            return description
-    return None
-
-
-def _only_on_small_losses(failures: Sequence[Trial]) -> bool:
-    return all(trial.losses.min() < SMALL_LOSS for trial in failures)
+            return f" Each such case has {description}."
+    return ""
 
 
 def _too_few_digits(assignment: Assignment, example: Trial) -> str:
     decimals = int(np.ceil(-np.log10(example.tolerance * example.unit))) + 1
-    total = np.asarray(example.output.values).sum()
+    total = example.output.values.sum()
     return (
         f"The {assignment.returns} show too few digits to be told from wrong ones: they sum to {total:.6g}, "
         f"and the largest should be {example.expected.max():.3g}. Write at least {decimals} decimals."
     )
 
 
-def _breakdown(trial: Trial, pattern: str | None) -> str:
+def _breakdown(trial: Trial, pattern: str) -> str:
     """For a solver that raised, or gave no usable numbers."""
     event = f"The solver {trial.fault or 'returned only zeros'}"
     signals = " and ".join(sorted(trial.output.signals))
-    if pattern is None and trial.output.signals & RANGE_SIGNALS:
+    if not pattern and trial.output.signals & RANGE_SIGNALS:
         return (
             f"{event}, most likely by overflow or underflow: NumPy signalled {signals}. Shift or scale by "
             "the smallest loss, or use logarithms."
         )
-    sentences = [f"{event.rstrip('.')}."]
-    if pattern:
-        sentences.append(f"Each such case has {pattern}.")
-    if signals:
-        sentences.append(f"NumPy signalled {signals}.")
-    return " ".join(sentences)
+    return f"{event.rstrip('.')}.{pattern}" + (f" NumPy signalled {signals}." if signals else "")
 
 
 def _failed_condition(assignment: Assignment, trial: Trial) -> str:
     """The optimality condition that the output breaks."""
-    got = np.asarray(trial.got)
+    got = trial.got
     problem = assignment.problem(trial.losses)
     allowed = trial.tolerance * trial.unit
     if assignment.returns == "weights":

@@ -56,6 +56,10 @@ class Drawer:
         losses[: (1, 1, 2, count)[case % 4]] = 0.0
         return losses
 
+    def negative(self, count: int, case: int) -> Array:
+        losses = self.unsorted(count, case) if case % 2 else self.ordinary(count, case)
+        return losses - (losses.mean(), 1.5 * losses.max(), 1000 * losses.max())[case % 3]
+
     def tiny_units(self, count: int, case: int) -> Array:
         return self.ordinary(count, case) / _decades(4, 12, case)
 
@@ -130,24 +134,19 @@ def _decades(least: int, most: int, case: int) -> float:
     return 10.0 ** (least + case * (most - least) // (CASES - 1))
 
 
-@dataclass(frozen=True)
-class Family:
-    draw: Callable[[Drawer, int, int], Array]
-    counts: tuple[int, ...]  # of items
-    needs_its_counts: bool = False
-
-
-FAMILIES = {
-    "ordinary": Family(Drawer.ordinary, (2, 3, 5, 8, 20)),
-    "unsorted": Family(Drawer.unsorted, (2, 3, 5, 8, 20)),
-    "ties": Family(Drawer.ties, (3, 4, 8)),
-    "zeros": Family(Drawer.zeros, (2, 3, 5)),
-    "one_item": Family(Drawer.ordinary, (1,), needs_its_counts=True),
-    "many_items": Family(Drawer.ordinary, (200, 300, 500), needs_its_counts=True),
-    "tiny_units": Family(Drawer.tiny_units, (2, 3, 5)),
-    "huge_units": Family(Drawer.huge_units, (2, 3, 5)),
-    "large_offset": Family(Drawer.large_offset, (2, 3, 5)),
-    "support_edge": Family(Drawer.support_edge, (2, 3, 3, 5, 8)),
+# How each is drawn, and for how many items.
+FAMILIES: dict[str, tuple[Callable[[Drawer, int, int], Array], tuple[int, ...]]] = {
+    "ordinary": (Drawer.ordinary, (2, 3, 5, 8, 20)),
+    "unsorted": (Drawer.unsorted, (2, 3, 5, 8, 20)),
+    "ties": (Drawer.ties, (3, 4, 8)),
+    "zeros": (Drawer.zeros, (2, 3, 5)),
+    "one_item": (Drawer.ordinary, (1,)),
+    "many_items": (Drawer.ordinary, (200, 300, 500)),
+    "tiny_units": (Drawer.tiny_units, (2, 3, 5)),
+    "huge_units": (Drawer.huge_units, (2, 3, 5)),
+    "large_offset": (Drawer.large_offset, (2, 3, 5)),
+    "support_edge": (Drawer.support_edge, (2, 3, 3, 5, 8)),
+    "negative": (Drawer.negative, (2, 3, 5, 8)),
 }
 FAMILY_NAMES = (*FAMILIES, BINDING_LIMITS)
 
@@ -202,13 +201,15 @@ def _draw(assignment: Assignment, name: str, seed: int, n_items: int | None) -> 
     drawer = Drawer(assignment, np.random.default_rng([seed, FAMILY_NAMES.index(name)]))
     if name == BINDING_LIMITS:
         return drawer.binding_limits() if assignment.is_template else []
-    family = FAMILIES[name]
+    if name == "negative" and (assignment.paradigm.needs_nonnegative or assignment.total is None):
+        return []  # on the orthant, the ordinary losses are negative where the penalty needs that
+    draw, counts = FAMILIES[name]
     fewest, most = _possible_counts(assignment)
-    has_its_counts = n_items is None and fewest <= min(family.counts) and max(family.counts) <= most
-    if family.needs_its_counts and not has_its_counts:
+    has_its_counts = n_items is None and fewest <= min(counts) and max(counts) <= most
+    if name in ("one_item", "many_items") and not has_its_counts:
         return []
-    counts = [n_items or int(min(count + fewest - 1, most)) for count in family.counts]
-    return [family.draw(drawer, counts[case % len(counts)], case) for case in range(CASES)]
+    sizes = [n_items or int(min(count + fewest - 1, most)) for count in counts]
+    return [draw(drawer, sizes[case % len(sizes)], case) for case in range(CASES)]
 
 
 def _possible_counts(assignment: Assignment) -> tuple[int, float]:

@@ -10,7 +10,7 @@ from upcvx.base.errors import UnboundedError, UpcvxError
 from upcvx.base.inputs import EPS, Array
 from upcvx.verification.closed_forms import bounds_of, is_strictly_penalised
 from upcvx.verification.crosscheck.assignment import Assignment
-from upcvx.verification.crosscheck.trials import Batch, Output, Trial, Unjudged
+from upcvx.verification.crosscheck.trials import Output, Trial, Unjudged, Verdict
 from upcvx.verification.reference import Reference, has_tied_zeros
 from upcvx.verification.units import error_units
 
@@ -18,7 +18,9 @@ OUTPUT_ROUNDINGS = 64  # what a sound solver may lose in sums and powers
 LOSS_ROUNDINGS = 4  # by how much it may disturb the losses as it shifts and scales them
 MULTIPLIER_ROUNDINGS = 16  # and the multiplier of the sum, if it searches for that without a shift
 UNDETERMINED = 0.1  # where rounding moves a weight by this share of the largest, a pass would mean nothing
-HANGS_ON_ROUNDING = "the answer hangs on the last digits of the losses"
+COARSEST_ROUNDING = 0.005  # of a unit, still forgiven: two decimals for up to 10 weights, three for 100
+WIDEST_WEIGHT = 1e300  # beyond this and its inverse, floats overflow or lose digits
+HANGS_ON_ROUNDING = Unjudged("the answer hangs on the last digits of the losses")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,64 +35,73 @@ class Referee:
         """The error that passes on any losses."""
         return self.tol + OUTPUT_ROUNDINGS * self.precision
 
-    def judge(self, outputs: Sequence[Output]) -> list[Trial | Unjudged]:
+    def judge(self, outputs: Sequence[Output]) -> list[Verdict]:
         """A verdict on each output. Those of one length are solved as a batch."""
         by_length = defaultdict(list)
         for position, output in enumerate(outputs):
             by_length[len(output.losses)].append(position)
-        verdicts: dict[int, Trial | Unjudged] = {}
+        verdicts: dict[int, Verdict] = {}
         for positions in by_length.values():
             batch = self._judge_batch([outputs[position] for position in positions])
             verdicts.update(zip(positions, batch, strict=True))
         return [verdicts[position] for position in range(len(outputs))]
 
-    def _judge_batch(self, outputs: list[Output]) -> list[Trial | Unjudged]:
-        """Compare all at once. Only an output that misses is worth the solves that might excuse it."""
-        batch = self._compared(outputs)
-        verdicts: dict[int, Trial | Unjudged] = {}
-        for row in np.flatnonzero(~batch.is_solvable).tolist():
-            verdicts[row] = Unjudged(outputs[row].losses, self._why_unsolvable(outputs[row].losses))
-        is_close = np.all(batch.misses <= self.allowed * batch.units + batch.forgiven, axis=1)
-        doubtful = []
-        for row in np.flatnonzero(batch.is_solvable & ~is_close).tolist():
-            reference = self._loose_reference(outputs[row].losses)
-            if reference is None:
-                doubtful.append(row)
-            else:
-                verdicts[row] = self._by_objective(batch, row, reference)
-
-        noise = np.zeros(len(outputs))
-        if doubtful:
-            noise[doubtful] = self._noise(batch.losses[doubtful], batch.expected[doubtful])
-        largest = np.maximum(batch.expected.max(axis=1), batch.units.min(axis=1))
-        for row in np.flatnonzero(noise > UNDETERMINED * largest).tolist():
-            if not outputs[row].fault:  # rounding excuses wrong numbers, but no exception or wrong shape
-                verdicts[row] = Unjudged(outputs[row].losses, HANGS_ON_ROUNDING)
-        return [
-            verdicts.get(row) or batch.trial(row, self.allowed, noise[row]) for row in range(len(outputs))
-        ]
-
-    def _compared(self, outputs: list[Output]) -> Batch:
+    def _judge_batch(self, outputs: list[Output]) -> list[Verdict]:
+        """Only an output that misses is worth the solves that might excuse it."""
         losses = np.array([output.losses for output in outputs])
-        values = np.empty_like(losses)
-        rounding = np.empty_like(losses)
-        for row, output in enumerate(outputs):
-            values[row] = np.nan if output.values is None else output.values
-            rounding[row] = output.rounding
         expected = self.assignment.answers(losses)
         if self.assignment.returns == "weights":
             units = np.maximum(error_units(expected, self.assignment.total), self.least_unit)
         else:
             units = error_units(expected, total=1.0)
-            rounding += expected * rounding.sum(axis=1, keepdims=True)  # their sum was rounded too
-            rounding = np.nan_to_num(rounding / abs(values).sum(axis=1, keepdims=True))
-        return Batch(
-            outputs=outputs,
-            losses=losses,
+        is_solvable = (units.max(axis=1) > 1 / WIDEST_WEIGHT) & (expected.max(axis=1) < WIDEST_WEIGHT)
+        verdicts: list[Verdict] = []
+        doubtful = []
+        for row, output in enumerate(outputs):
+            trial = self._trial(output, expected[row], units[row])
+            verdicts.append(trial)
+            if not is_solvable[row]:
+                verdicts[row] = Unjudged(self._why_unsolvable(output.losses))
+            elif trial.ok or output.fault:  # rounding excuses no exception or wrong shape
+                continue
+            elif reference := self._loose_reference(output.losses):
+                verdicts[row] = self._by_objective(trial, units[row], reference)
+            else:
+                doubtful.append(row)
+        noises = self._noise(losses[doubtful], expected[doubtful]) if doubtful else ()
+        for row, noise in zip(doubtful, noises, strict=True):
+            if noise > UNDETERMINED * max(expected[row].max(), units[row].min()):
+                verdicts[row] = HANGS_ON_ROUNDING
+            else:
+                verdicts[row] = self._trial(outputs[row], expected[row], units[row], noise)
+        return verdicts
+
+    def _trial(self, output: Output, expected: Array, units: Array, noise: float = 0.0) -> Trial:
+        """The verdict on the weights themselves, each of which may be off by ``noise`` as well."""
+        got = self.assignment.comparable(output.values)
+        rounding = self._rounding(output, expected)
+        errors = abs(got - expected) / units
+        tolerances = self.allowed + noise / units + np.fmin(rounding / units, COARSEST_ROUNDING)
+        worst = (errors / tolerances).argmax()  # a NaN, if there is one
+        is_finite = bool(np.isfinite(got[worst]))
+        is_wrong = bool(errors[worst] > tolerances[worst])
+        return Trial(
+            output=output,
             expected=expected,
-            got=self.assignment.comparable(values),
-            units=units,
-            rounding=rounding,
+            got=got,
+            error=float(errors[worst]) if is_finite else np.inf,
+            tolerance=float(tolerances[worst]),
+            unit=float(units[worst]),
+            fault=output.fault or ("" if is_finite else "returned NaN or inf"),
+            is_too_coarse=is_wrong and bool(np.all(errors <= self.allowed + (rounding + noise) / units)),
+        )
+
+    def _rounding(self, output: Output, expected: Array) -> Array | float:
+        """That of the written values. Coefficients are divided by their sum, which was rounded too."""
+        if self.assignment.returns == "weights":
+            return output.rounding
+        return np.nan_to_num(
+            (output.rounding + expected * np.sum(output.rounding)) / abs(output.values).sum()
         )
 
     def _why_unsolvable(self, losses: Array) -> str:
@@ -147,29 +158,24 @@ class Referee:
         has_ties = np.count_nonzero(losses == losses.min()) > 1
         return bool(has_flat_stretches or has_ties or model.parts or model.total is None)
 
-    def _by_objective(self, batch: Batch, row: int, reference: Reference) -> Trial | Unjudged:
+    def _by_objective(self, trial: Trial, units: Array, reference: Reference) -> Verdict:
         """Rounding may move the weights to any other optimum, but the objective only a little."""
-        trial = batch.trial(row, self.allowed, noise=0.0)
         losses = trial.losses[trial.losses < np.inf]
         noise = LOSS_ROUNDINGS * self.precision * abs(losses).max() / (np.ptp(losses) or np.inf)
-        if noise > UNDETERMINED and not trial.output.fault:
-            return Unjudged(trial.losses, HANGS_ON_ROUNDING)
-        if trial.error == np.inf:
+        if noise > UNDETERMINED:
+            return HANGS_ON_ROUNDING
+        if trial.fault:
             return trial
-        weights = batch.got[row]
-        if self.assignment.returns == "coefficients":
-            weights = self._weights_behind(weights, reference)
-        forgiven = batch.forgiven[row]
+        weights = trial.got
+        if self.assignment.returns == "coefficients":  # each is a power of its weight, up to scale
+            gamma = self.assignment.paradigm.parameters.get("gamma", 1.0)
+            weights = np.sign(weights) * abs(weights) ** (1 / gamma)
+            weights *= reference.weights.sum() / abs(weights).sum()
+        forgiven = np.fmin(self._rounding(trial.output, trial.expected), COARSEST_ROUNDING * units)
         return replace(
             trial,
             error=reference.error(weights, self.allowed, forgiven),
-            tolerance=self.allowed + noise + float((forgiven / batch.units[row]).max()),
+            tolerance=self.allowed + noise + float((forgiven / units).max()),
             unit=reference.size,
             has_other_optima=True,
         )
-
-    def _weights_behind(self, shares: Array, reference: Reference) -> Array:
-        """The weights whose coefficients are ``shares``, up to scale."""
-        gamma = self.assignment.paradigm.parameters.get("gamma", 1.0)
-        weights = np.sign(shares) * abs(shares) ** (1 / gamma)
-        return weights * reference.weights.sum() / abs(weights).sum()

@@ -1,13 +1,12 @@
 """What `crosscheck` reports."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from upcvx.base.inputs import Array
 from upcvx.base.results import Result, Table
-from upcvx.verification.crosscheck.trials import Trial, Unjudged
+from upcvx.verification.crosscheck.trials import Trial
 from upcvx.verification.report import Skipped
 
 CHANGED_INPUT = "changed its input"
@@ -40,15 +39,6 @@ class FamilyResult(Result):
         )
 
 
-def left_out(family: str, cases: Sequence[Unjudged]) -> list[Skipped]:
-    """The cases of a family that got no verdict, counted by reason."""
-    counts = Counter(case.reason for case in cases)
-    return [
-        Skipped(name=family, solver="yours", reason=f"{count} of its cases, because {reason}")
-        for reason, count in counts.items()
-    ]
-
-
 @dataclass(frozen=True, eq=False)
 class Counterexample(Result):
     """Losses on which a solver is wrong. ``code`` is a test to paste, which calls ``solver``."""
@@ -72,7 +62,8 @@ class Counterexample(Result):
             lines.append("# Other weights may be optimal too, but this solver's are not.")
         atol = trial.tolerance * trial.unit
         lines.append(f"np.testing.assert_allclose(got, {expected}, rtol=0, atol={atol:.2g})")
-        return cls(losses=trial.losses, expected=trial.expected, got=trial.got, code="\n".join(lines))
+        got = trial.got if trial.output.fault in ("", CHANGED_INPUT) else None
+        return cls(losses=trial.losses, expected=trial.expected, got=got, code="\n".join(lines))
 
     def __str__(self) -> str:
         return self.code
@@ -104,10 +95,6 @@ class CrosscheckReport(Result):
     def table(self) -> Table:
         header = ["family", "right", "worst error", "tolerance", "result"]
         rows = [_row(family) for family in self.families]
-        if any(family.faults for family in self.families):
-            header.append("finding")
-            for row, family in zip(rows, self.families, strict=True):
-                row.append(family.faults[0] if family.faults else "")
         notes = [f"Not judged in {skip.name}: {skip.reason}" for skip in self.skipped]
         if self.counterexample is not None:
             notes += [f"Diagnosis: {self.diagnosis}", "", "Counterexample:"]
@@ -124,7 +111,7 @@ def _row(family: FamilyResult) -> list[str]:
         f"{family.cases - family.failures}/{family.cases}",
         f"{family.error:.1e}",
         f"{family.tolerance:.1e}",
-        "ok" if family.ok else "FAILED",
+        "ok" if family.ok else ": ".join(["FAILED", *family.faults[:1]]),
     ]
 
 
