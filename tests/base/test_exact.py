@@ -30,12 +30,3 @@ def test_an_exponent_near_a_whole_number_keeps_its_curvature(q, curvature):
 def test_plain_exponents_are_left_alone():
     constraint = cp.norm2(cp.Variable(3) ** 2) <= 1
     assert as_typed(constraint) is constraint
-
-
-@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
-def test_a_quadratic_form_has_its_curvature_in_any_unit(unit):
-    x = cp.Variable(3, value=POINT)
-    singular = as_typed(cp.quad_form(x, unit * np.outer(SHARES, SHARES)))
-    assert singular.curvature == "CONVEX"
-    assert singular.value == pytest.approx(unit * (SHARES @ POINT) ** 2, rel=1e-14, abs=0)
-    assert not as_typed(cp.quad_form(x, unit * np.diag([1, 1, -1])) <= 1).is_dcp()

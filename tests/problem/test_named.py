@@ -141,7 +141,7 @@ def path_laplacian(count):
 )
 def test_an_indefinite_matrix_is_refused_with_a_direction(matrix):
     with pytest.raises(up.NonConvexError, match="direction") as caught:
-        up.WeightProblem.over(matrix.shape[0]).quadratic(matrix)
+        up.WeightProblem.over(matrix.shape[0], domain="orthant").quadratic(matrix)
     direction = pickle.loads(pickle.dumps(caught.value)).direction
     assert direction @ (matrix @ direction) < 0
 

@@ -1,4 +1,3 @@
-import dataclasses
 import pickle
 
 import cvxpy as cp
@@ -47,15 +46,6 @@ def test_unchanged_parts_are_lowered_to_the_same_objects():
     absent = problem.with_losses([4, 3, 2, np.inf]).to_form()
     assert absent.coupled is not first.coupled
     assert absent.coupled.typed is first.coupled.typed
-
-
-def test_replace_keeps_the_rest_and_checks_what_is_new():
-    problem = dataclasses.replace(
-        PROBLEMS[1].prior([1, 2, 3, 4]), losses={"d": 0, "c": 0, "b": 0, "a": 0}, total=3
-    )
-    assert_allclose(problem.solve().weights, [0.1, 1, 1.5, 0.4])
-    with pytest.raises(up.InputError, match="takes no prior"):
-        dataclasses.replace(problem, paradigm=up.ExponentialDecay())
 
 
 def test_unpickled_variables_share_no_id_with_others():

@@ -1,59 +1,73 @@
 """Every use of CVXPY's names that are not public, so that an upgrade has one file to check."""
 
+# ruff: noqa: F401
 from typing import Any
 
 import cvxpy as cp
-from cvxpy.atoms.affine.add_expr import AddExpression
-from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression, multiply
-from cvxpy.atoms.affine.broadcast_to import broadcast_to
-from cvxpy.atoms.affine.index import index, special_index
-from cvxpy.atoms.affine.promote import Promote
-from cvxpy.atoms.affine.reshape import reshape
-from cvxpy.atoms.affine.sum import Sum
-from cvxpy.atoms.affine.transpose import transpose
-from cvxpy.atoms.affine.unary_operators import NegExpression
-from cvxpy.atoms.affine.wraps import Wrap, nonneg_wrap
-from cvxpy.atoms.elementwise.elementwise import Elementwise
-from cvxpy.atoms.elementwise.power import Power
-from cvxpy.atoms.geo_mean import GeoMean
-from cvxpy.atoms.pnorm import Pnorm
-from cvxpy.atoms.quad_form import QuadForm
-from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
+import numpy as np
 
-HuberAtom = type(cp.huber(0.0))  # its name differs between releases
+TESTED_VERSIONS = "1.10"
 
-__all__ = [
-    "AddExpression",
-    "AffAtom",
-    "ConeDims",
-    "DivExpression",
-    "Elementwise",
-    "GeoMean",
-    "HuberAtom",
-    "MulExpression",
-    "NegExpression",
-    "Pnorm",
-    "Power",
-    "Promote",
-    "QuadForm",
-    "Sum",
-    "Wrap",
-    "broadcast_to",
-    "index",
-    "multiply",
-    "nonneg_wrap",
-    "reshape",
-    "special_index",
-    "transpose",
-]
+
+def moved(cause: object) -> ImportError:
+    """The error for a private name that is no longer where it was."""
+    return ImportError(
+        f"upcvx needs a private name of CVXPY that version {cp.__version__} has moved ({cause}). It is "
+        f'tested with CVXPY {TESTED_VERSIONS}. Upgrade upcvx, or pip install "cvxpy=={TESTED_VERSIONS}.*"'
+    )
+
+
+try:
+    from cvxpy.atoms import POWCONE_ATOMS
+    from cvxpy.atoms.affine.add_expr import AddExpression
+    from cvxpy.atoms.affine.affine_atom import AffAtom
+    from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression, multiply
+    from cvxpy.atoms.affine.broadcast_to import broadcast_to
+    from cvxpy.atoms.affine.index import index, special_index
+    from cvxpy.atoms.affine.promote import Promote
+    from cvxpy.atoms.affine.reshape import reshape
+    from cvxpy.atoms.affine.sum import Sum
+    from cvxpy.atoms.affine.transpose import transpose
+    from cvxpy.atoms.affine.unary_operators import NegExpression
+    from cvxpy.atoms.affine.wraps import Wrap, nonneg_wrap
+    from cvxpy.atoms.elementwise.elementwise import Elementwise
+    from cvxpy.atoms.elementwise.huber import HuberAtom
+    from cvxpy.atoms.elementwise.power import Power
+    from cvxpy.atoms.geo_mean import GeoMean
+    from cvxpy.atoms.pnorm import Pnorm
+    from cvxpy.atoms.quad_form import QuadForm
+    from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
+    from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
+except ImportError as error:
+    raise moved(error) from error
+
+
+class ExactGeoMean(GeoMean):
+    """A geometric mean with exact weights. CVXPY's own cannot share a problem with one of another length."""
+
+
+def _as_power_cones(
+    mean: ExactGeoMean, arguments: list[Any], solver_context: object = None
+) -> tuple[Any, Any]:
+    """The mean of the first k entries is a mean of two: that of the first k - 1, and the k-th."""
+    entries = mean._aligned_arg(arguments[0])
+    means = cp.Variable(entries.shape)
+    cones = [means[0] == entries[0]]
+    if len(mean.w) > 1:
+        totals = np.cumsum(mean.w)
+        shares = np.multiply.outer(totals[:-1] / totals[1:], np.ones(entries.shape[1:]))
+        cones.append(cp.PowCone3D(means[:-1], entries[1:], means[1:], shares))
+    return cp.reshape(means[-1], mean.shape, order="F"), cones
+
+
+CANON_METHODS[ExactGeoMean] = _as_power_cones
+POWCONE_ATOMS.append(ExactGeoMean)
 
 
 def renumber(node: Any) -> None:
     """Give an unpickled expression or constraint, and all within it, ids that nothing in this process has."""
     for argument in node.args:
         renumber(argument)
-    vars(node).pop("_lazy_canonical_form", None)  # CVXPY 1.8 keeps the old id in it
     if hasattr(node, "id"):
         node.id = cp.Variable().id
 

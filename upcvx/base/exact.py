@@ -1,22 +1,19 @@
-"""A user's CVXPY expression as they typed it, without CVXPY's own roundings.
+"""A user's CVXPY expression with the exponents that they typed.
 
-CVXPY replaces the exponent of a power or a norm, and the weights of a geometric mean, by nearby
-fractions. It also tests the matrix of a quadratic form with an absolute tolerance, so that a small
-one passes for zero, whatever its sign, and a large one fails for its rounding.
+CVXPY replaces the exponent of a power or a norm, and the weights of a geometric mean, by nearby fractions.
 """
 
-import math
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import cvxpy as cp
+import numpy as np
 
-from upcvx.base.cvxpy_internals import GeoMean, Pnorm, Power, QuadForm, Wrap
+from upcvx.base.cvxpy_internals import ExactGeoMean, GeoMean, Pnorm, Power
 
 Node = TypeVar("Node", bound="cp.Expression | cp.Constraint")
 
 PLAIN_EXPONENTS = (-2, -1, 0, 0.5, 1, 1.5, 2, 3, 4)  # a few second-order cones hold these exactly
-PLAIN_SIZES = (1 / 64, 64.0)  # of a matrix's largest entry, for which CVXPY's tolerance of 1e-10 is apt
 
 
 def as_typed(node: Node) -> Node:
@@ -27,34 +24,45 @@ def as_typed(node: Node) -> Node:
     >>> as_typed(cp.Variable() ** 1.0001).is_affine()
     False
     """
-    node = with_arguments(node, [as_typed(argument) for argument in node.args])
-    if isinstance(node, QuadForm):
-        return _at_unit_size(node)
-    if isinstance(node, Power) and not node.p.parameters() and float(node.p.value) not in PLAIN_EXPONENTS:
-        return cp.power(node.args[0], node.p.value, approx=False)
-    if isinstance(node, Pnorm) and node.original_p not in PLAIN_EXPONENTS:
-        return cp.pnorm(node.args[0], node.original_p, node.axis, node.keepdims, approx=False)
-    if isinstance(node, GeoMean):
-        is_plain = len(node.p) == node.args[0].size and node.ndim == 0
-        return GeoMean(node.args[0], *([node.p] if is_plain else node.get_data()))
-    return node
+    return rebuilt(node, _exact)
+
+
+def rebuilt(node: Node, change: Callable[[Any], Any]) -> Node:
+    """``node`` with ``change`` applied to all within it, from the leaves up."""
+    if node.args:
+        node = with_arguments(node, [rebuilt(argument, change) for argument in node.args])
+    return change(node)
 
 
 def with_arguments(node: Node, arguments: Sequence[cp.Expression]) -> Node:
     """``node`` on other ``arguments``; ``node`` itself if they are its own."""
     if all(new is old for new, old in zip(arguments, node.args, strict=True)):
         return node
-    if isinstance(node, cp.transforms.indicator):  # CVXPY 1.8 cannot copy it
-        return cp.transforms.indicator(list(arguments), node.err_tol)
     return node.copy(list(arguments))
 
 
-def _at_unit_size(form: QuadForm) -> cp.Expression:
-    vector, matrix = form.args
-    if isinstance(matrix, Wrap) or matrix.variables() or matrix.parameters():
-        return form
-    size = float(abs(matrix.value).max())
-    if not 0 < size < math.inf or PLAIN_SIZES[0] <= size <= PLAIN_SIZES[1]:
-        return form
-    unit = math.ldexp(1.0, math.frexp(size)[1])  # a power of two divides without rounding
-    return unit * cp.quad_form(vector, matrix.value / unit)
+def _exact(node: Any) -> Any:
+    if isinstance(node, Power) and not node.p.parameters() and float(node.p.value) not in PLAIN_EXPONENTS:
+        return _power(node.args[0], float(node.p.value))
+    if isinstance(node, Pnorm) and node.original_p not in PLAIN_EXPONENTS:
+        return cp.pnorm(node.args[0], node.original_p, node.axis, node.keepdims, approx=False)
+    if isinstance(node, GeoMean):
+        return ExactGeoMean(node.args[0], *node.get_data())
+    if isinstance(node, cp.PowConeND):  # CVXPY lets its exponents miss a sum of 1, and Clarabel then panics
+        return cp.PowConeND(node.W, node.z, _summing_to_one(node.alpha.value, node.axis), node.axis)
+    return node
+
+
+def _power(base: cp.Expression, exponent: float) -> cp.Expression:
+    if exponent > 0 and exponent % 2 == 0 and (base.is_affine() or base.is_nonpos()):
+        base = cp.abs(base)  # CVXPY would take it for increasing, and for defined from 0 up
+    elif base.ndim == 0 and not base.is_affine():
+        base = cp.sum(base)  # some scalars compile to a vector of one entry, which a power cone refuses
+    return cp.power(base, exponent, approx=False)
+
+
+def _summing_to_one(exponents: np.ndarray, axis: int) -> np.ndarray:
+    """Added up in order, they give exactly 1."""
+    shares = np.moveaxis(exponents / exponents.sum(axis, keepdims=True), axis, 0)
+    shares[-1] = 1 - np.cumsum(shares[:-1], axis=0)[-1] if len(shares) > 1 else 1.0
+    return np.moveaxis(shares, 0, axis)

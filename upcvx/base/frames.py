@@ -80,6 +80,12 @@ def opened(values: Any) -> Any:
     return pd.DataFrame(columns, pd.RangeIndex(len(table), name=NO_INDEX), copy=False)
 
 
+def without_na(entries: NDArray[np.object_]) -> NDArray[np.object_]:
+    """With NaN in place of pandas's own marks for a missing entry."""
+    pandas = sys.modules.get("pandas")
+    return entries if pandas is None else np.where(pandas.isna(entries), np.nan, entries)
+
+
 def own_axes(values: Any) -> tuple[Labels | None, ...]:
     """The labels along each axis of a pandas object."""
     return tuple(None if axis.name == NO_INDEX else axis for axis in values.axes)

@@ -22,7 +22,7 @@ from upcvx.base.containers import (
     listed,
 )
 from upcvx.base.errors import InputError, unknown
-from upcvx.base.frames import Labels, is_instance, opened
+from upcvx.base.frames import Labels, is_instance, opened, without_na
 
 Array: TypeAlias = NDArray[Any]
 Names: TypeAlias = tuple[Hashable, ...]
@@ -100,7 +100,7 @@ def floats(values: Any, name: str) -> Array:
         kind = "text" if array.dtype.kind in "US" else array.dtype
         raise InputError(f"{name} must hold real numbers, got {kind}.")
     try:
-        return array.astype(float)
+        return (without_na(array) if array.dtype.kind == "O" else array).astype(float)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must hold real numbers: {error}.") from None
 

@@ -191,12 +191,23 @@ class Axis:
             axis = self.adopting(labels_of(values), name)
             array = floats([axis.align(entry, name, missing, copy=False) for entry in values], name)
         else:
-            array = floats(values, name)
-            order = self.order(labels_of(values), name, partial=missing is not None)
-            array = array.astype(float, copy=copy) if order is None else _taken(array, order, missing)
+            array = self.arranged(floats(values, name), labels_of(values), name, missing, copy=copy)
         if array.ndim > 2 or (array.ndim and array.shape[-1] != self.count):
             raise InputError(f"{name} has shape {array.shape}, but there are {self.count} {self._plural}.")
         return array if array.ndim else np.full(self.count, array)
+
+    def arranged(
+        self, array: Array, labels: Labels | None, name: str, missing: float | None, *, copy: bool
+    ) -> Array:
+        """`align` for an ``array`` that has ``labels`` along its last axis."""
+        order = self.order(labels, name, partial=missing is not None)
+        if order is None:
+            return array.astype(float, copy=copy)
+        if not array.size:
+            return np.full((*array.shape[:-1], self.count), missing, dtype=float)
+        arranged = array[..., order].astype(float, copy=False)
+        arranged[..., order < 0] = missing
+        return arranged
 
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
@@ -284,13 +295,3 @@ def _are_integers(keys: Any) -> bool:
     if hasattr(keys, "dtype"):
         return keys.dtype.kind in "iu"
     return {int}.issuperset(map(type, keys))
-
-
-def _taken(array: Array, order: Array, missing: float | None) -> Array:
-    """``array[..., order]`` in float64, with ``missing`` where the order is -1."""
-    if not array.size:
-        return np.full((*array.shape[:-1], len(order)), missing, dtype=float)
-    taken = array[..., order].astype(float, copy=False)
-    if missing is not None:
-        taken[..., order < 0] = missing
-    return taken

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, cast, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from upcvx.base.containers import UNLABELLED, Labels, as_tuple, depth, is_index, is_pandas
+from upcvx.base.containers import as_tuple
 from upcvx.base.errors import InputError
+from upcvx.base.frames import Labels, is_index, is_pandas, opened, taken
 from upcvx.base.inputs import Array, check_distinct, check_shape, integer, number, vector
 from upcvx.base.labels import Axis, is_integer, labels_of
 from upcvx.canonical.form import Form
 from upcvx.paradigms.base import Paradigm, require_paradigm
+from upcvx.problem import categories as groups
 from upcvx.problem import diagnosis, limits, lowering, many, named, sizes, solving
-from upcvx.problem.categories import cells, group_by
-from upcvx.problem.data import NO_PENALTY, ProblemData, total_on
+from upcvx.problem.data import NO_PENALTY, DomainName, Numbers, ProblemData, total_on
 from upcvx.problem.limits import Sides
 from upcvx.problem.parts import Part, Rows
+from upcvx.problem.reader import Reader
 from upcvx.problem.solution import Solution, Solutions
 from upcvx.problem.spec import read_spec
 from upcvx.solvers.answer import Request
@@ -26,11 +27,10 @@ if TYPE_CHECKING:
     import cvxpy as cp
     from scipy.sparse import sparray, spmatrix
 
-Numbers: TypeAlias = "ArrayLike | Mapping[Any, Any]"
-Table: TypeAlias = "Numbers | sparray | spmatrix"
-Constraints: TypeAlias = "Callable[[cp.Variable], cp.Constraint | Sequence[cp.Constraint]]"
+    from upcvx.problem.variable import Weights
 
-NAMED_MEMBERS = 8  # items in the default name of a group
+Table: TypeAlias = "Numbers | sparray | spmatrix"
+Constraints: TypeAlias = "Callable[[Weights], cp.Constraint | Sequence[cp.Constraint]]"
 
 
 class WeightProblem(ProblemData):
@@ -53,24 +53,14 @@ class WeightProblem(ProblemData):
         self,
         losses: Numbers,
         paradigm: Paradigm | None = None,
-        domain: str = "simplex",
+        domain: DomainName = "simplex",
         *,
         total: float | None = None,
         names: Iterable[Hashable] | None = None,
-        **fields: Any,
     ) -> None:
-        """``fields`` are the rest of `ProblemData`, as ``dataclasses.replace`` passes them."""
-        if fields and "items" not in fields:
-            raise TypeError(f"WeightProblem got an unexpected keyword argument {next(iter(fields))!r}.")
-        array, items = _read_losses(losses, names, fields.pop("items", None))
-        super().__init__(
-            losses=array,
-            paradigm=NO_PENALTY if paradigm is None else require_paradigm(paradigm),
-            domain=domain,
-            total=total_on(domain, None if fields and domain == "orthant" else total),
-            items=items,
-            **fields,
-        )
+        array, items = _read_losses(opened(losses), opened(names))
+        paradigm = NO_PENALTY if paradigm is None else require_paradigm(paradigm)
+        super().__init__(array, paradigm, domain, total_on(domain, total), items)
         self.checked()
 
     @classmethod
@@ -78,7 +68,7 @@ class WeightProblem(ProblemData):
         cls,
         items: int | Iterable[Hashable],
         paradigm: Paradigm | None = None,
-        domain: str = "simplex",
+        domain: DomainName = "simplex",
         *,
         total: float | None = None,
     ) -> Self:
@@ -87,7 +77,7 @@ class WeightProblem(ProblemData):
         >>> WeightProblem.over(["hog", "lbp"]).quadratic([[1, 0], [0, 3]]).solve().weights
         array([0.75, 0.25])
         """
-        names = None if is_integer(items) else _labels(items)
+        names = None if is_integer(items) else _labels(opened(items))
         size = integer(items, "The number of items") if names is None else len(names)
         check_shape((size,), -1, "items")
         return cls(np.zeros(size), paradigm, domain, total=total, names=names)
@@ -107,13 +97,17 @@ class WeightProblem(ProblemData):
         return problem
 
     def bounds(self, lower: "Numbers | None" = None, upper: "Numbers | None" = None) -> Self:
-        """Bound each weight, by a number, a vector or ``{name: value}``. Repeated bounds all hold."""
+        """Bound each weight, by a number, a vector or ``{name: value}``. Repeated bounds all hold.
+
+        Weights are never negative, so one negative number as ``lower`` is refused. Negative entries of
+        a vector, as in ``previous - 0.05``, count as 0.
+        """
         problem = self
         for side, given in (("lower", lower), ("upper", upper)):
             if given is not None:
-                problem = problem._meeting(given, side)
+                reader = Reader(problem)
                 name = problem._new_name(f"{side} bounds")
-                problem = problem._with(limits.bound(name, given, problem.items, is_upper=side == "upper"))
+                problem = problem._with(limits.bound(name, given, reader, is_upper=side == "upper"), reader)
         return problem
 
     def group(
@@ -126,20 +120,11 @@ class WeightProblem(ProblemData):
         name: str | None = None,
     ) -> Self:
         """Limit the total weight of ``items``, given as names, positions, a slice or a boolean mask."""
-        is_mask = is_pandas(items) and getattr(items, "dtype", np.dtype(int)).kind == "b"
-        problem = self._meeting(items, "The group") if is_mask else self
-        members = problem.items.select(items, "The group")
-        if not len(members):
-            raise InputError("A group needs one or more items, but this one has none.")
-        if (repeats := np.bincount(members)).max() > 1:
-            raise InputError(
-                f"A group needs each item once, but has {self.items.key(repeats.argmax())!r} twice."
-            )
-        shown = [problem.items.label(member) for member in members[:NAMED_MEMBERS]]
-        more = ", ..." if len(members) > NAMED_MEMBERS else ""
-        name = self._new_name(name or f"group({', '.join(shown)}{more})")
-        sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
-        return problem._with(limits.group(name, members, problem.items, sides))
+        reader = Reader(self)
+        members = groups.members(items, reader)
+        name = self._new_name(name or groups.group_name(members, reader.items))
+        sides = Sides.of(name, at_least, at_most, exactly)
+        return self._with(groups.group(name, members, reader.items, sides), reader)
 
     def group_by(
         self,
@@ -153,17 +138,17 @@ class WeightProblem(ProblemData):
         """Limit the total weight of each category, by one number or by ``{category: limit}``.
 
         ``categories`` has one for each item; in a frame of several columns, it is a row's tuple.
-        A category that the limits leave out is free.
+        A category that the limits leave out is free. They may name one that has no items, if they leave
+        none out or a categorical column declares it.
 
         >>> problem = WeightProblem([1, 2, 4]).group_by(["oil", "oil", "tech"], at_most={"oil": 0.7})
         >>> problem.solve().weights
         array([0.7, 0. , 0.3])
         """
-        categories = cells(categories, self.items)
-        problem = self._meeting(categories, "categories")
-        sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
+        reader = Reader(self)
         name = self._new_name(name or "group_by")
-        return problem._with(group_by(name, categories, problem.items, sides, self.total))
+        sides = Sides.of(name, at_least, at_most, exactly)
+        return self._with(groups.group_by(name, categories, reader, sides), reader)
 
     def linear(
         self,
@@ -175,9 +160,9 @@ class WeightProblem(ProblemData):
         name: str | None = None,
     ) -> Self:
         """Limit ``A @ a``. ``A`` is a dense or sparse matrix, one row, or ``{name: coefficient}``."""
-        problem = self._meeting(A, "A")
-        sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
-        return problem._with(limits.linear(self._new_name(name or "linear"), A, problem.items, sides))
+        reader = Reader(self)
+        name = self._new_name(name or "linear")
+        return self._with(limits.linear(name, A, reader, Sides.of(name, at_least, at_most, exactly)), reader)
 
     def across_rows(
         self,
@@ -194,30 +179,37 @@ class WeightProblem(ProblemData):
         >>> WeightProblem([1, 2, 4]).across_rows(at_most=0.6).solve().weights
         array([0.6, 0.4, 0. ])
         """
-        problem = self
-        for given in (at_least, at_most, exactly):
-            problem = problem._meeting(given, "The limit of across_rows")
-        sides = Sides(at_least=at_least, at_most=at_most, exactly=exactly)
-        return problem.changed(across=limits.across(sides, problem.items, self.across))
+        reader = Reader(self)
+        across = limits.across(Sides.of("across_rows", at_least, at_most, exactly), reader)
+        return self.changed(across=across, items=reader.items, gaps=reader.gaps).checked()
 
     def prior(self, weights: "Numbers | Solution") -> Self:
-        """Pull towards these weights in place of equal ones. They are normalised; 0 marks absence."""
-        weights = _weights_of(weights)
-        problem = self._meeting(weights, "prior")
-        return problem.changed(prior_weights=limits.prior(weights, problem.items)).checked()
+        """Pull towards these weights in place of equal ones. They are normalised; 0 marks absence.
+
+        A penalty ``phi(a)`` becomes ``w * phi(a / w)``, where w is the prior scaled to a mean of 1.
+        """
+        others = tuple(gap for gap in self.gaps if gap.name != "prior")
+        reader = Reader(self.changed(gaps=others))
+        prior = limits.prior(_weights_of(weights, self.items), reader)
+        return self.changed(prior_weights=prior, items=reader.items, gaps=reader.gaps).checked()
 
     def least_squares(
         self, X: Table, y: Numbers, strength: Numbers = 1.0, *, name: str | None = None
     ) -> Self:
-        """Add ``strength * |X @ a - y|^2`` to the objective. ``X`` has a column for each item."""
-        problem = self._meeting(X, "X")
+        """Add ``strength * |X @ a - y|^2``. ``X`` has a column for each item, and ``y`` may be one number."""
+        reader = Reader(self)
         name = self._new_name(name or "least_squares")
-        return problem._with(named.least_squares(name, X, y, strength, problem.items))
+        return self._with(named.least_squares(name, X, y, strength, reader), reader)
 
     def quadratic(self, Q: Table, strength: Numbers = 1.0, *, name: str | None = None) -> Self:
-        """Add ``strength * a @ Q @ a`` to the objective. ``Q`` is positive semidefinite, up to rounding."""
-        problem = self._meeting(Q, "Q")
-        return problem._with(named.quadratic(self._new_name(name or "quadratic"), Q, strength, problem.items))
+        """Add ``strength * a @ Q @ a`` to the objective. Only the symmetric part of ``Q`` counts.
+
+        ``Q`` is positive semidefinite. On the simplex a dense one need be so only along the moves that
+        keep the sum, as minus a matrix of distances is. Negative eigenvalues that rounding explains, as
+        in float32 or with few decimals, are removed; any others raise `NonConvexError`.
+        """
+        reader = Reader(self)
+        return self._with(named.quadratic(self._new_name(name or "quadratic"), Q, strength, reader), reader)
 
     def turnover(
         self,
@@ -227,33 +219,48 @@ class WeightProblem(ProblemData):
         at_most: "Numbers | None" = None,
         name: str | None = None,
     ) -> Self:
-        """Add ``sum(cost * abs(a - previous))`` to the objective, or limit that sum without the cost."""
+        """Add ``sum(cost * abs(a - previous))`` to the objective, or limit that sum without the cost.
+
+        A holding that is absent, or no longer among the items, is sold: at no cost if ``cost`` has
+        no entry for it. An item that ``previous`` leaves out starts from 0, if ``previous`` is a
+        solution or gives the whole total to the other items.
+        """
         if cost is None and at_most is None:
             raise InputError("turnover needs a cost, a limit at_most, or both.")
-        previous = _weights_of(previous)
-        problem = self._meeting(previous, "previous")._meeting(cost if depth(cost) == 1 else None, "cost")
-        centre = named.vector(previous, "previous", problem.items)
+        reader = Reader(self)
+        is_complete = isinstance(previous, Solution)
+        distance, held = named.holdings(_weights_of(previous, self.items), reader, is_complete=is_complete)
+        problem = self
         name = name or "turnover"
         if at_most is not None:
-            problem = problem._with(named.turnover_limit(problem._new_name(name), centre, at_most))
+            problem = self._with(named.turnover_limit(self._new_name(name), distance, at_most), reader)
             name = f"{name} cost"
-        if cost is not None:
-            problem = problem._with(named.turnover_cost(problem._new_name(name), centre, cost, problem.items))
-        return problem
+        if cost is None:
+            return problem
+        return problem._with(named.turnover_cost(self._new_name(name), distance, held, cost, reader), reader)
 
     def divergence(
-        self, at_most: Numbers, kind: str = "kl", base: "Numbers | None" = None, *, name: str | None = None
+        self,
+        at_most: Numbers,
+        kind: Literal["kl", "chi2"] = "kl",
+        base: "Numbers | None" = None,
+        *,
+        name: str | None = None,
     ) -> Self:
-        """Keep the weights near ``base``, scaled to their total. The default is the prior, or equal weights.
+        """Limit ``sum(a * log(a / base))``, or for "chi2", ``sum((a - base)**2 / base)``.
 
-        ``kind`` is "kl" for ``sum(a * log(a / base))``, or "chi2" for ``sum((a - base)**2 / base)``.
+        The default ``base`` is the prior, or else equal weights, over the items that are present. On the
+        simplex it is scaled to the total, so counts will do. An item whose base is 0 gets weight 0.
         """
-        problem = self._meeting(base, "base")
+        reader = Reader(self)
         name = self._new_name(name or "divergence")
-        return problem._with(named.divergence(name, at_most, kind, base, problem.items))
+        return self._with(named.divergence(name, at_most, kind, base, reader), reader)
 
     def effective_size(self, at_least: Numbers, *, name: str | None = None) -> Self:
-        """Spread the weights, so that ``sum(a)**2 / sum(a**2) >= at_least``."""
+        """Spread the weights, so that ``sum(a)**2 / sum(a**2) >= at_least``.
+
+        On the orthant they may also all be 0.
+        """
         part = named.effective_size(self._new_name(name or "effective_size"), at_least)
         if self.total is not None:
             return self._with(part)
@@ -278,10 +285,12 @@ class WeightProblem(ProblemData):
             for constraint in written.made if isinstance(written.made, list | tuple) else [written.made]:
                 label = problem._new_name(name or "subject_to constraint")
                 part = expressions.constraint_part(constraint, written, label, sizes.rows_left(problem))
-                problem = problem._with(part, items=written.notes.items)
+                problem = problem.changed(items=written.notes.items)._with(part)
         return problem
 
-    def penalize(self, penalty: "Callable[[cp.Variable], cp.Expression]", *, name: str | None = None) -> Self:
+    def penalize(
+        self, penalty: "Callable[[Weights], cp.Expression | float]", *, name: str | None = None
+    ) -> Self:
         """Add the convex scalar CVXPY expression ``penalty(a)`` to the objective."""
         from upcvx.problem import expressions
 
@@ -289,7 +298,7 @@ class WeightProblem(ProblemData):
         name = self._new_name(name or "penalty")
         written = expressions.call(penalty, problem.variable, problem.items, name)
         part = expressions.penalty_part(written, name)
-        return problem._with(part, items=written.notes.items)
+        return problem.changed(items=written.notes.items)._with(part)
 
     def to_form(self) -> Form:
         """The canonical form, which is all that the solvers read."""
@@ -310,6 +319,23 @@ class WeightProblem(ProblemData):
             form = self.to_form()
             diagnosis.screen(self, form)
             return raw.to_cvxpy(form, solver)
+
+    @overload
+    def solve(
+        self,
+        solver: None = None,
+        fallback: bool = ...,
+        tol: float = ...,
+        *,
+        start: "Solution | Numbers | None" = ...,
+        time_limit: float | None = ...,
+        progress: bool = ...,
+    ) -> Solution: ...
+
+    @overload  # so that a type checker takes unknown keywords only for a named solver
+    def solve(
+        self, solver: str | None, fallback: bool = ..., tol: float = ..., **options: Any
+    ) -> Solution: ...
 
     def solve(
         self,
@@ -354,7 +380,7 @@ class WeightProblem(ProblemData):
         *,
         solver: str | None = None,
         tol: float = 1e-8,
-        on_error: str = "raise",
+        on_error: Literal["raise", "nan"] = "raise",
         n_jobs: int | None = None,
         time_limit: float | None = None,
         progress: bool = False,
@@ -376,18 +402,13 @@ class WeightProblem(ProblemData):
         request = Request(
             solver=solver, tol=number(tol, "tol", above=0), watch=solving.watch(time_limit, False)
         )
-        return many.solve_many(self, loss_rows, request, on_error, n_jobs, progress)
+        return many.solve_many(self, opened(loss_rows), request, on_error, n_jobs, progress)
 
-    def _meeting(self, given: object, name: str) -> Self:
-        """This problem; if its items have no labels yet, with those of ``given``."""
-        if self.items.labels is not None or isinstance(given, UNLABELLED):
-            return self
-        first = next(iter(given.values())) if isinstance(given, Mapping) and depth(given) == 3 else given
-        items = self.items.adopting(labels_of(first), name)
-        return self if items is self.items else self.changed(items=items)
-
-    def _with(self, part: Part, **fields: Any) -> Self:
-        problem = self.changed(parts=(*self.parts, part), **fields)
+    def _with(self, part: Part, reader: Reader | None = None) -> Self:
+        problem = self.changed(parts=(*self.parts, part))
+        if reader is not None:
+            problem = problem.changed(items=reader.items, gaps=reader.gaps)
+            problem.check_gaps(self.losses[:, None])
         if isinstance(part, Rows):
             sizes.check_rows(problem)
         return problem
@@ -405,33 +426,30 @@ class WeightProblem(ProblemData):
         return next(other for other in numbered if other not in taken) if name in taken else name
 
 
-def _read_losses(losses: Any, names: Any, items: Axis | None) -> tuple[Array, Axis]:
-    """A copy of the losses, in the order of the items that ``names``, ``items`` or their own labels give."""
+def _read_losses(losses: Any, names: Any) -> tuple[Array, Axis]:
+    """A copy of the losses, in the order of the items that ``names`` or else their own labels give."""
     array = vector(losses)
-    labels = labels_of(losses)
+    items = own = Axis("item", len(array), labels_of(losses))
+    if is_pandas(names) and is_pandas(losses):  # two columns of one table
+        order = own.order(labels_of(names), "names")
+        return _read_losses(array, names if order is None else taken(names, order))
     if names is not None:
-        if is_pandas(names) and is_pandas(losses):  # two columns of one table
-            order = Axis("item", len(array), labels).order(names.index, "names")
-            names = names if order is None else names.iloc[order]
-            labels = None
         items = Axis("item", len(array), _labels(names))
-    elif items is None or (items.labels is None and labels is not None):
-        items = Axis("item", len(array), labels)
     if items.labels is not None:
         check_distinct(items.labels)
-    size = items.count if items.labels is None else len(items.labels)
-    if size != len(array):
-        raise InputError(f"There are {size} {'items' if names is None else 'names'} for {len(array)} losses.")
-    order = items.order(labels, "losses")
-    array = array if order is None else array[order]
+        if len(items.labels) != len(array):
+            raise InputError(f"There are {len(items.labels)} names for {len(array)} losses.")
+    array = items.arranged(array, own.labels, "losses", None, copy=False)
     array.flags.writeable = False
     return array, items
 
 
-def _weights_of(given: "Numbers | Solution") -> Numbers:
+def _weights_of(given: "Numbers | Solution", items: Axis) -> Numbers:
     if not isinstance(given, Solution):
         return given
-    return given.weights if given.names is None else dict(zip(given.names, given.weights, strict=True))
+    if given.names is None or given.item_axis.labels is items.labels:
+        return given.weights
+    return dict(zip(given.names, given.weights.tolist(), strict=True))
 
 
 def _labels(names: Any) -> Labels:

@@ -1,26 +1,29 @@
 """A weight problem's data, which the builder writes and everything else reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from upcvx.base.errors import InputError
+from upcvx.base.frames import opened
 from upcvx.base.inputs import Array, Names, check_losses, choice, number
 from upcvx.base.labels import Axis, labels_of
 from upcvx.base.results import printable
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.paradigms.unified import Unified
 from upcvx.problem import varying
-from upcvx.problem.parts import COUPLED, Across, EffectiveSize, Part
+from upcvx.problem.parts import COUPLED, Across, EffectiveSize, Gap, Part
 from upcvx.problem.varying import Chosen, PerProblem, Varying
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
 T = TypeVar("T")
+Numbers: TypeAlias = ArrayLike | Mapping[Any, Any]
+DomainName: TypeAlias = Literal["simplex", "orthant"]
 
 NO_PENALTY = Unified(lam=0.0)
 
@@ -31,13 +34,14 @@ class ProblemData:
 
     losses: Array
     paradigm: Paradigm
-    domain: str  # "simplex" or "orthant"
+    domain: DomainName
     total: float | None  # of the weights; None on the orthant
     items: Axis
     parts: tuple[Part, ...] = ()
     prior_weights: PerProblem = None  # its largest entry is 1
     variable: "cp.Variable | None" = None  # what the CVXPY expressions among the parts are written in
     across: Across | None = None  # limits that tie the problems of a batch together
+    gaps: tuple[Gap, ...] = ()
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # it is immutable, and copies of compiled CVXPY variables crash its compiler
@@ -65,8 +69,9 @@ class ProblemData:
         """Whether it has parts other than bounds and linear rows."""
         return any(isinstance(part, COUPLED) for part in self.parts)
 
-    def with_losses(self, losses: ArrayLike) -> Self:
+    def with_losses(self, losses: Numbers) -> Self:
         """The same problem for other losses of the same items."""
+        losses = opened(losses)
         items = self.items.adopting(labels_of(losses), "losses")
         array = items.align(losses, "losses")
         if array.ndim != 1:
@@ -78,7 +83,7 @@ class ProblemData:
         """The same losses, domain, prior and parts under another paradigm."""
         return self.changed(paradigm=NO_PENALTY if paradigm is None else require_paradigm(paradigm)).checked()
 
-    def with_domain(self, domain: str = "simplex", total: float | None = None) -> Self:
+    def with_domain(self, domain: DomainName = "simplex", total: float | None = None) -> Self:
         """The same problem on another domain."""
         return self.changed(domain=domain, total=total_on(domain, total)).checked()
 
@@ -93,7 +98,26 @@ class ProblemData:
             raise InputError(f"{paradigm} takes no prior. {remedy}")
         if self.total is None and any(isinstance(part, EffectiveSize) for part in self.parts):
             raise InputError("This effective_size is for a fixed total. Add it after choosing the orthant.")
+        self.check_gaps(self.losses[:, None])
         return self
+
+    def check_gaps(self, losses: Array) -> None:
+        """Refuse items-first ``losses`` that make an item present for which there are no data."""
+        for gap in self.gaps:
+            if isinstance(gap.items, Varying):  # it waits for its own row of losses
+                continue
+            if (lacking := gap.items & self.present(losses).any(axis=1)).any():
+                raise InputError(
+                    f"{gap.name} has no entry for {self.items.listed(lacking)}, or one that is NaN or not "
+                    "finite. Only an absent item needs none: give it a loss of +inf first."
+                )
+
+    def has_data(self, losses: Array) -> Array:
+        """For each column of ``losses``, whether all the items that are present have their data."""
+        has_data = np.ones(losses.shape[1], dtype=bool)
+        for gap in self.gaps:
+            has_data &= ~(varying.columns(gap.items) & self.present(losses)).any(axis=0)
+        return has_data
 
     def changed(self, **fields: Any) -> Self:
         """Like ``dataclasses.replace``, with no checks. Only the same parts share what was `remembered`."""
@@ -117,7 +141,9 @@ class ProblemData:
 
     def varying(self) -> list[Varying]:
         """The data that have one value for each problem of a batch."""
-        return [value for record in (self, *self.parts) for value in varying.held_by(record).values()]
+        return [
+            value for record in (self, *self.parts, *self.gaps) for value in varying.held_by(record).values()
+        ]
 
     def along(self, problems: Axis) -> Self:
         """This problem with what varies put in the order of ``problems``."""
@@ -136,7 +162,10 @@ class ProblemData:
 
     def _mapped(self, change: Callable[[Varying], Any]) -> Self:
         prior = self.prior_weights
-        problem = self.changed(prior_weights=change(prior) if isinstance(prior, Varying) else prior)
+        gaps = tuple(varying.mapped(gap, change) for gap in self.gaps)
+        problem = self.changed(
+            prior_weights=change(prior) if isinstance(prior, Varying) else prior, gaps=gaps
+        )
         return problem._with_same_work(tuple(varying.mapped(part, change) for part in self.parts))
 
     def _with_same_work(self, parts: tuple[Part, ...]) -> Self:

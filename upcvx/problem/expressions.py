@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -9,15 +10,15 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
 from upcvx.base.convexity import unproved
-from upcvx.base.cvxpy_internals import AffAtom, QuadForm
+from upcvx.base.cvxpy_internals import AffAtom, Power, QuadForm, Wrap
 from upcvx.base.errors import InfeasibleError, InputError, NonConvexError, UpcvxError
-from upcvx.base.exact import Node, as_typed, with_arguments
+from upcvx.base.exact import Node, as_typed, rebuilt, with_arguments
 from upcvx.base.labels import Axis
 from upcvx.problem import limits, matrices, operands
 from upcvx.problem.operands import Notes
 from upcvx.problem.parts import FLOAT32_ROUNDING, Convex, EffectiveSize, Part, SizeCone
-from upcvx.problem.semidefinite import semidefinite
-from upcvx.problem.variable import taking_notes
+from upcvx.problem.semidefinite import convex_form
+from upcvx.problem.variable import Weights, taking_notes
 from upcvx.problem.varying import Varying
 from upcvx.solvers.conic.affine import affine_map
 from upcvx.solvers.conic.running import exclusive
@@ -46,60 +47,93 @@ def call(function: Callable[[Any], Any], weights: cp.Variable, items: Axis, name
 
 
 def convex_scalar(expression: Any, name: str) -> cp.Expression:
-    """``expression`` with exact exponents, if it is a scalar that DCP proves convex."""
+    """``expression`` as it was typed, if it is a convex scalar that can be solved now."""
+    expression = _scalar(expression, name)
+    matrices.check_values(expression.parameters(), name)
+    return expression
+
+
+def convex_constraint(constraint: Any, name: str) -> cp.Constraint:
+    """``constraint`` as it was typed, if it is convex and can be solved now."""
+    constraint = _constraint(constraint, name)
+    matrices.check_values(constraint.parameters(), name)
+    return constraint
+
+
+def _scalar(expression: Any, name: str) -> cp.Expression:
     if isinstance(expression, int | float) and not isinstance(expression, bool):
         expression = cp.Constant(expression)
     if not isinstance(expression, cp.Expression) or expression.size != 1 or expression.is_complex():
         raise InputError(f"{name} must be a real scalar CVXPY expression, got {expression!r}.")
-    _check_leaves(expression, name)
-    expression = as_typed(expression)
-    if not expression.is_convex():
-        expression = _without_rounding(expression)
+    expression = as_typed(rebuilt(expression, partial(_checked, name=name)))
     if not expression.is_convex():
         raise unproved(expression, name)
     return cp.sum(expression) if expression.ndim else expression
 
 
-def convex_constraint(constraint: Any, name: str) -> cp.Constraint:
-    """``constraint`` with exact exponents, if DCP proves it convex."""
+def _constraint(constraint: Any, name: str) -> cp.Constraint:
     if not isinstance(constraint, cp.Constraint):
         raise InputError(f"{name} must be a CVXPY constraint or a list of them, got {constraint!r}.")
-    _check_leaves(constraint, name)
-    constraint = as_typed(constraint)
-    if not constraint.is_dcp():
-        constraint = _without_rounding(constraint)
+    constraint = as_typed(rebuilt(constraint, partial(_checked, name=name)))
     if not constraint.is_dcp():
         raise unproved(constraint, name)
     return constraint
 
 
-def _without_rounding(node: Node) -> Node:
-    """With the matrix of each indefinite quadratic form judged as `WeightProblem.quadratic` judges it."""
-    node = with_arguments(node, [_without_rounding(argument) for argument in node.args])
-    if not isinstance(node, QuadForm) or node.is_atom_convex() or node.is_atom_concave():
-        return node
-    vector, matrix = node.args
-    if not isinstance(matrix, cp.Constant) or matrix.is_complex():
-        return node
-    entries = Axis("entry", vector.size)
-    return cp.quad_form(
-        vector, semidefinite(matrices.read(matrix.value, entries, "Q"), entries), assume_PSD=True
-    )
-
-
-def _check_leaves(node: Any, name: str) -> None:
-    for argument in node.args:
-        _check_leaves(argument, name)
-    if isinstance(node, cp.Variable) and (node.attributes["boolean"] or node.attributes["integer"]):
+def _checked(node: Any, name: str) -> Any:
+    """One leaf or atom, unless it has a fault that DCP would miss."""
+    if isinstance(node, cp.Constant):
+        matrices.check_values([node], name)
+    elif isinstance(node, cp.Variable) and (node.attributes["boolean"] or node.attributes["integer"]):
         raise NonConvexError(f"{name} has an integer variable, so it is not convex.")
-    if isinstance(node, cp.Constant | cp.Parameter):
-        value = node.value
-        if value is None or np.isnan(value if np.isscalar(value) else matrices.stored(value)).any():
-            raise InputError(f"{name} holds NaN, or a Parameter with no value.")
+    elif isinstance(node, Power):
+        _check_base(node, name)
+    elif isinstance(node, QuadForm):
+        return _judged(node)
+    return node
+
+
+def _check_base(power: Power, name: str) -> None:
+    """DCP takes a power above 1 for increasing, which it is only where its base is at least 0."""
+    base = power.args[0]
+    if (
+        power.p.parameters()
+        or power.p.value <= 1
+        or base.is_affine()
+        or base.is_nonneg()
+        or base.is_concave()
+    ):
+        return
+    if base.is_convex() and not rebuilt(base, _with_known_sign).is_nonneg():
+        raise NonConvexError(
+            f"{name} raises a convex expression that may be negative to the power {power.p.value}, "
+            "which need not be convex. If only its positive part should count, put it in cp.pos."
+        )
+
+
+def _with_known_sign(node: Any) -> Any:
+    return cp.Variable(node.shape, nonneg=True) if isinstance(node, Weights) else node
+
+
+def _judged(form: QuadForm) -> cp.Expression:
+    """With its matrix judged as `WeightProblem.quadratic` judges it.
+
+    CVXPY's own test is slow, and its tolerance is absolute: a small matrix passes whatever its sign.
+    """
+    vector, matrix = form.args
+    if isinstance(matrix, Wrap) or matrix.variables() or matrix.parameters() or matrix.is_complex():
+        return form
+    entries = Axis("entry", vector.size)
+    values = matrices.read(matrix.value, entries, "Q", np.nan)
+    is_concave = values.diagonal().sum() < 0
+    known = np.ones(vector.size, dtype=bool)
+    convex = convex_form(-values if is_concave else values, known, entries, has_total=False)
+    judged = cp.quad_form(vector, convex.matrix, assume_PSD=True)
+    return -judged if is_concave else judged
 
 
 def penalty_part(written: Written, name: str) -> Convex:
-    penalty = convex_scalar(_aligned(written.made, written, name).node, name)
+    penalty = _scalar(_aligned(written.made, written, name).node, name)
     return Convex(name=name, expression=penalty, is_penalty=True)
 
 
@@ -118,7 +152,7 @@ def size_cone(part: EffectiveSize, weights: cp.Variable) -> SizeCone:
 def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> Part:
     """Rows, if the constraint is affine in the weights alone and they fit; or else the constraint."""
     labelled = _aligned(given, written, name)
-    constraint = convex_constraint(labelled.node, name)
+    constraint = _constraint(labelled.node, name)
     limit_is_lower = _limit_comes_first(constraint, id(given) in written.notes.at_least)
     weights = written.notes.weights
     is_linear = isinstance(constraint, Equality | Inequality | NonNeg | Zero) and constraint.variables()
@@ -130,7 +164,7 @@ def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> 
     sign = -1.0 if limit_is_lower else 1.0
     limit = 0.0 - sign * offset
     if isinstance(constraint, Equality | Zero):
-        sides = limits.Sides(exactly=limit)
+        sides = limits.Sides(limit, limit)
     elif limit_is_lower or isinstance(constraint, NonNeg):
         sides = limits.Sides(at_least=limit)
     else:
@@ -145,6 +179,8 @@ def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> 
 def _aligned(node: Any, written: Written, name: str) -> operands.Labelled:
     if not isinstance(node, cp.Expression | cp.Constraint):
         return operands.Labelled(node, ())
+    if any(variable.is_complex() for variable in node.variables()):
+        raise InputError(f"{name} has a complex variable. Write it as two real ones, x + 1j * y.")
     try:
         return operands.aligned(_inlined(node), written.notes)
     except InputError as error:

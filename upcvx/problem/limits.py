@@ -1,98 +1,102 @@
 """Read and check the arguments of bounds, priors and linear rows."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from upcvx.base.containers import (
-    depth,
-    is_nested,
-    is_sparse,
-)
+from upcvx.base.containers import depth, is_nested, is_sparse
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, floats
+from upcvx.base.frames import Labels, opened
+from upcvx.base.inputs import SMALLEST_NORMAL, Array, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
 from upcvx.problem.parts import FLOAT32_ROUNDING, Across, Bound, Rows
-from upcvx.problem.varying import Varying, each, entries, per_problem, split
+from upcvx.problem.reader import Reader, aligned_limits
+from upcvx.problem.varying import PerProblem, Varying, each, entries, per_problem, split
 
 LARGEST_EXPONENT = 1000  # 2**1000 and its inverse are both ordinary floats
 
 
 @dataclass(frozen=True)
 class Sides:
-    """The limits of some rows, as they were given."""
+    """The limits of some rows as they were given, with None where there is none."""
 
     at_least: Any = None
     at_most: Any = None
-    exactly: Any = None
 
-    def pair(self, name: str) -> tuple[Any, Any]:
-        """The least and the most that the part ``name`` allows; None where it has no limit."""
-        if (self.exactly is None) == (self.at_least is None and self.at_most is None):
+    @classmethod
+    def of(cls, name: str, at_least: Any, at_most: Any, exactly: Any) -> "Sides":
+        if (exactly is None) == (at_least is None and at_most is None):
             raise InputError(f"{name} needs either exactly, or one or both of at_least and at_most.")
-        return (self.at_least, self.at_most) if self.exactly is None else (self.exactly, self.exactly)
+        return cls(opened(at_least), opened(at_most)) if exactly is None else cls(*[opened(exactly)] * 2)
+
+    @property
+    def rounding(self) -> float:
+        return max(_rounding(self.at_least), _rounding(self.at_most))
 
 
-def bound(name: str, given: Any, items: Axis, *, is_upper: bool) -> Bound:
+def bound(name: str, given: Any, reader: Reader, *, is_upper: bool) -> Bound:
     side = "upper" if is_upper else "lower"
-    if depth(given) == 0:
-        limits = matrices.spread(_without_nan(floats(given, side).astype(float), side), (items.count,))
+    if depth(given) > 0:
+        limits = reader.limits(given, side, np.inf if is_upper else 0.0)
     else:
-        limits = _limits(given, items, side, np.inf if is_upper else 0.0)
-    if (limits == (-np.inf if is_upper else np.inf)).any():
+        level = _without_nan(floats(given, side).astype(float), side)
+        if not is_upper and -np.inf < level < 0:
+            raise InputError(f"lower={level:g} asks for weights below 0, but weights are never negative.")
+        limits = matrices.spread(level, (reader.items.count,))
+    if (entries(limits) == (-np.inf if is_upper else np.inf)).any():
         raise InputError(f"{side} holds an infinite bound that no weight can meet.")
-    return Bound(
-        name=name, is_upper=is_upper, limits=per_problem(limits, given, side, 1), rounding=_rounding(given)
-    )
+    return Bound(name=name, is_upper=is_upper, limits=limits, rounding=_rounding(given))
 
 
-def across(sides: Sides, items: Axis, earlier: Across | None) -> Across:
-    """The limits on each item's total over a batch, together with the ``earlier`` ones."""
+def across(sides: Sides, reader: Reader) -> Across:
+    """The limits on each item's total over a batch, together with the problem's earlier ones."""
     name = "The limit of across_rows"
-    at_least, at_most = sides.pair("across_rows")
-    lower = _without_nan(items.align(0.0 if at_least is None else at_least, name, 0.0), name)
-    upper = _without_nan(items.align(np.inf if at_most is None else at_most, name, np.inf), name)
-    if lower.ndim != 1 or upper.ndim != 1:
+    lower = reader.limits(0.0 if sides.at_least is None else sides.at_least, name, 0.0)
+    upper = reader.limits(np.inf if sides.at_most is None else sides.at_most, name, np.inf)
+    if isinstance(lower, Varying) or isinstance(upper, Varying):
         raise InputError(f"{name} is one number, or one for each item. It cannot vary by row.")
     if np.isposinf(lower).any() or np.isneginf(upper).any():
         raise InputError(f"{name} is infinite, so that no weights can meet it.")
-    earlier = earlier or Across(np.zeros(1), np.full(1, np.inf))
-    rounding = max(earlier.rounding, _rounding(at_least), _rounding(at_most))
+    earlier = reader.problem.across or Across(np.zeros(1), np.full(1, np.inf))
+    rounding = max(earlier.rounding, sides.rounding)
     return Across(np.maximum(lower, earlier.lower), np.minimum(upper, earlier.upper), rounding)
 
 
-def prior(given: Any, items: Axis) -> Array | Varying:
-    weights = items.align(given, "prior")
+def prior(given: Any, reader: Reader) -> PerProblem:
+    """The largest entry is 1."""
+    prior = reader.vector(given, "prior", SMALLEST_NORMAL)  # a filler of 0 would itself make the item absent
+    weights = entries(prior)
     largest = weights.max(axis=-1, keepdims=True)
-    if not (weights.min() >= 0 and largest.min() > 0 and largest.max() < np.inf):
+    if weights.min() < 0 or largest.min() == 0:
         raise InputError("A prior needs finite entries >= 0, of which at least one is positive.")
     weights /= largest
-    return per_problem(weights, given, "prior", 1)
+    return prior
 
 
-def linear(name: str, given: Any, items: Axis, sides: Sides) -> Rows:
+def linear(name: str, given: Any, reader: Reader, sides: Sides) -> Rows:
     """Rows from a matrix, from one row, or from a matrix for each problem."""
+    given = opened(given)
     if depth(given) < 2:
-        row = matrices.read(items.align(given, "A") if depth(given) == 0 else given, items, "A", 0.0)
-        return rows(name, row, Axis("row", 1), sides)
-    tables = split(given, "A", 2)
-    if not isinstance(tables, Varying):
-        matrix = matrices.read(given, items, "A", 0.0)
+        row = reader.items.align(given, "A") if depth(given) == 0 else given
+        return rows(name, reader.matrices(row, "A", 0.0), Axis("row", 1), sides)
+    if depth(given) == 2:
+        matrix = reader.matrices(given, "A", 0.0)
         axis = Axis("row", matrix.shape[0], labels_of(given, 0))
-        for limits in vars(sides).values():
-            refuse_item_labels(limits, axis, items, f"The limit of {name}")
+        for limits in (sides.at_least, sides.at_most):
+            refuse_item_labels(limits, axis, reader.items, f"The limit of {name}")
         return rows(name, matrix, axis, sides)
-    if isinstance(given, np.ndarray) and given.shape[2:] == (items.count,):
-        stacked = Varying("A", np.array(floats(given, "A"), dtype=float, order="C"))
-        return rows(name, stacked, Axis("row", given.shape[1]), sides)
-    first = tables.take(0)
-    axis = Axis("row", matrices.read(first, items, "A", 0.0).shape[0], labels_of(first, 0))
-    read = each(partial(_rows_in_order, axis=axis, items=items), tables)
-    return rows(name, Varying("A", np.stack(read.values), read.labels), axis, sides)
+    if isinstance(given, np.ndarray) and given.shape[2:] == (reader.items.count,):
+        stacked = np.array(floats(given, "A"), dtype=float, order="C")
+        reader.note("A", Varying("A", matrices.clear_gaps(stacked)))
+        return rows(name, Varying("A", stacked), Axis("row", given.shape[1]), sides)
+    tables = split(given, "A", 2)
+    read = reader.matrices(tables, "A", 0.0)
+    axis = Axis("row", read.take(0).shape[0], labels_of(tables.take(0), 0))
+    ordered = each(lambda matrix, table: _rows_in_order(matrix, labels_of(table, 0), axis), read, tables)
+    return rows(name, Varying("A", np.stack(ordered.values), ordered.labels), axis, sides)
 
 
 def refuse_item_labels(given: Any, rows: Axis, items: Axis, name: str) -> None:
@@ -104,24 +108,19 @@ def refuse_item_labels(given: Any, rows: Axis, items: Axis, name: str) -> None:
         )
 
 
-def _rows_in_order(given: Any, axis: Axis, items: Axis) -> Array:
-    if is_sparse(given) and not matrices.is_small(given.shape):
+def _rows_in_order(matrix: Matrix, labels: Labels | None, axis: Axis) -> Array:
+    if is_sparse(matrix):
         raise InputError("A large sparse A cannot vary by row. Solve the problems one by one.")
-    matrix = matrices.read(given, items, "A", 0.0)
     if len(matrix) != axis.count:
         raise InputError(f"A has {len(matrix)} rows, but the first problem's has {axis.count}.")
-    order = axis.order(labels_of(given, 0), "A")
+    order = axis.order(labels, "A")
     return matrix if order is None else matrix[order]
-
-
-def group(name: str, members: Array, items: Axis, sides: Sides) -> Rows:
-    row = matrices.memberships(np.zeros_like(members), members, (1, items.count))
-    return rows(name, row, Axis("row", 1), sides)
 
 
 def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, partial: bool = False) -> Rows:
     """Limits on ``matrix @ a``, which is scaled in place. With ``partial``, labels may leave rows out."""
-    at_least, at_most = sides.pair(name)
+    at_least = sides.at_least
+    at_most = sides.at_most
     numbers = matrix.values if isinstance(matrix, Varying) else matrix
     lowest, highest = matrices.extremes(numbers)
     sizes = np.maximum(-lowest, highest)
@@ -154,7 +153,7 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
         rows=axis,
         at_least=floors,
         at_most=caps,
-        rounding=max(_rounding(at_least), _rounding(at_most)),
+        rounding=sides.rounding,
         **scaling,
     )
 
@@ -177,14 +176,8 @@ def _side(given: Any, axis: Axis, label: str, idle: float, partial: bool) -> Arr
         return np.full(axis.count, idle)
     if isinstance(given, Varying):
         return Varying(label, _without_nan(given.values.astype(float), label), given.labels)
-    return per_problem(_limits(given, axis, label, idle if partial else None), given, label, 1)
-
-
-def _limits(given: Any, axis: Axis, name: str, missing: float | None) -> Array:
-    """A limit for each entry of ``axis``. A bare column holds one number for each problem."""
-    if depth(given) == 2 and labels_of(given) is None and (column := floats(given, name)).shape[1] == 1:
-        given = np.repeat(column, axis.count, axis=1)
-    return _without_nan(axis.align(given, name, missing), name)
+    limits = aligned_limits(given, axis, label, idle if partial else None)
+    return per_problem(_without_nan(limits, label), given, label, 1)
 
 
 def _without_nan(values: Array, name: str) -> Array:
@@ -197,8 +190,6 @@ def _rounding(given: Any) -> float:
     """How far, relative to its size, a limit may be from the one that was meant."""
     if given is None or isinstance(given, float | int):
         return 0.0
-    if isinstance(given, Varying):
-        return _rounding(given.values)
     if is_nested(given):
         return max(map(_rounding, given))
     return FLOAT32_ROUNDING if floats(given, "A limit").dtype == np.float32 else 0.0

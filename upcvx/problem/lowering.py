@@ -75,6 +75,9 @@ def lower_columns(problem: ProblemData, losses: Array) -> Lowered:
     is_complete = bool(present.all())
     if not is_complete and not present.any(axis=0).all():
         raise InputError("Every item is absent: each has an infinite loss or a zero prior.")
+    if problem.gaps:
+        for column in np.flatnonzero(~problem.has_data(losses)).tolist():
+            problem.take(column).check_gaps(losses[:, [column]])
     objective = _objective(problem, losses if is_complete else np.where(present, losses, np.inf), present)
 
     linear = tuple(part for part in problem.parts if isinstance(part, Rows))
@@ -218,10 +221,15 @@ def _coupled(problem: ProblemData, limited: Sequence[NamedLimit], setting: Setti
     if not parts:
         return None
 
+    typed = tuple(part for part in parts if isinstance(part, Convex))
+    for part in typed:
+        matrices.check_values(part.parameters, part.name)
+
     def make() -> Coupled | None:
-        typed = tuple(part for part in parts if isinstance(part, Convex))
         penalties = tuple(
-            part.function for part in parts if isinstance(part, Cost) and np.count_nonzero(part.strength)
+            part.function(problem.total)
+            for part in parts
+            if isinstance(part, Cost) and np.count_nonzero(part.strength)
         )
         if not (typed or penalties or limited):
             return None
@@ -231,7 +239,7 @@ def _coupled(problem: ProblemData, limited: Sequence[NamedLimit], setting: Setti
             typed=problem.remembered("typed", typed, lambda: _typed(problem, typed)),
         )
 
-    return problem.remembered("coupled", (parts, setting), make)
+    return problem.remembered("coupled", (parts, setting, problem.total), make)
 
 
 def _typed(problem: ProblemData, parts: Sequence[Convex]) -> Typed:

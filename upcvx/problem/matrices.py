@@ -1,7 +1,7 @@
 """Matrices with a column per item: read, scaled and stacked, dense or sparse, whichever is smaller."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,13 +19,11 @@ SMALL_ENTRIES = 20_000  # below this, SciPy's cost for each call outweighs what 
 DENSE_SHARE = 1 / 3  # of entries that are not 0, from which dense products are the quicker
 
 
-def read(given: Any, items: Axis, name: str, missing: float | None = None) -> Matrix:
+def read(given: Any, items: Axis, name: str, missing: float) -> Matrix:
     """A float64 copy with its columns in the order of ``items``. A vector is one row."""
     _check_size(given, name)
     if is_sparse(given):
         return _read_sparse(given, items, name)
-    if depth(given) == 0:
-        raise InputError(f"{name} needs a column for each item, got {given!r}.")
     if depth(given) == 2 and _is_transposed(given, items):
         raise InputError(f"{name} needs a column for each item, but has a row for each. Pass {name}.T.")
     if is_nested(given) or labels_of(given) is not None:
@@ -105,6 +103,24 @@ def stored(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 
 
+def clear_gaps(matrix: Matrix) -> Array:
+    """Set the entries that are not finite to 0, and say which columns had any."""
+    is_gap = ~np.isfinite(stored(matrix))
+    if not is_gap.any():
+        return np.zeros((*matrix.shape[:-2], matrix.shape[-1]), dtype=bool)
+    stored(matrix)[is_gap] = 0.0
+    if isinstance(matrix, np.ndarray):
+        return np.logical_or.reduce(is_gap, axis=-2)
+    return np.bincount(matrix.indices[is_gap], minlength=matrix.shape[1]) > 0
+
+
+def check_values(leaves: Iterable[Any], name: str) -> None:
+    """Refuse CVXPY constants and Parameters that hold no number."""
+    for value in (leaf.value for leaf in leaves):
+        if value is None or np.isnan(value.data if is_sparse(value) else value).any():
+            raise InputError(f"{name} holds NaN, or a Parameter with no value.")
+
+
 def memberships(rows: Array, members: Array, shape: tuple[int, int]) -> Matrix:
     """The matrix with a 1 at each pair of a row and a member."""
     if _suits_dense(shape, len(members)):
@@ -121,15 +137,7 @@ def extremes(matrix: Matrix) -> tuple[Array, Array]:
     """The least and the greatest entry of each row."""
     if isinstance(matrix, np.ndarray):
         return matrix.min(axis=-1), matrix.max(axis=-1)
-    counts = np.diff(matrix.indptr)
-    starts = matrix.indptr[:-1][counts > 0]
-    has_zeros = counts < matrix.shape[1]
-    found = []
-    for extreme in (np.minimum, np.maximum):
-        entries = np.zeros(len(counts))
-        entries[counts > 0] = extreme.reduceat(matrix.data, starts)
-        found.append(np.where(has_zeros, extreme(entries, 0.0), entries))
-    return found[0], found[1]
+    return matrix.min(axis=1).toarray(), matrix.max(axis=1).toarray()
 
 
 def scale_rows(matrix: Matrix, factors: Array) -> Matrix:

@@ -1,13 +1,13 @@
 """Read and check the arguments of the named convex parts."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from upcvx.base.containers import Labels, are_same, depth, is_instance, is_pandas
-from upcvx.base.errors import InputError, NonConvexError
+from upcvx.base.containers import are_same, depth, is_sparse
+from upcvx.base.errors import InputError, NonConvexError, unknown
+from upcvx.base.frames import Labels, column_of, is_frame, is_range, opened
 from upcvx.base.inputs import LARGEST, Array, choice, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
@@ -15,6 +15,7 @@ from upcvx.problem.limits import refuse_item_labels
 from upcvx.problem.matrices import Matrix
 from upcvx.problem.parts import (
     DIVERGENCES,
+    FLOAT32_ROUNDING,
     Cost,
     Distance,
     Divergence,
@@ -23,48 +24,74 @@ from upcvx.problem.parts import (
     Quadratic,
     Turnover,
 )
-from upcvx.problem.semidefinite import semidefinite
-from upcvx.problem.varying import Varying, by_key, each, entries, per_problem, split, split_panel
+from upcvx.problem.reader import Reader
+from upcvx.problem.semidefinite import convex_form
+from upcvx.problem.varying import PerProblem, Varying, by_key, each, entries, per_problem, split, split_panel
+
+MAX_DENSE_ITEMS = 5_000  # of a Q; the eigenvectors of a larger one take minutes
 
 
-def least_squares(name: str, X: Any, y: Any, strength: Any, items: Axis) -> Cost:
-    tables = each(partial(_observations, items=items), split(X, "X", 2))
-    is_single_row = not isinstance(tables, Varying) and tables[1].count == 1
+def least_squares(name: str, X: Any, y: Any, strength: Any, reader: Reader) -> Cost:
+    tables = split(opened(X), "X", 2)
+    read = reader.matrices(tables, "X", np.nan)
+    y = opened(y)
+    is_single_row = not isinstance(read, Varying) and read.shape[0] == 1
     if getattr(y, "shape", ())[1:] == (1,) and not is_single_row:  # a column, and not a row per problem
-        y = y.iloc[:, 0] if is_pandas(y) else floats(y, "y")[:, 0]
-    is_keyed_alike = isinstance(X, Mapping) and isinstance(tables, Varying) and isinstance(y, Mapping)
+        y = column_of(y) if is_frame(y) else floats(y, "y")[:, 0]
+    is_keyed_alike = isinstance(X, Mapping) and isinstance(read, Varying) and isinstance(y, Mapping)
     targets = by_key(y, "y") if is_keyed_alike and X.keys() == y.keys() else split(y, "y", 1)
-    term = each(partial(_fit, items=items), tables, targets)
+    term = each(_fit, read, tables, targets, reader.items)
     return Cost(name=name, term=term, strength=_strength(_numbers(strength, "strength")))
 
 
-def _observations(X: Any, items: Axis) -> tuple[Matrix, Axis]:
-    matrix = _finite(matrices.read(X, items, "X"), "X")
-    labels = labels_of(X, 0) if depth(X) == 2 else None
-    return matrix, Axis("observation", matrix.shape[0], labels)
-
-
-def _fit(table: tuple[Matrix, Axis], y: Any, items: Axis) -> LeastSquares:
-    matrix, observations = table
+def _fit(matrix: Matrix, X: Any, y: Any, items: Axis) -> LeastSquares:
+    observations = Axis("observation", matrix.shape[0], labels_of(X, 0) if depth(X) == 2 else None)
     refuse_item_labels(y, observations, items, "y")
-    return LeastSquares(matrix, _finite(observations.align(y, "y"), "y"))
+    target = observations.align(y, "y")
+    if not np.isfinite(target).all():
+        raise InputError("y must be finite, but holds NaN, None or an infinity.")
+    return LeastSquares(matrix, target)
 
 
-def quadratic(name: str, Q: Any, strength: Any, items: Axis) -> Cost:
-    term = each(partial(_form, items=items), split_panel(Q, "Q"))
-    return Cost(name=name, term=term, strength=_strength(_numbers(strength, "strength")))
+def quadratic(name: str, Q: Any, strength: Any, reader: Reader) -> Cost:
+    forms = each(_form, split_panel(opened(Q), "Q"), reader)
+    reader.note("Q", each(lambda form: form[1], forms))
+    return Cost(
+        name=name, term=each(lambda form: form[0], forms), strength=_strength(_numbers(strength, "strength"))
+    )
 
 
-def _form(Q: Any, items: Axis) -> Quadratic:
-    row_labels, column_labels = _square_labels(Q)
-    matrix = _finite(matrices.read(Q if column_labels is None else floats(Q, "Q"), items, "Q"), "Q")
+def _form(Q: Any, reader: Reader) -> tuple[Quadratic, Array]:
+    """The term, and the items for which it has no data."""
+    matrix = _square(opened(Q), reader)
+    lacking = _lacking(matrix, reader)
+    try:
+        return convex_form(matrix, ~lacking, reader.items, reader.problem.total is not None), lacking
+    except NonConvexError:
+        if not (reader.absent & ~lacking).any():
+            raise
+    lacking |= reader.absent  # the covariances of an asset with a short history need not fit the others
+    return convex_form(matrix, ~lacking, reader.items, reader.problem.total is not None), lacking
+
+
+def _square(Q: Any, reader: Reader) -> Matrix:
+    """With both axes in the order of the items, and NaN where its labels leave one out."""
+    if depth(Q) != 2:
+        raise InputError(f"Q needs a row and a column for each item, but has {depth(Q)} axes.")
+    if reader.items.count > MAX_DENSE_ITEMS and not is_sparse(Q):
+        raise InputError(
+            f"A dense Q has {reader.items.count:,} items; the limit is {MAX_DENSE_ITEMS:,}. "
+            "Pass a sparse Q, or pass its factor X, where Q = X.T @ X, to least_squares."
+        )
+    rows, columns = _square_labels(Q)
+    items = reader.items = reader.items.adopting(columns, "Q")
+    if columns is not None:
+        Q = items.arranged(floats(Q, "Q"), columns, "Q", np.nan, copy=False)
+        Q = items.arranged(Q.T, rows, "Q", np.nan, copy=False).T
+    matrix = matrices.read(Q, items, "Q", np.nan)
     if matrix.shape[0] != items.count:
         raise InputError(f"Q has shape {matrix.shape}, but needs a row and a column for each item.")
-    if (order := items.order(row_labels, "Q")) is not None:
-        matrix = matrix[order]
-    if (order := items.order(column_labels, "Q")) is not None:
-        matrix = matrix[:, order]
-    return Quadratic(semidefinite(matrix, items))
+    return matrix
 
 
 def _square_labels(Q: Any) -> tuple[Labels | None, Labels | None]:
@@ -75,40 +102,79 @@ def _square_labels(Q: Any) -> tuple[Labels | None, Labels | None]:
         return (columns, columns) if rows is None else (rows, rows)
     if are_same(rows, columns) or set(rows) == set(columns):
         return rows, columns
-    if is_instance(rows, "pandas", "RangeIndex"):
+    if is_range(rows):
         return columns, columns
-    return (rows, rows) if is_instance(columns, "pandas", "RangeIndex") else (rows, columns)
+    return (rows, rows) if is_range(columns) else (rows, columns)
 
 
-def turnover_cost(name: str, previous: Array | Varying, cost: Any, items: Axis) -> Cost:
+def _lacking(matrix: Matrix, reader: Reader) -> Array:
+    """Items without which the rest is finite: those with no variance, then absent ones, and then any."""
+    lacking = ~np.isfinite(matrix.diagonal())
+    if np.isfinite(matrices.stored(matrix)).all():
+        return lacking
+    for suspects in (reader.absent, True):
+        known = np.flatnonzero(~lacking)
+        rest = matrix[known][:, known]
+        touched = np.zeros_like(lacking)
+        touched[known] = ~np.isfinite(rest.sum(axis=0) + rest.sum(axis=1))
+        lacking |= touched & suspects
+    return lacking
+
+
+def holdings(previous: Any, reader: Reader, *, is_complete: bool) -> tuple[PerProblem, Axis]:
+    """The `Distance` from ``previous``; and the items, followed by the holdings that have left them.
+
+    An item that it leaves out starts from 0 if it ``is_complete``, or if the others hold the total already.
+    """
+    previous = opened(previous)
+    items = reader.meet(previous, "previous")
+    held = items.with_strangers(labels_of(previous))
+    amounts = held.align(previous, "previous", np.nan)
+    kept = np.nansum(amounts[..., : items.count], axis=-1, keepdims=True)
+    is_whole = is_complete | (abs(kept / (reader.problem.total or np.nan) - 1) <= FLOAT32_ROUNDING)
+    amounts[np.isnan(amounts) & is_whole] = 0.0
+    lacking = ~np.isfinite(amounts)
+    if held is not items and lacking.ndim == 1 and (new := lacking[: items.count] & ~reader.absent).any():
+        stranger = unknown("item", held.key(items.count), items.names or ())
+        raise InputError(
+            f"previous has no entry for {items.listed(new)}. {stranger} "
+            "If items have come and gone, give the new ones a 0, or pass the earlier solution itself."
+        )
+    amounts = reader.filled(amounts, lacking, 0.0, previous, "previous")
+    return each(lambda row: Distance(row[: items.count], abs(row[items.count :])), amounts), held
+
+
+def turnover_cost(name: str, distance: PerProblem, held: Axis, cost: Any, reader: Reader) -> Cost:
+    cost = opened(cost)
+    items = reader.meet(cost if depth(cost) == 1 else None, "cost")
     if depth(cost) == 2 and floats(cost, "cost").shape[1] == 1:
         costs = per_problem(floats(cost, "cost")[:, 0].astype(float), cost, "cost", 0)
     elif depth(cost) == 0 or _leaves_out_the_items(cost, items):
         costs = _numbers(cost, "cost")
     else:
-        costs = vector(cost, "cost", items)
-    term = each(Distance, previous)
-    return Cost(name=name, term=term, strength=_strength(costs, "cost"))
+        axis = held if held.count > items.count and labels_of(cost) is not None else items
+        costs = axis.align(cost, "cost", np.nan)
+        costs = np.pad(costs, [(0, 0)] * (costs.ndim - 1) + [(0, held.count - axis.count)])
+        costs = reader.filled(costs, ~np.isfinite(costs), 0.0, cost, "cost")
+    return Cost(name=name, term=distance, strength=_strength(costs, "cost"))
 
 
 def _leaves_out_the_items(given: Any, items: Axis) -> bool:
     """Whether it is a vector that cannot be one of the items, so that it has an entry for each problem."""
-    if depth(given) != 1:
+    if depth(given) != 1 or len(given) == items.count:
         return False
     labels = labels_of(given)
-    if labels is None or items.labels is None:
-        return len(given) != items.count
-    return len(given) != items.count and not any(map(items.has, labels))
+    return labels is None or not any(map(items.has, labels))
 
 
-def turnover_limit(name: str, previous: Array | Varying, at_most: Any) -> Turnover:
-    return Turnover(name=name, level=_level(at_most, "at_most"), previous=previous)
+def turnover_limit(name: str, distance: PerProblem, at_most: Any) -> Turnover:
+    return Turnover(name=name, level=_level(at_most, "at_most"), distance=distance)
 
 
-def divergence(name: str, at_most: Any, kind: str, base: Any, items: Axis) -> Divergence:
+def divergence(name: str, at_most: Any, kind: str, base: Any, reader: Reader) -> Divergence:
     kind = choice(kind, "kind", tuple(DIVERGENCES))
     if base is not None:
-        base = vector(base, "base", items)
+        base = reader.vector(base, "base", 0.0)
         shares = entries(base)
         if shares.min() < 0 or not shares.any(axis=-1).all():
             raise InputError("base needs entries >= 0, of which at least one is positive.")
@@ -122,13 +188,9 @@ def effective_size(name: str, at_least: Any) -> EffectiveSize:
     return EffectiveSize(name=name, level=level)
 
 
-def vector(given: Any, name: str, items: Axis) -> Array | Varying:
-    """A finite number for each item, for one problem or for each."""
-    return per_problem(_finite(items.align(given, name), name), given, name, 1)
-
-
 def _numbers(given: Any, name: str, *, most: float = LARGEST) -> Any:
     """A number of size ``most`` or less, or one for each problem."""
+    given = opened(given)
     numbers = floats(given, name).astype(float)
     if not (abs(numbers) <= most).all():
         raise InputError(f"{name} must be a finite number, or one for each problem.")
@@ -150,9 +212,3 @@ def _level(given: Any, name: str) -> Any:
 
 def _least(values: Any) -> float:
     return values if isinstance(values, float) else entries(values).min()
-
-
-def _finite(matrix: Matrix, name: str) -> Matrix:
-    if not np.isfinite(matrices.stored(matrix)).all():
-        raise InputError(f"{name} must be finite, but holds NaN, None or an infinity.")
-    return matrix

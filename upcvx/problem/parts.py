@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from upcvx.base.containers import SHOWN_LABELS
+from upcvx.base.errors import NonConvexError
 from upcvx.base.inputs import Array
 from upcvx.base.labels import Axis
 from upcvx.canonical import functions
@@ -24,6 +25,14 @@ if TYPE_CHECKING:
 SHOWN_LETTERS = 120  # of a CVXPY expression in a message
 # A share such as x / x.sum() has been through a few roundings of half an epsilon each.
 FLOAT32_ROUNDING = 2 * float(np.finfo(np.float32).eps)
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    """The items for which the argument ``name`` has no data, and which must therefore stay absent."""
+
+    name: str
+    items: PerProblem  # a mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,22 +126,28 @@ class LeastSquares:
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """``a @ matrix @ a``."""
+    """``a @ matrix @ a + sum(a) * (tilt @ a)``. Only a Q that is convex for a fixed sum alone has a tilt."""
 
-    matrix: Matrix
+    matrix: Matrix  # positive semidefinite
+    tilt: Array | None = None
 
     def times(self, strength: float) -> Function:
+        """Without the tilt."""
         return functions.quadratic(self.matrix, strength)
 
 
 @dataclass(frozen=True, eq=False)
 class Distance:
-    """``sum(abs(a - previous))``. Its strength may differ by item."""
+    """``sum(abs(a - previous)) + sum(sold)``. A strength may be one for each item, and then for each sale."""
 
     previous: Array
+    sold: Array  # the holdings that are not among the items
 
     def times(self, strength: float | Array) -> Function:
-        return functions.distance(self.previous, strength)
+        count = len(self.previous)
+        costs = np.broadcast_to(strength, count + len(self.sold))
+        moves = functions.distance(self.previous, costs[:count] if np.ndim(strength) else strength)
+        return replace(moves, constant=float(costs[count:] @ self.sold))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,9 +158,30 @@ class Cost:
     term: PerProblem  # `LeastSquares`, `Quadratic` or `Distance`
     strength: PerProblem
 
+    def function(self, total: float | None) -> Function:
+        """The cost, wherever the weights sum to ``total``."""
+        if self._tilt is None:
+            return self._untilted
+        if total is None:
+            raise NonConvexError(
+                f"The Q of {self.name} is convex only for a fixed sum, so not on the orthant."
+            )
+        return self._untilted + Function(linear=self.strength * total * self._tilt)
+
+    def rise_with_strength(self, weights: Array) -> float:
+        return float(replace(self, strength=1.0).function(weights.sum()).value(weights))
+
+    def rise_with_total(self, weights: Array) -> float:
+        """How far `function` rises at these weights for each unit by which ``total`` does."""
+        return 0.0 if self._tilt is None else float(self.strength * self._tilt @ weights)
+
+    @property
+    def _tilt(self) -> Array | None:
+        return self.term.tilt if isinstance(self.term, Quadratic) else None
+
     @cached_property
-    def function(self) -> Function:
-        return self.term.times(self.strength)
+    def _untilted(self) -> Function:
+        return self.term.times(self.strength)  # one object, on which solvers keep their work
 
     def __str__(self) -> str:
         return self.name
@@ -219,15 +255,19 @@ class NamedLimit(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Turnover(NamedLimit):
-    """``sum(abs(a - previous)) <= level``."""
+    """``distance <= level``."""
 
-    previous: PerProblem
+    distance: PerProblem  # a `Distance`
+
+    @property
+    def previous(self) -> Array:
+        return self.distance.previous
 
     def limit(self, setting: Setting) -> Limit:
-        return Limit(functions.distance(self.previous), float(self.level))
+        return Limit(self.distance.times(1.0), float(self.level))
 
     def only_point(self, setting: Setting) -> Array | None:
-        if self.level > 0:
+        if self.level != self.distance.sold.sum():
             return None
         total = setting.total
         return self.previous if total is None else scaled_to(total, self.previous, FLOAT32_ROUNDING)
@@ -308,6 +348,10 @@ class Convex:
     expression: "cp.Expression | cp.Constraint"
     is_penalty: bool = False
     limit_is_lower: bool = False  # its limit is the lesser side, as in ``f(a) >= 1``
+
+    @cached_property
+    def parameters(self) -> "list[cp.Parameter]":
+        return self.expression.parameters()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         from upcvx.base.cvxpy_internals import renumber

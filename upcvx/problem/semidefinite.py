@@ -3,14 +3,13 @@
 import numpy as np
 
 from upcvx.base.containers import SHOWN_LABELS
-from upcvx.base.errors import InputError, NonConvexError
+from upcvx.base.errors import NonConvexError
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.labels import Axis
 from upcvx.problem import matrices
 from upcvx.problem.matrices import Matrix
-from upcvx.problem.parts import FLOAT32_ROUNDING
+from upcvx.problem.parts import FLOAT32_ROUNDING, Quadratic
 
-MAX_DENSE_ITEMS = 5_000  # the eigenvectors of a larger matrix take minutes
 SMALLEST_VARIANCE = 1e-6  # beside the largest entry; a smaller one may be the rounding error of a 0
 FLOAT64_ROUNDING = 1e-10  # of a correlation; E[xy] - E[x]E[y] loses the digits that the means take up
 COARSEST_ROUNDING = 1e-4  # a matrix with fewer digits than this was typed in, and is taken as exact
@@ -18,32 +17,57 @@ DECIMALS_TRIED = 7  # from there on, `FLOAT64_ROUNDING` is the larger
 ERROR_NORM = 3.0  # n by n independent errors of size 1 have a norm of about 2 * sqrt(n)
 
 
-def semidefinite(matrix: Matrix, items: Axis) -> Matrix:
-    """The symmetric part of ``matrix``, without the negative eigenvalues that rounding gave it.
+def convex_form(matrix: Matrix, known: Array, items: Axis, has_total: bool) -> Quadratic:
+    """``a @ matrix @ a`` on the ``known`` items, without the negative eigenvalues that rounding gave it."""
+    if known.all():
+        return _convex_form(matrix, items, has_total)
+    places = np.flatnonzero(known)
+    block = _convex_form(
+        matrix[places][:, places], Axis("item", len(places), tuple(map(items.key, places))), has_total
+    )
+    spread = matrices.memberships(places, np.arange(len(places)), (items.count, len(places)))
+    return Quadratic(spread @ block.matrix @ spread.T, None if block.tilt is None else spread @ block.tilt)
 
-    It is judged as a matrix of correlations, so that a large variance hides nothing among small ones.
-    """
-    if isinstance(matrix, np.ndarray) and len(matrix) > MAX_DENSE_ITEMS:
-        raise InputError(
-            f"A dense Q has {len(matrix):,} items; the limit is {MAX_DENSE_ITEMS:,}. "
-            "Pass a sparse Q, or pass its factor X, where Q = X.T @ X, to least_squares."
-        )
+
+def _convex_form(matrix: Matrix, items: Axis, has_total: bool) -> Quadratic:
+    """It is judged as a matrix of correlations, so that a large variance hides nothing among small ones."""
     symmetric = (matrix + matrix.T) * 0.5
-    largest = abs(matrices.stored(symmetric)).max(initial=0.0)
-    if largest == 0:
-        return symmetric
-    variances = np.maximum(symmetric.diagonal(), SMALLEST_VARIANCE * largest)
-    slack = 4 * items.count * EPS * variances  # what the factorisation itself may lose
-    if isinstance(matrix, np.ndarray):
-        if _has_cholesky(symmetric + np.diag(slack)):
-            return symmetric
-        return _clipped(symmetric, _errors(matrix, variances), items)
-    return _shifted(symmetric, slack, _errors(matrix.data, variances), items)
+    least = SMALLEST_VARIANCE * abs(matrices.stored(symmetric)).max(initial=0.0)
+    if least == 0:
+        return Quadratic(symmetric)
+    variances = np.maximum(symmetric.diagonal(), least)
+    slack = 4 * items.count * EPS  # what the factorisation itself may lose
+    if not isinstance(matrix, np.ndarray):
+        return Quadratic(_shifted(symmetric, slack * variances, _errors(matrix.data, variances), items))
+    if _has_cholesky(symmetric, slack * variances):
+        return Quadratic(symmetric)
+    errors = _errors(matrix, variances)
+    reach = ERROR_NORM * np.sqrt(items.count)
+    if _has_cholesky(symmetric, reach * errors):
+        return Quadratic(_clipped(symmetric, errors))
+    if not has_total:
+        raise _indefinite(symmetric, _spectrum(symmetric, errors)[1][:, 0] / np.sqrt(errors), items)
+
+    # a @ (Q - u 1' - 1 u') @ a + 2 sum(a) (u @ a) is a @ Q @ a for any u. This u zeroes the row of one
+    # item, which leaves the form on the moves that keep the sum. The least row disturbs the others least.
+    anchor = abs(symmetric).sum(axis=1).argmin()
+    shift = symmetric[anchor] - symmetric[anchor, anchor] / 2
+    anchored = symmetric - shift - shift[:, None]
+    variances = np.maximum(abs(symmetric.diagonal()) + 2 * abs(shift), least)
+    if _has_cholesky(anchored, slack * variances):
+        return Quadratic(anchored, 2 * shift)
+    errors = _errors(matrix, variances)
+    if _has_cholesky(anchored + reach * errors[anchor], reach * errors):  # the anchor's errors are in all
+        return Quadratic(_clipped(anchored, errors), 2 * shift)
+    direction = _spectrum(anchored, errors)[1][:, 0] / np.sqrt(errors)
+    direction[anchor] -= direction.sum()
+    raise _indefinite(symmetric, direction, items)
 
 
-def _has_cholesky(matrix: Array) -> bool:
+def _has_cholesky(matrix: Array, added: Array) -> bool:
+    """Whether ``matrix`` is positive definite once its diagonal is raised by ``added``."""
     try:
-        np.linalg.cholesky(matrix)
+        np.linalg.cholesky(matrix + np.diag(added))
     except np.linalg.LinAlgError:
         return False
     return True
@@ -61,12 +85,14 @@ def _errors(entries: Array, variances: Array) -> Array:
     return errors
 
 
-def _clipped(matrix: Array, errors: Array, items: Axis) -> Array:
-    units = np.sqrt(errors)
-    values, vectors = np.linalg.eigh(matrix / np.outer(units, units))
-    if values[0] < -ERROR_NORM * np.sqrt(len(values)):
-        raise _indefinite(matrix, vectors[:, 0] / units, items)
-    factor = units[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
+def _spectrum(matrix: Array, errors: Array) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors of ``matrix`` in units of its rounding errors."""
+    return np.linalg.eigh(matrix / np.outer(np.sqrt(errors), np.sqrt(errors)))
+
+
+def _clipped(matrix: Array, errors: Array) -> Array:
+    values, vectors = _spectrum(matrix, errors)
+    factor = np.sqrt(errors)[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
     return factor @ factor.T
 
 
