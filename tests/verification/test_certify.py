@@ -161,3 +161,28 @@ def test_a_solution_is_judged_by_its_labelled_weights():
     assert up.certify(problem, reordered.solve()).ok
     assert not up.certify(problem.bounds(upper=0.5), reordered.solve()).ok
     assert up.certify(problem, up.WeightProblem([1, 2, 4], up.Unified()).solve()).ok
+
+
+@pytest.mark.parametrize("strength", [1e3, 1e9])
+@pytest.mark.parametrize(
+    "soft", [cp.pos, cp.abs, lambda x: cp.square(cp.pos(x))], ids=["pos", "abs", "square"]
+)
+@pytest.mark.parametrize("typed", [False, True], ids=["losses", "typed losses"])
+def test_a_huge_penalty_hides_nothing(strength, soft, typed):
+    losses = np.array([0.1, 0.1, 0.3, 0.4])
+    problem = up.WeightProblem.over(4).penalize(lambda a: losses @ a) if typed else up.WeightProblem(losses)
+    problem = problem.penalize(lambda a: strength * soft(a[0] + a[1] - 0.75))
+    # At the square's optimum, its slope of 2 * strength * beyond meets the difference of 0.2 in the losses.
+    beyond = 0.0 if soft in (cp.pos, cp.abs) else 0.1 / strength
+    assert up.certify(problem, [0.5, 0.25 + beyond, 0.25 - beyond, 0]).ok
+    for wrong in ([0, 0, 0, 1], [0.5, 0.25, 0, 0.25], [0.5, 0.25, 0.249, 0.001]):
+        assert not up.certify(problem, wrong).ok
+
+
+@pytest.mark.parametrize("misfit", [cp.sum_squares, cp.norm1, cp.norm])
+def test_any_exact_fit_passes(misfit):
+    X = np.array([[0.3, 0.3, 0.1, 2], [0.7, 0.7, 1.3, 3]])
+    problem = up.WeightProblem.over(4).penalize(lambda a: misfit(X @ a - X @ [0.3, 0.3, 0.4, 0]))
+    for share in np.linspace(0, 0.6, 7):
+        assert up.certify(problem, [share, 0.6 - share, 0.4, 0]).ok
+    assert not up.certify(problem, [0.1, 0.5 - 1e-6, 0.4 + 1e-6, 0]).ok

@@ -16,10 +16,7 @@ from upcvx.verification.units import error_units, overall_size
 
 TERM_ROUNDING = 16 * EPS  # a term of the objective takes a few operations, a logarithm and a power among them
 PINNED = 1e-9  # a bound this tight leaves the default tolerance to the weights that are judged
-PROBES = 9  # items towards which the penalties are probed; the median ignores a few outliers
-PROBE_STEP = 0.1  # small enough to stay where a penalty is finite, and large enough to see its curvature
-FLAT = 1e-12  # a probe that changes the penalties by less than this share of their size saw only rounding
-DIFFERENCE_STEP = 1e-6  # relative, for a slope that is needed only to within a factor of 2
+FAR = 0.01  # a relative move of the weights, over which a kink cannot pass for a curve
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +108,6 @@ class Reference:
         theirs = self._terms(inside)
         ours = self._terms(self.weights)
         excess = max(float(np.sum(theirs - ours)), 0.0) + _rounding(theirs, ours)
-        excess += self._effect_of_the_total(inside) + self._effect_of_the_total(self.weights)
         return excess * np.asarray(self.form.objective.gain).item()
 
     def _within_bounds(self, weights: Array) -> Array:
@@ -125,17 +121,6 @@ class Reference:
         column = weights[:, None]
         separable = objective.terms(column, centred=self.form.domain.has_total)
         return np.append(separable, objective.penalty_scale * routes.evaluate(self.form, column)[0])
-
-    def _effect_of_the_total(self, weights: Array) -> float:
-        """A bound on how much the objective moves when ``weights`` are scaled to their exact total."""
-        total = self.form.domain.total
-        if total is None:
-            return 0.0
-        miss = abs(weights.sum() / total - 1) + 2 * EPS
-        separable = self.form.objective.terms(np.outer(weights, [1, 1 - DIFFERENCE_STEP]), centred=True)
-        own_slope = abs(np.diff(separable)).sum() / DIFFERENCE_STEP
-        priced_slope = np.sum(np.abs(self.answer.prices) * weights[:, None])
-        return float(2 * miss * (own_slope + priced_slope))
 
     def _scaled_excess(self, weights: Array, moved: Array, tol: float) -> float:
         """The objective's excess over the optimum, in the unit that the ``moved`` items set.
@@ -160,25 +145,27 @@ class Reference:
         ours = self._terms(self.weights, with_costs=False)
         excess = (costs + prices) @ change + np.sum(theirs - ours)
         rounding = TERM_ROUNDING * (abs(costs) + abs(prices)) @ abs(change) + _rounding(theirs, ours)
+        of_penalties = abs(np.sum(theirs - ours))
+        if excess > rounding:
+            excess -= min(of_penalties, self._play(weights, tol))
         if excess <= rounding:
             return 0.0
-        unit = abs(costs + prices).max() * self.units[moved].max() + self._variation_of_penalties
+        unit = abs(costs + prices).max() * self.units[moved].max() + of_penalties
         return float(np.fmin((excess - rounding) / unit, np.inf))
 
-    @cached_property
-    def _variation_of_penalties(self) -> float:
-        """How much the penalties typically change as the whole weight moves towards one item."""
-        ours = self._terms(self.weights, with_costs=False)
-        present = np.flatnonzero(self.form.domain.upper[:, 0] > 0)
-        changes = []
-        for item in np.random.default_rng(0).permutation(present)[:PROBES]:
-            probe = (1 - PROBE_STEP) * self.weights
-            probe[item] += PROBE_STEP * self.size
-            changes.append(abs(np.sum(self._terms(probe, with_costs=False) - ours)))
-        finite = [change for change in changes if np.isfinite(change)]
-        noise = FLAT * (abs(ours).sum() + FLAT * max(finite, default=0.0))
-        seen = [change for change in finite if change > noise]
-        return float(np.quantile(seen, 0.5, method="lower")) / PROBE_STEP if seen else 0.0
+    def _play(self, weights: Array, tol: float) -> float:
+        """How much the penalties change when each weight moves by ``tol`` of itself, to the gentler side.
+
+        A steep kink would excuse any excess, so it counts only as much as a parabola with the same rise.
+        """
+        direction = weights * np.random.default_rng(0).normal(size=len(weights))
+        here = self._terms(weights, with_costs=False)
+
+        def change(step: float) -> float:
+            return abs(np.sum(self._terms(weights + step * direction, with_costs=False) - here))
+
+        parabola = np.fmax(change(FAR), change(-FAR)) * (tol / FAR) ** 2
+        return float(np.fmin.reduce([change(tol), change(-tol), tol * abs(here).sum() + parabola]))
 
 
 def has_tied_zeros(decay: float | None, losses: Array) -> bool:

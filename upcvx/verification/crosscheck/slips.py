@@ -47,7 +47,9 @@ def known_slips(assignment: Assignment, evidence: Sequence[Trial]) -> Iterator[S
         "It returns the weights in order of loss, not in the order of the items.",
         _then(np.sort, assignment.answer),
     )
-    if any(trial.losses.min() > 0 for trial in evidence):  # at zero losses alone, any rule can look like these
+    if any(
+        trial.losses.min() > 0 for trial in evidence
+    ):  # at zero losses alone, any rule can look like these
         yield from _epsilon_slips(assignment)
 
 
