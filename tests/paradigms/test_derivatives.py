@@ -68,20 +68,6 @@ class TestEveryParadigm:
         )
 
 
-@pytest.mark.parametrize(
-    "paradigm", [up.Unified(0.5, 2), up.Unified(-1, 0.4), up.Unified(2, -1), up.Entropy(2), up.LogBarrier(2)]
-)
-def test_derivatives_in_the_parameters(paradigm):
-    weights = paradigm.weights(LOSSES)
-    for name, value in paradigm.parameters.items():
-        above = dataclasses.replace(paradigm, **{name: value + 1e-6})
-        below = dataclasses.replace(paradigm, **{name: value - 1e-6})
-        found = paradigm.jacobian_product(LOSSES, paradigm.slope_derivatives(weights)[name])
-        assert_allclose(found, (above.weights(LOSSES) - below.weights(LOSSES)) / 2e-6, atol=1e-7)
-        rate = (above.value(LOSSES) - below.value(LOSSES)) / 2e-6
-        assert paradigm.value_derivatives(weights)[name] == pytest.approx(rate)
-
-
 def test_a_direction_runs_along_the_items():
     batch = np.array([[0.1, 0.2, 0.3], [0.5, 0.4, 0.3], [0.9, 0.7, 0.1]])
     expected = np.array([[-1 / 3], [1 / 6], [1 / 6]]) * np.ones(3)

@@ -24,8 +24,15 @@ class HasShape(Protocol):
     def shape(self) -> tuple[Any, ...]: ...
 
 
+class HasGradient(HasShape, Protocol):
+    """A tensor."""
+
+    requires_grad: bool
+
+
 Batch: TypeAlias = ArrayLike | Mapping[Any, Any] | HasShape
 Shaped = TypeVar("Shaped", bound=HasShape)
+Tensors = TypeVar("Tensors", bound=HasGradient)
 SameKind: TypeAlias = Any  # as was given; where an axis may go, no union could tell a type checker which
 
 CHUNK_ENTRIES = 65_536  # a kernel's temporaries then stay in the processor's cache
@@ -52,7 +59,7 @@ def apply(
 ) -> SameKind:
     """Apply ``kernel`` along ``axis``. It gives a number per item, or per problem if it ``reduces``.
 
-    The ``others`` have the shape of ``values`` and are cut up with it.
+    The ``others`` have the shape of ``values``, or size 1 along ``axis``, and are cut up with it.
     """
     if is_lazy(values) and not others:
         return _lazily(partial(apply, kernel, axis=axis, reduces=reduces, name=name), values, axis, reduces)
@@ -92,7 +99,7 @@ def alongside(losses: Batch, axis: int, values: Batch, name: str) -> Array:
 
 def _in_chunks(kernel: Callable[..., Any], arrays: list[Array], axis: int, reduces: bool) -> Array:
     shape = arrays[0].swapaxes(axis, -1).shape
-    tables = [array.swapaxes(axis, -1).reshape(-1, shape[-1]) for array in arrays]
+    tables = [array.swapaxes(axis, -1).reshape(-1, array.shape[axis]) for array in arrays]
     result = np.empty(len(tables[0]) if reduces else tables[0].shape, dtype=arrays[0].dtype)
     for rows in chunks(*tables[0].shape):
         result[rows] = kernel(*(items_first(table[rows]) for table in tables)).T

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from upcvx.base.arrays import may_be_any, namespace
 from upcvx.base.batch import Batch, SameKind, apply
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
@@ -25,19 +26,21 @@ def log_of_power(power: Array, order: float) -> Array:
 
 def log_ratio(values: Array, reference: Array | float) -> Array:
     """``log(values / reference)``, accurate for near ties, with no overflow, and 0 where equal."""
+    xp = namespace(values)
     excess = (values - reference) / reference
-    logs = np.log1p(excess)
-    far = ~((excess > -0.5) & (excess < np.inf))
-    if far.any():
-        logs = np.where(far, np.log(values) - np.log(reference), logs)
-        logs = np.where(values == reference, 0.0, logs)
+    logs = xp.log1p(excess)
+    far = ~((excess > -0.5) & (excess < xp.inf))
+    if may_be_any(far):
+        logs = xp.where(far, xp.log(values) - xp.log(reference), logs)
+        logs = xp.where(values == reference, 0.0, logs)
     return logs
 
 
 def log_sum_exp(logs: Array) -> Array:
     """``log(sum(exp(logs)))`` over the first axis. SciPy's would slow ``import upcvx``."""
-    top = logs.max(axis=0)
-    return top + np.log(np.exp(logs - top).sum(axis=0))
+    xp = namespace(logs)
+    top = xp.max(logs, axis=0)
+    return top + xp.log(xp.sum(xp.exp(logs - top), axis=0))
 
 
 def power_mean(values: Batch, order: float, axis: int = -1) -> SameKind:

@@ -60,13 +60,16 @@ class Custom(Penalised):
         return scaled_penalty(curved_part(self.formula))
 
     def solve_columns(self, losses: Array) -> Array:
-        return self.solve_with(losses, *self._on_the_simplex)
+        return self._solve_with(losses, *self._on_the_simplex)
 
     def lower(self, losses: Array, total: float | None) -> Objective:
         if self.strength_and_penalty[0]:
             return super().lower(losses, total)
         constant, at_one = self.formula.at(np.array([0.0, 1.0]))
         return affine_objective(losses, constant, at_one - constant, total)
+
+    def _penalty_at(self, losses: Array, weights: Array) -> Array:
+        return super()._penalty_at(losses, weights) + self.lower(losses, total=1.0).offset
 
     def penalty(self, alpha: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp

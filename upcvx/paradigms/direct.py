@@ -1,5 +1,8 @@
 """What the penalised paradigms and `KSparse` share."""
 
+from abc import abstractmethod
+
+from upcvx.base.arrays import namespace
 from upcvx.base.inputs import Array
 from upcvx.paradigms.base import Paradigm
 
@@ -10,9 +13,15 @@ class DirectlyWeighted(Paradigm):
     needs_nonnegative = False
     has_weight_variable = True
 
+    @abstractmethod
+    def _penalty_at(self, losses: Array, weights: Array) -> Array:
+        """What the value adds to ``sum(weights * losses)``."""
+
     def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
+        xp = namespace(losses)
         weights = self.solve_columns(losses)
-        return weights, self.lower(losses, total=1.0).value(weights)
+        cost = xp.sum(weights * xp.where(losses < xp.inf, losses, 0.0), axis=0)
+        return weights, cost + self._penalty_at(losses, weights)
 
     def coefficients_of_columns(self, losses: Array) -> Array:
         return self.solve_columns(losses)

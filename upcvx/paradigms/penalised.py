@@ -1,16 +1,16 @@
 """The paradigms that minimise ``sum(a * f)`` plus a fixed penalty on the weights."""
 
-import math
 from abc import abstractmethod
 from functools import lru_cache
 
 import numpy as np
 
+from upcvx.base.arrays import namespace
 from upcvx.base.errors import InfeasibleError, InputError, SolveError
-from upcvx.base.inputs import EPS, LARGEST, Array
+from upcvx.base.inputs import EPS, Array
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Paradigm
-from upcvx.paradigms.changes import rebalanced
+from upcvx.paradigms.changes import penalised_change, rebalanced
 from upcvx.paradigms.direct import DirectlyWeighted
 from upcvx.penalties import roots
 from upcvx.penalties.base import Penalty
@@ -39,9 +39,9 @@ class Penalised(DirectlyWeighted):
         return (strength, penalty.q) if isinstance(penalty, Power) else None
 
     def solve_columns(self, losses: Array) -> Array:
-        return self.solve_with(losses, *self.strength_and_penalty)
+        return self._solve_with(losses, *self.strength_and_penalty)
 
-    def solve_with(self, losses: Array, strength: float, penalty: Penalty) -> Array:
+    def _solve_with(self, losses: Array, strength: float, penalty: Penalty) -> Array:
         """The weights under any penalty, or an error where there are none or rounding hides them."""
         if isinstance(penalty, Power):
             return simplex_weights(losses, strength, penalty.q)
@@ -63,10 +63,14 @@ class Penalised(DirectlyWeighted):
         """The Jacobian is the Hessian of the value, so it is its own transpose."""
         if self.power is None:
             return self._general_derivative(weights, direction)
-        strength, q = self.power
-        if strength == 0:
-            return hard_derivative(self, weights)
-        return _power_derivative(strength, q, weights, direction)
+        return penalised_change(weights, direction, *self.power)
+
+    def check_derivative(self, losses: Array, weights: Array) -> None:
+        if self.power is None:
+            if ((self._responses(weights) == np.inf).sum(axis=0) > 1).any():
+                raise InputError(f"The weights of {self} jump at these losses: several lie where it is flat.")
+        elif self.power[0] == 0:
+            refuse_ties(self, weights)
 
     def unified_for(self, losses: Array) -> Paradigm:
         return self
@@ -76,6 +80,11 @@ class Penalised(DirectlyWeighted):
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
         return np.where(losses < np.inf, direction, 0.0)
+
+    def _penalty_at(self, losses: Array, weights: Array) -> Array:
+        xp = namespace(losses)
+        strength, penalty = self.strength_and_penalty
+        return strength * xp.sum(xp.where(losses < xp.inf, penalty.value(weights), 0.0), axis=0)
 
     def _check_room(self, losses: Array, penalty: Penalty) -> None:
         """Some weights lie where the penalty is defined exactly if equal ones do."""
@@ -89,9 +98,9 @@ class Penalised(DirectlyWeighted):
                     "sum to 1."
                 )
 
-    def _general_derivative(self, weights: Array, direction: Array) -> Array:
-        """A weight at an end or on a kink stays put. One on a flat stretch takes up the others' change."""
-        strength, penalty = self.strength_and_penalty
+    def _responses(self, weights: Array) -> Array:
+        """``1 / phi''``. It is inf on a flat stretch, and 0 for a weight that sits at an end or on a kink."""
+        penalty = self.strength_and_penalty[1]
         low, high = penalty.interval
         curvatures = penalty.curvature(weights)
         moves = (weights > low) & (weights < high)
@@ -100,15 +109,18 @@ class Penalised(DirectlyWeighted):
             above = penalty.slope(weights * (1 + KINK_WIDTH))
             explained = KINK_WIDTH * weights * curvatures + EPS * abs(above)
             moves &= above - below <= KINK_JUMP * explained
-        responses = np.where(moves, 1 / curvatures, 0.0)
+        return np.where(moves, 1 / curvatures, 0.0)
+
+    def _general_derivative(self, weights: Array, direction: Array) -> Array:
+        """A weight on a flat stretch takes up the others' change. Several there share it."""
+        responses = self._responses(weights)
         flat = responses == np.inf
-        if (flat.sum(axis=0) > 1).any():
-            raise InputError(f"The weights of {self} jump at these losses: several lie where it is flat.")
+        shares = flat / np.maximum(flat.sum(axis=0), 1)
         responses = np.where(flat, 0.0, responses)
-        change = responses * ((direction * flat).sum(axis=0) - direction)
-        change -= flat * change.sum(axis=0)
+        change = responses * ((direction * shares).sum(axis=0) - direction)
+        change -= shares * change.sum(axis=0)
         curved = responses.any(axis=0) & ~flat.any(axis=0)
-        return np.where(curved, rebalanced(responses, -direction), change) / strength
+        return np.where(curved, rebalanced(responses, -direction), change) / self.strength_and_penalty[0]
 
 
 def affine_objective(losses: Array, constant: float, slope: float, total: float | None) -> Objective:
@@ -119,35 +131,10 @@ def affine_objective(losses: Array, constant: float, slope: float, total: float 
     return Objective(costs=losses, strength=0.0, penalty=Power(2.0), offset=offset + slope * total)
 
 
-def hard_derivative(paradigm: Paradigm, weights: Array) -> Array:
-    """The derivative of weights that all go to the smallest loss."""
+def refuse_ties(paradigm: Paradigm, weights: Array) -> None:
+    """For the derivative of weights that all go to the smallest loss."""
     if (weights.max(axis=0) < 1).any():
         raise InputError(f"The weights of {paradigm} jump where the smallest losses tie.")
-    return np.zeros_like(weights)
-
-
-def _power_derivative(strength: float, q: float, weights: Array, direction: Array) -> Array:
-    """A positive weight responds to its loss at the rate ``a**(2 - q) / m``."""
-    if q == 2:
-        inside = (weights > 0).astype(float)
-        change = np.einsum("i...,i...->...", direction, inside) / inside.sum(axis=0) - direction
-        change *= inside
-        change /= strength
-        return change
-    if q in (1, 1.5):
-        change = rebalanced(weights if q == 1 else np.sqrt(weights), direction)
-        change /= -strength
-        return change
-    inside = weights > 0
-    logs = np.log(weights + ~inside)  # the logarithm of 0 is slow
-    logs *= 2 - q
-    top = logs.max(axis=0) if q > 2 else (2 - q) * np.log(weights.max(axis=0))
-    logs -= top
-    responses = np.exp(logs.clip(-np.inf, 0.0, out=logs), out=logs)  # relative to the largest
-    responses *= inside
-    change = rebalanced(responses, direction)
-    change *= -np.minimum(np.exp(top - math.log(strength)), LARGEST)
-    return change
 
 
 @lru_cache

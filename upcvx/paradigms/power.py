@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from upcvx.base.arrays import may_be_any, namespace
 from upcvx.base.errors import InputError, NonConvexError
 from upcvx.base.exponents import exponents
 from upcvx.base.inputs import Array, number
 from upcvx.base.means import log_ratio, log_sum_exp
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm
-from upcvx.paradigms.changes import cost_change_with_lam, power_change
-from upcvx.paradigms.penalised import hard_derivative
+from upcvx.paradigms.changes import cost_change_with_lam, inverse_powers_change, reciprocals
+from upcvx.paradigms.hooks import uses_array_api
+from upcvx.paradigms.penalised import refuse_ties
 from upcvx.paradigms.unified import LogBarrier, Unified, unified_at
 from upcvx.penalties.power import Power
 
@@ -23,29 +25,30 @@ LOG_VANISHING = 60  # a zero loss is lowered as one 26 digits below the rest, in
 
 def _relative_powers(losses: Array, decay: float) -> tuple[Array, Array, Array]:
     """``(best / losses)**decay``, that ratio itself, and the best loss. At the best the ratio is 1."""
-    best = losses.min(axis=0)
+    xp = namespace(losses)
+    best = xp.min(losses, axis=0)
     ratios = best / losses
-    if not best.all():
-        ratios[np.isnan(ratios)] = 1.0
+    if may_be_any(best == 0):
+        ratios = xp.where(losses == 0, 1.0, abs(ratios))
     if decay == 0:
-        powers = (losses < np.inf).astype(float)
+        powers = xp.astype(losses < xp.inf, losses.dtype)
     elif decay == math.inf:
-        powers = (losses == best).astype(float)
+        powers = xp.astype(losses == best, losses.dtype)
     elif decay == 1:
         powers = ratios
     elif decay == 2:
         powers = ratios * ratios
     elif 1 / MODERATE_DECAY <= decay <= MODERATE_DECAY:
-        powers = np.exp(decay * np.log(ratios))
+        powers = xp.exp(decay * xp.log(ratios))
     else:
-        powers = np.exp(-decay * log_ratio(losses, best))
+        powers = xp.exp(-decay * log_ratio(losses, best))
     return powers, ratios, best
 
 
 def inverse_powers(losses: Array, decay: float) -> Array:
     """``losses**-decay``, scaled to sum to 1. Zero losses share it all."""
     powers = _relative_powers(losses, decay)[0]
-    return powers / powers.sum(axis=0)
+    return powers / namespace(powers).sum(powers, axis=0)
 
 
 class PowerLaw(Paradigm):
@@ -65,17 +68,13 @@ class PowerLaw(Paradigm):
     def derivative_of_columns(
         self, losses: Array, weights: Array, direction: Array, transpose: bool = False
     ) -> Array:
-        if self.decay == math.inf:
-            return hard_derivative(self, weights)
-        return power_change(weights, self._rates(losses), direction, transpose)
+        return inverse_powers_change(losses, weights, direction, self.decay, transpose)
 
-    def _rates(self, losses: Array) -> Array:
-        """The derivative of ``log(losses**-decay)``."""
-        if self.decay == 0:
-            return np.zeros_like(losses)
-        if losses.min() == 0:
+    def check_derivative(self, losses: Array, weights: Array) -> None:
+        if self.decay == math.inf:
+            refuse_ties(self, weights)
+        elif self.decay and losses.min() == 0:
             raise InputError(f"The weights of {self} have no derivative at a zero loss.")
-        return -self.decay / losses
 
     def _at_lam_prime(self, losses: Array, q: float) -> Unified:
         """Theorem 5, as ``|lam' q| = f * a**(1 - q)`` at the best item, which cannot overflow."""
@@ -83,6 +82,7 @@ class PowerLaw(Paradigm):
         return unified_at(np.log(losses.min()) + (1 - q) * np.log(top_share), q, self)
 
 
+@uses_array_api
 @dataclass(frozen=True)
 class ExponentialDecay(PowerLaw):
     """Minimise ``sum(b**gamma * f)`` over the simplex (the paper's ED, Lemma 6).
@@ -113,7 +113,7 @@ class ExponentialDecay(PowerLaw):
     def coefficients_and_value(self, losses: Array) -> tuple[Array, Array]:
         # b**gamma is b * value / f, which needs no further power of each loss.
         powers, ratios, best = _relative_powers(losses, self.decay)
-        total = powers.sum(axis=0)
+        total = namespace(powers).sum(powers, axis=0)
         shrink = total ** (1 - self.gamma)
         powers *= ratios
         powers *= shrink / total
@@ -126,15 +126,18 @@ class ExponentialDecay(PowerLaw):
         return weights**self.gamma
 
     def shares_at(self, weights: Array) -> Array:
-        shares = (weights / weights.max(axis=0)) ** self.gamma
-        return shares / shares.sum(axis=0)
+        xp = namespace(weights)
+        shares = (weights / xp.max(weights, axis=0)) ** self.gamma
+        return shares / xp.sum(shares, axis=0)
 
     def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        through_weights = self.gamma * weights ** (self.gamma - 1) * direction
-        return self.derivative_of_columns(losses, weights, through_weights, transpose=True)
+        is_zero = weights == 0
+        slopes = self.gamma * (weights + is_zero) ** (self.gamma - 1) * ~is_zero
+        return self.derivative_of_columns(losses, weights, slopes * direction, transpose=True)
 
     def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self.gamma * self.derivative_of_columns(losses, self.shares_at(weights), direction, True)
+        shares = self.shares_at(weights)
+        return inverse_powers_change(losses, shares, direction, self.gamma * self.decay, transpose=True)
 
     def unified_for(self, losses: Array) -> Paradigm:
         return self._at_lam_prime(losses, 1 / self.gamma)
@@ -163,7 +166,8 @@ class ExponentialDecay(PowerLaw):
         if self.gamma == 1:
             return np.where(losses < np.inf, direction, 0.0)
         levels = weights / np.exp(self.lower(losses, total=1.0).log_prior)  # type: ignore[arg-type]
-        return np.where(weights > 0, -self._rates(losses) * levels ** (self.gamma - 1) * direction, 0.0)
+        rates = self.decay * reciprocals(losses)
+        return np.where(weights > 0, rates * levels ** (self.gamma - 1) * direction, 0.0)
 
     def explain(self) -> Explanation:
         forms = exponents(gamma=self.gamma)
@@ -201,7 +205,10 @@ class Concave(PowerLaw):
         return weights
 
     def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self._rates(losses) * self.coefficients_of_columns(losses) * direction
+        """An infinite coefficient, at a zero loss, is taken to stay so."""
+        xp = namespace(losses)
+        positive = xp.where(losses > 0, losses, xp.inf)
+        return -self.decay * self.coefficients_of_columns(positive) / positive * direction
 
     def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
         return self.derivative_of_columns(losses, weights, direction, transpose=True)
@@ -232,12 +239,13 @@ class Concave(PowerLaw):
         if self.decay == 0:
             return np.zeros_like(losses)
         free = self.solve_columns(losses)
-        lam_rates = -free * self._rates(losses) / self.decay  # of log(lam')
+        lam_rates = free * reciprocals(losses)  # of log(lam')
         levels = weights / (weights.sum(axis=0) * free.max(axis=0))
         slopes = np.where(weights > 0, -losses.min(axis=0) * levels ** (-1 / self.decay), 0.0)
         return cost_change_with_lam(losses, slopes, lam_rates, direction, transpose)
 
 
+@uses_array_api
 @dataclass(frozen=True)
 class RootLoss(Concave):
     """Minimise ``sum(f**p)`` for 0 < p <= 1 (the paper's pRL). p = 1 gives equal weights.
@@ -260,10 +268,11 @@ class RootLoss(Concave):
         return 1 - self.p
 
     def value_of_columns(self, losses: Array) -> Array:
-        return np.where(losses < np.inf, losses**self.p, 0.0).sum(axis=0)
+        xp = namespace(losses)
+        return xp.sum(xp.where(losses < xp.inf, losses**self.p, 0.0), axis=0)
 
     def coefficients_of_columns(self, losses: Array) -> Array:
-        return np.where(losses < np.inf, self.p * losses ** (self.p - 1), 0.0)
+        return namespace(losses).where(losses < math.inf, self.p * losses ** (self.p - 1), 0.0)
 
     def unified_for(self, losses: Array) -> Paradigm:
         if self.p == 1:
@@ -281,6 +290,7 @@ class RootLoss(Concave):
         )
 
 
+@uses_array_api
 @dataclass(frozen=True)
 class LogLoss(Concave):
     """Minimise ``sum(log(f))``, the limit of a large gamma or a small p (Corollary 3).
@@ -294,7 +304,8 @@ class LogLoss(Concave):
         return 1.0
 
     def value_of_columns(self, losses: Array) -> Array:
-        return np.where(losses < np.inf, np.log(losses), 0.0).sum(axis=0)
+        xp = namespace(losses)
+        return xp.sum(xp.where(losses < xp.inf, xp.log(losses), 0.0), axis=0)
 
     def coefficients_of_columns(self, losses: Array) -> Array:
         return 1 / abs(losses)  # abs takes -0.0 to 0.0

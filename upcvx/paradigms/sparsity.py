@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from upcvx.base.arrays import dot, item_at_rank, may_be_any, namespace, pick
 from upcvx.base.batch import Batch
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_losses, integer, number, vector
@@ -13,10 +15,9 @@ from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm
 from upcvx.paradigms.changes import cost_change_with_lam, rebalanced
 from upcvx.paradigms.direct import DirectlyWeighted
+from upcvx.paradigms.hooks import uses_array_api
 from upcvx.paradigms.unified import unified_at
 from upcvx.penalties.power import Power
-from upcvx.penalties.power.simplex import softmax
-from upcvx.penalties.separable import pick
 
 
 def entry_point(ranked: Array, k: int, q: float) -> float:
@@ -52,6 +53,7 @@ def sparsity_interval(losses: Batch, k: int, q: float = 2.0) -> tuple[float, flo
     return entry_point(ranked, k, q), entry_point(ranked, k + 1, q)
 
 
+@uses_array_api
 @dataclass(frozen=True)
 class KSparse(DirectlyWeighted):
     """`Unified` with q > 1 at the largest lam that keeps ``k`` weights (Theorem 6, Remark 5).
@@ -76,49 +78,54 @@ class KSparse(DirectlyWeighted):
         object.__setattr__(self, "q", number(self.q, "q", above=1))
 
     def solve_columns(self, losses: Array) -> Array:
-        gaps = self._gaps(losses)
-        gaps = np.where(gaps.max(axis=0) > 0, gaps, losses == losses.min(axis=0))
-        if self.q == 2:
-            return gaps / gaps.sum(axis=0)
-        return softmax(log_ratio(gaps, gaps.max(axis=0)) / (self.q - 1))
+        return self._weights(losses, self._cut(losses).gaps(losses))
 
     def gradient_of_columns(self, losses: Array) -> Array:
         """The weights, plus the penalty times the gradient of ``log(lam)``."""
-        weights = self.solve_columns(losses)
-        gaps = self._gaps(losses)
-        penalty = (weights * gaps).sum(axis=0) / self.q
-        return weights + self._gap_change(losses, penalty * _over(weights, gaps), transpose=True)
+        cut = self._cut(losses)
+        gaps = cut.gaps(losses)
+        weights = self._weights(losses, gaps)
+        return weights + dot(weights, gaps) / self.q * cut.gradient(_over(weights, gaps))
 
     def derivative_of_columns(
         self, losses: Array, weights: Array, direction: Array, transpose: bool = False
     ) -> Array:
-        scaled_gaps = (self.q - 1) * self._moving_gaps(losses)
+        cut = self._cut(losses)
+        scaled_gaps = (self.q - 1) * cut.gaps(losses)
         if transpose:
-            return self._gap_change(losses, _over(rebalanced(weights, direction), scaled_gaps), transpose)
-        return rebalanced(weights, _over(self._gap_change(losses, direction, transpose), scaled_gaps))
+            return cut.gradient(_over(rebalanced(weights, direction), scaled_gaps))
+        return rebalanced(weights, _over(cut.distances(direction), scaled_gaps))
+
+    def check_derivative(self, losses: Array, weights: Array) -> None:
+        tied = (losses == losses.min(axis=0)).sum(axis=0)
+        if ((tied > self.k) | ((tied > 1) & (tied == (losses < np.inf).sum(axis=0)))).any():
+            raise InputError(f"The weights of {self} jump where the smallest losses tie across the cut.")
 
     def unified_for(self, losses: Array) -> Paradigm:
+        top_gap = self._cut(losses).gaps(losses).max()
         top_weight = self.solve_columns(losses).max()
-        return unified_at(np.log(self._gaps(losses).max()) + (1 - self.q) * np.log(top_weight), self.q, self)
+        return unified_at(np.log(top_gap) + (1 - self.q) * np.log(top_weight), self.q, self)
 
     def lower(self, losses: Array, total: float | None) -> Objective:
         """A total multiplies the weights, so that k of them stay positive."""
         assert total is not None  # the orthant needs a fixed penalty
-        top_weight = total * self.solve_columns(losses).max(axis=0)
+        gaps = self._cut(losses).gaps(losses)
+        top_weight = total * self._weights(losses, gaps).max(axis=0)
         return Objective(
             costs=losses,
-            strength=(self.q - 1) * self._gaps(losses).max(axis=0),
+            strength=(self.q - 1) * gaps.max(axis=0),
             penalty=Power(self.q),
             log_prior=np.broadcast_to(np.log(top_weight), losses.shape),
         )
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:
         """The penalty's slopes are proportional to lam, which moves with the gaps."""
-        gaps = self._moving_gaps(losses)
-        free = self.solve_columns(losses)
+        cut = self._cut(losses)
+        gaps = cut.gaps(losses)
+        free = self._weights(losses, gaps)
         levels = weights / (weights.sum(axis=0) * free.max(axis=0))
         slopes = gaps.max(axis=0) * levels ** (self.q - 1)
-        lam_rates = self._gap_change(losses, _over(free, gaps), transpose=True)  # of log(lam)
+        lam_rates = cut.gradient(_over(free, gaps))  # of log(lam)
         return cost_change_with_lam(losses, slopes, lam_rates, direction, transpose)
 
     def explain(self) -> Explanation:
@@ -132,43 +139,60 @@ class KSparse(DirectlyWeighted):
             equivalents=(f"Unified(lam, q={self.q:g}) at the top of {interval} (Theorem 6)",),
         )
 
-    def _cut(self, losses: Array) -> tuple[Array, Array]:
-        """The items ``edge`` and ``mirror`` that put the cut at ``f[edge] + (f[edge] - f[mirror])``.
+    def _penalty_at(self, losses: Array, weights: Array) -> Array:
+        return dot(weights, self._cut(losses).gaps(losses)) / self.q
 
-        Both are the first item left out. If there is none, they are the worst and the best item.
-        """
+    def _weights(self, losses: Array, gaps: Array) -> Array:
+        xp = namespace(losses)
+        is_tied = xp.max(gaps, axis=0) == 0
+        if may_be_any(is_tied):
+            gaps = gaps + (is_tied & (losses == xp.min(losses, axis=0)))
+        if self.q != 2:
+            is_out = gaps == 0
+            largest = xp.max(gaps, axis=0)
+            gaps = xp.exp(log_ratio(xp.where(is_out, largest, gaps), largest) / (self.q - 1)) * ~is_out
+        return gaps / xp.sum(gaps, axis=0)
+
+    def _cut(self, losses: Array) -> "_Cut":
         if self.k > len(losses):
             raise InputError(f"k={self.k} exceeds the {len(losses)} items.")
+        xp = namespace(losses)
         rank = min(self.k, len(losses) - 1)
-        first_out = np.argpartition(losses, rank, axis=0)[rank]
-        none_out = (pick(losses, first_out) == np.inf) | (rank < self.k)
-        if not none_out.any():
-            return first_out, first_out
-        worst = np.where(losses < np.inf, losses, -np.inf).argmax(axis=0)
-        return np.where(none_out, worst, first_out), np.where(none_out, losses.argmin(axis=0), first_out)
+        first_out = item_at_rank(losses, rank)
+        none_out = pick(losses, first_out) >= (xp.inf if rank == self.k else -xp.inf)
+        if not may_be_any(none_out):
+            return _Cut(first_out, first_out)
+        worst = xp.argmax(xp.where(losses < xp.inf, losses, -xp.inf), axis=0)
+        best = xp.argmin(losses, axis=0)
+        return _Cut(xp.where(none_out, worst, first_out), xp.where(none_out, best, first_out))
 
-    def _gap_change(self, losses: Array, direction: Array, transpose: bool) -> Array:
-        """The linear map, at the cut that ``losses`` set, from losses to their distances below the cut."""
-        edge, mirror = self._cut(losses)
-        if transpose:
-            items = np.arange(len(losses)).reshape(-1, *[1] * (losses.ndim - 1))
-            cut_gradient = np.where(items == edge, 2.0, 0.0) - (items == mirror)
-            return cut_gradient * direction.sum(axis=0) - direction
-        at_edge = pick(direction, edge)
-        distances = at_edge - direction
-        return distances if mirror is edge else distances + (at_edge - pick(direction, mirror))
 
-    def _gaps(self, losses: Array) -> Array:
-        """How far each loss lies below the cut, or 0."""
-        return np.maximum(self._gap_change(losses, losses, transpose=False), 0.0)
+class _Cut(NamedTuple):
+    """The items that put the cut at ``f[edge] + (f[edge] - f[mirror])``.
 
-    def _moving_gaps(self, losses: Array) -> Array:
-        gaps = self._gaps(losses)
-        if (gaps.max(axis=0) == 0).any():
-            raise InputError(f"The weights of {self} jump where the smallest losses tie across the cut.")
-        return gaps
+    Both are the first item left out. If there is none, they are the worst and the best item.
+    """
+
+    edge: Array
+    mirror: Array
+
+    def distances(self, losses: Array) -> Array:
+        """How far each loss lies below the cut. The map is linear, so it is its own derivative."""
+        at_edge = pick(losses, self.edge)
+        distances = at_edge - losses
+        return distances if self.mirror is self.edge else distances + (at_edge - pick(losses, self.mirror))
+
+    def gaps(self, losses: Array) -> Array:
+        return namespace(losses).clip(self.distances(losses), 0.0, math.inf)
+
+    def gradient(self, direction: Array) -> Array:
+        """The gradient of ``direction @ distances``."""
+        xp = namespace(direction)
+        items = xp.arange(len(direction), device=direction.device).reshape(-1, *[1] * (direction.ndim - 1))
+        total = xp.sum(direction, axis=0)
+        return 2 * total * (items == self.edge) - total * (items == self.mirror) - direction
 
 
 def _over(values: Array, gaps: Array) -> Array:
     """``values / gaps`` for the items that are kept, and 0 for the others."""
-    return np.where(gaps > 0, values / gaps, 0.0)
+    return values / namespace(gaps).where(gaps > 0, gaps, math.inf)

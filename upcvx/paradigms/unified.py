@@ -5,14 +5,14 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from upcvx.base.arrays import namespace
 from upcvx.base.convexity import classify
 from upcvx.base.errors import InputError, NonConvexError
 from upcvx.base.exponents import exponents
 from upcvx.base.inputs import Array, number
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm
+from upcvx.paradigms.hooks import uses_array_api
 from upcvx.paradigms.penalised import Penalised, affine_objective
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
@@ -49,15 +49,8 @@ class PowerLimit(PowerPenalised):
             raise NonConvexError(f"{name}={value} makes the penalty concave. Use {name} > 0.")
         object.__setattr__(self, name, number(value, name, above=0))
 
-    def slope_derivatives(self, levels: Array) -> dict[str, Array]:
-        slopes = self.strength_and_penalty[1].slope(np.where(levels > 0, levels, 1.0))
-        return dict.fromkeys(self.parameters, np.where(levels > 0, slopes, 0.0))
 
-    def value_derivatives(self, weights: Array) -> dict[str, Array]:
-        values = self.strength_and_penalty[1].value(np.where(weights > 0, weights, 1.0))
-        return dict.fromkeys(self.parameters, values.sum(axis=0))
-
-
+@uses_array_api
 @dataclass(frozen=True)
 class Unified(PowerPenalised):
     """Minimise ``sum(a * f + lam * a**q)`` over the simplex (the paper's UP).
@@ -110,15 +103,9 @@ class Unified(PowerPenalised):
             return affine_objective(losses, constant=0.0, slope=self.lam, total=total)
         return affine_objective(losses, constant=self.lam, slope=0.0, total=total)
 
-    def slope_derivatives(self, levels: Array) -> dict[str, Array]:
-        logs = np.log(np.where(levels > 0, levels, 1.0))
-        powers = np.where(levels > 0, np.exp((self.q - 1) * logs), 0.0)
-        return {"lam": self.q * powers, "q": self.lam * powers * (1 + self.q * logs)}
-
-    def value_derivatives(self, weights: Array) -> dict[str, Array]:
-        logs = np.log(np.where(weights > 0, weights, 1.0))
-        powers = np.where(weights > 0, np.exp(self.q * logs), 0.0)
-        return {"lam": powers.sum(axis=0), "q": self.lam * (powers * logs).sum(axis=0)}
+    def _penalty_at(self, losses: Array, weights: Array) -> Array:
+        xp = namespace(losses)
+        return self.lam * xp.sum(xp.where(losses < xp.inf, weights**self.q, 0.0), axis=0)
 
     def explain(self) -> Explanation:
         cell = classify(self.lam, self.q).cell
@@ -145,6 +132,7 @@ class Unified(PowerPenalised):
         )
 
 
+@uses_array_api
 @dataclass(frozen=True)
 class NormRegularization(Unified):
     """`Unified` in the cell lam > 0, q > 1, where weights can be exactly 0 (the paper's NR)."""
@@ -155,6 +143,7 @@ class NormRegularization(Unified):
             raise InputError(f"{self} needs lam >= 0 and q >= 1. Use Unified for the other cells.")
 
 
+@uses_array_api
 @dataclass(frozen=True)
 class Entropy(PowerLimit):
     """The penalty ``temperature * sum(a * log(a))``, whose weights are a softmax.
@@ -181,6 +170,7 @@ class Entropy(PowerLimit):
         )
 
 
+@uses_array_api
 @dataclass(frozen=True)
 class LogBarrier(PowerLimit):
     """The penalty ``-strength * sum(log(a))``, whose weights are ``strength / (f - nu)``.

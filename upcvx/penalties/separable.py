@@ -1,13 +1,12 @@
 """A weight problem with no rows, as the plain arrays that a penalty's hooks take."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
+from upcvx.base.arrays import PerProblem as PerProblem
+from upcvx.base.arrays import pick as pick
 from upcvx.base.inputs import EPS, Array
-
-PerProblem: TypeAlias = float | Array  # one number for a whole batch, or one for each problem
 
 FLOOR = 1e-300  # stands in for a weight that underflowed, so that its logarithm exists
 ROUNDOFF = EPS / 2  # the largest relative error of one rounded operation
@@ -56,11 +55,6 @@ class Levels:
         return Levels(
             weights=self.weights[items], log_prior=None if self.log_prior is None else self.log_prior[items]
         )
-
-
-def pick(values: Array, index: Array | int) -> Array:
-    """One item's entry from each problem."""
-    return values[index] if values.ndim == 1 else values[index, np.arange(values.shape[1])]
 
 
 def only(values: Array, kept: Array) -> Array:

@@ -1,13 +1,10 @@
-"""Weights inside PyTorch: a layer, and what a paradigm's calls do with a tensor.
-
-The solves run on the CPU, through the same NumPy code as everywhere else in upcvx.
-"""
+"""Weights inside PyTorch: a layer, and a function whose lam and q can be tensors."""
 
 from upcvx.base.errors import require
 
 require("torch", "torch")
 
-from upcvx.torch.functions import coefficients, value, weights  # noqa: E402
 from upcvx.torch.layer import WeightLayer  # noqa: E402
+from upcvx.torch.tuned import unified_weights  # noqa: E402
 
-__all__ = ["WeightLayer", "coefficients", "value", "weights"]
+__all__ = ["WeightLayer", "unified_weights"]

@@ -1,19 +1,22 @@
 """The layer."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array, check_shape
-from upcvx.paradigms import Paradigm
+from upcvx.paradigms import Paradigm, Unified
+from upcvx.paradigms.base import require_paradigm
+from upcvx.paradigms.tensors.calls import items_last, on_device, real_tensor, restored, solved
+from upcvx.paradigms.tensors.rules import VALUE, WEIGHTS, widest
+from upcvx.problem import varying
 from upcvx.problem.builder import WeightProblem
-from upcvx.torch.bridge import Solved, differentiable, real_tensor
-from upcvx.torch.functions import solved_weights
-from upcvx.torch.parameters import learnt_parameters
+from upcvx.torch.constrained import Constrained, check_prior_gradient
+from upcvx.torch.parameters import Exponent, Strength, check_learnable
+from upcvx.torch.tuned import aligned, parameters_of
 
 
 class WeightLayer(nn.Module):
@@ -21,8 +24,10 @@ class WeightLayer(nn.Module):
 
     Args:
         problem_or_paradigm: A paradigm, or a `WeightProblem` whose own losses the input replaces.
-        learn: The paradigm's parameters to train, such as ``("lam", "q")``. They never leave the
-            convex cell that they start in, and `paradigm` shows their present values.
+        learn: The paradigm's parameters to train: "lam" and "q" of `Unified`, the "temperature" of
+            `Entropy`, or the "strength" of `LogBarrier`. Each is a step on a logarithmic scale that
+            starts at 0, so weight decay pulls it to its start, and none leaves its convex cell. A
+            strength stays within a factor of 1e12 of its start, and q between 1e-6 and 30 from its border.
         dim: The dimension of the items. All others are batch dimensions.
 
     >>> gate = WeightLayer(up.WeightProblem([0, 0, 0], up.Unified(lam=1, q=2)).bounds(upper=0.6))
@@ -35,88 +40,131 @@ class WeightLayer(nn.Module):
         self, problem_or_paradigm: WeightProblem | Paradigm, learn: str | Iterable[str] = (), dim: int = -1
     ) -> None:
         super().__init__()
-        if isinstance(problem_or_paradigm, WeightProblem):
-            self._problem: WeightProblem | None = problem_or_paradigm
-            self._start = problem_or_paradigm.paradigm
-        elif isinstance(problem_or_paradigm, Paradigm):
-            self._problem = None
-            self._start = problem_or_paradigm
-        else:
+        if not isinstance(problem_or_paradigm, WeightProblem | Paradigm):
             raise InputError(f"WeightLayer needs a paradigm or a WeightProblem, got {problem_or_paradigm!r}.")
         self.dim = dim
-        self.learnt = learnt_parameters(self._start, learn)
+        names = [learn] if isinstance(learn, str) else learn
+        self.learnt = nn.ModuleDict({name: Exponent() if name == "q" else Strength() for name in names})
+        if isinstance(problem_or_paradigm, Paradigm):
+            self._problem: WeightProblem | None = None
+            self.paradigm = problem_or_paradigm
+        else:
+            self._problem = problem_or_paradigm
+            self.paradigm = problem_or_paradigm.paradigm
 
     @property
     def paradigm(self) -> Paradigm:
-        """The paradigm, with the present values of the learnt parameters."""
-        return self._paradigm_at({name: parameter().item() for name, parameter in self.learnt.items()})
+        """The paradigm, with the present values of the learnt parameters.
+
+        Assign another to anneal. The constraints stay, and what is learnt starts again from its values.
+        """
+        values = {name: parameter().item() for name, parameter in self.learnt.items()}
+        return replace(self._start, **values) if values else self._start  # type: ignore[type-var]
+
+    @paradigm.setter
+    def paradigm(self, paradigm: Paradigm) -> None:
+        check_learnable(require_paradigm(paradigm), self.learnt)
+        if self._problem is not None:
+            self._problem = self._problem.with_paradigm(paradigm)
+        self._start = paradigm
+        for name, parameter in self.learnt.items():
+            parameter.restart(getattr(paradigm, name))
 
     def extra_repr(self) -> str:
         return f"{self._problem or self._start!r}, dim={self.dim}"
 
-    @torch.compiler.disable
-    def forward(self, losses: Tensor, dim: int | None = None) -> Tensor:
-        """The weights, in the shape and dtype of ``losses``. A loss of +inf masks its item."""
+    def forward(self, losses: Tensor, dim: int | None = None, *, prior: Tensor | None = None) -> Tensor:
+        """The weights, in the shape and dtype of ``losses``. A loss of +inf masks its item.
+
+        A penalised paradigm pulls them towards ``prior``, in place of equal weights or the problem's own
+        prior. It has one entry per item or broadcasts to the losses, and is normalised; 0 masks an item.
+        """
+        return self._call(WEIGHTS, losses, dim, prior)
+
+    def value(self, losses: Tensor, dim: int | None = None, *, prior: Tensor | None = None) -> Tensor:
+        """The least objective of each problem, under the constraints and with any penalties."""
+        return self._call(VALUE, losses, dim, prior)
+
+    def _call(self, hook: str, losses: Tensor, dim: int | None, prior: Tensor | None) -> Tensor:
         losses = real_tensor(losses)
-        axis = self.dim if dim is None else dim
-        check_shape(tuple(losses.shape), axis)
-        parameters = [parameter() for parameter in self.learnt.values()]
-        return differentiable(lambda array, *values: self._solve(array, axis, values), losses, *parameters)
+        dim = self.dim if dim is None else dim
+        moved = items_last(losses, dim)
+        if prior is not None:
+            if not self._start.is_penalised:
+                raise InputError(f"{self._start} takes no prior. Use a penalised paradigm, such as Unified.")
+            prior = _aligned_prior(real_tensor(prior, "prior"), losses, dim)
+        is_plain = self._problem is None or not losses.numel()
+        is_tuned = prior is not None or len(self.learnt) > 0
+        # Compiled, the numbers travel as tensors, so that annealing does not ask for a graph at each step.
+        if is_plain and (is_tuned or torch.compiler.is_compiling()) and _is_strict_power(self._start):
+            numbers, inputs = self._tuned(moved, prior)
+            result = on_device("Tuned", hook, numbers, *inputs)
+        elif is_plain and not (is_tuned and losses.numel()):
+            result = solved(self._start, hook, moved)
+        else:
+            result = self._constrained(hook, moved, prior, dim)
+        return restored(result, losses, dim)
 
-    def _paradigm_at(self, values: Mapping[str, float]) -> Paradigm:
-        return replace(self._start, **values) if values else self._start  # type: ignore[type-var]
-
-    def _solve(self, losses: Array, axis: int, values: tuple[Array, ...]) -> Solved:
-        if not values:
-            return self._weights(self._start, losses, axis)
-        paradigm = self._paradigm_at(dict(zip(self.learnt, map(float, values), strict=True)))
-        # The gradient in a parameter is a sum whose terms mostly cancel, which float32 cannot carry.
-        solved = self._weights(paradigm, losses.astype(float, copy=False), axis)
-
-        def pull_back(gradient: Array) -> list[Array]:
-            # A parameter moves the weights as the change that it makes in the penalty's slope would,
-            # if that were added to the losses.
-            in_losses = np.asarray(solved.pull_back(gradient)[0])
-            slopes = paradigm.slope_derivatives(self._levels(np.asarray(solved.result), losses, axis))
-            moves = in_losses != 0
-            return [in_losses, *(np.sum(in_losses * slopes[name], where=moves) for name in self.learnt)]
-
-        return Solved(solved.result, pull_back)
-
-    def _weights(self, paradigm: Paradigm, losses: Array, axis: int) -> Solved:
-        if self._problem is None or not losses.size:
-            return solved_weights(paradigm, losses, axis)
-        problem = self._problem.with_paradigm(paradigm) if self.learnt else self._problem
-        if losses.shape[axis] != problem.items.count:
+    @torch.compiler.disable
+    def _constrained(self, hook: str, losses: Tensor, prior: Tensor | None, dim: int) -> Tensor:
+        problem = self._problem or WeightProblem.over(losses.shape[-1], self._start)
+        paradigm = self.paradigm
+        if losses.shape[-1] != problem.items.count:
             raise InputError(
-                f"losses has {losses.shape[axis]} entries along dim {axis}, but the problem has "
+                f"losses has {losses.shape[-1]} entries along dim {dim}, but the problem has "
                 f"{problem.items.count} items."
             )
-        solutions = problem.solve_many(_as_rows(losses, axis))
+        if hook == VALUE and not (paradigm.has_weight_variable and paradigm.has_fixed_objective):
+            raise InputError(
+                f"Under constraints {paradigm} minimises no fixed objective, so its value is no training "
+                "loss. Use a penalised paradigm, or ExponentialDecay."
+            )
+        if self.learnt:
+            problem = problem.with_paradigm(paradigm)
+        if prior is not None and prior.requires_grad:
+            check_prior_gradient(problem)
+        if prior is None and self.learnt and problem.prior_weights is not None:
+            own = losses.new_tensor(varying.entries(problem.prior_weights), dtype=widest(losses.device))
+            prior = own.reshape(losses.shape) if own.ndim > 1 else own
+        numbers, inputs = self._tuned(losses, prior) if self.learnt or prior is not None else ([], [losses])
+        return Constrained(problem, hook, numbers, has_prior=prior is not None)(*inputs)
 
-        def pull_back(gradient: Array) -> list[Array]:
-            if not np.isfinite(gradient).all():
-                return [np.full(losses.shape, np.nan)]
-            rows = solutions.jacobian_product(_as_rows(gradient, axis), transpose=True)
-            return [_from_rows(rows, losses.shape, axis)]
-
-        return Solved(_from_rows(solutions.weights, losses.shape, axis), pull_back)
-
-    def _levels(self, weights: Array, losses: Array, axis: int) -> Array:
-        """What the penalty acts on: each weight over its prior, which has mean 1 over the items present."""
-        if self._problem is None or self._problem.prior_weights is None:
-            return weights
-        prior = np.where(_as_rows(losses, axis) < np.inf, self._problem.prior_weights, 0.0)
-        present = prior > 0
-        prior /= prior.mean(axis=1, keepdims=True, where=present)
-        levels = np.divide(_as_rows(weights, axis), prior, out=np.zeros_like(prior), where=present)
-        return _from_rows(levels, losses.shape, axis)
-
-
-def _as_rows(values: Array, axis: int) -> Array:
-    return np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
+    def _tuned(self, losses: Tensor, prior: Tensor | None) -> tuple[list[float], list[Tensor]]:
+        """The numbers and the inputs of a rule. A parameter's gradient mostly cancels, so they are wide."""
+        losses = losses.to(widest(losses.device))
+        log_prior = None
+        if prior is not None:
+            losses = torch.where((prior == 0) & losses.isfinite(), math.inf, losses)
+            log_prior = _log_prior(prior, present=losses != math.inf)
+        if self._start.power is None:
+            return [], [losses, log_prior]
+        strength, q = self._start.power
+        one = losses.new_ones((1,) * losses.ndim)
+        values = {name: aligned(parameter(), losses, -1) for name, parameter in self.learnt.items()}
+        if isinstance(self._start, Unified) and strength:
+            q = values.get("q", one * q if torch.compiler.is_compiling() else q)
+            strength = values.get("lam", one * self._start.lam) * q * (q - 1)
+        else:
+            strength = next(iter(values.values()), one * strength)
+        numbers, tuning = parameters_of(q, strength, log_prior)
+        return numbers, [losses, *tuning]
 
 
-def _from_rows(rows: Array, shape: tuple[int, ...], axis: int) -> Array:
-    batch = np.delete(shape, axis)
-    return np.moveaxis(rows.reshape(*batch, shape[axis]), -1, axis)
+def _is_strict_power(paradigm: Paradigm) -> bool:
+    return paradigm.power is not None and paradigm.power[0] > 0
+
+
+def _aligned_prior(prior: Tensor, losses: Tensor, dim: int) -> Tensor:
+    """One dimension alone is the items'."""
+    is_per_item = prior.ndim == 1
+    wanted = (losses.shape[dim],) if is_per_item else losses.shape
+    sizes = zip(prior.shape[::-1], wanted[::-1], strict=False)
+    if prior.ndim > losses.ndim or any(size not in (1, full) for size, full in sizes):
+        raise InputError(f"prior has shape {tuple(prior.shape)}, but the losses have {tuple(losses.shape)}.")
+    return aligned(prior, losses, -1 if is_per_item else dim)
+
+
+def _log_prior(prior: Tensor, present: Tensor) -> Tensor:
+    """The prior has mean 1 over the items present. An entry that is not allowed comes out as not finite."""
+    mean = torch.where(present, prior.abs(), 0.0).sum(-1, keepdim=True) / present.sum(-1, keepdim=True)
+    return (torch.where(present, prior, mean) / mean).log()

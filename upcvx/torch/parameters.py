@@ -1,14 +1,16 @@
 """Parameters of a paradigm that a layer learns, and that no step can take out of their convex cell."""
 
 import math
+import struct
 from collections.abc import Iterable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from upcvx.base.errors import InputError
 from upcvx.paradigms import Paradigm
+from upcvx.paradigms.tensors.rules import widest
+from upcvx.paradigms.unified import PowerPenalised
 
 MAX_FACTOR = 1e12  # by which a strength may move from its start; its gradients then stay within float32
 MIN_MARGIN = 1e-6  # of q from 0 and 1, where the weights already equal those of the limit to six digits
@@ -21,20 +23,29 @@ class Learnt(nn.Module):
     So it starts exactly, whatever the dtype of the module, and weight decay pulls it to its start.
     """
 
-    def __init__(self, start: float) -> None:
+    start: float
+
+    def __init__(self) -> None:
         super().__init__()
-        self.start = start
         self.step = nn.Parameter(torch.zeros(()))
 
+    def restart(self, start: float) -> None:
+        self.start = start
+        nn.init.zeros_(self.step)
+
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.start, dtype=torch.float64)
+        """The bytes of the start, which survive a cast of the whole state to half precision."""
+        return torch.tensor(list(struct.pack("<d", self.start)), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.start = float(state)
+        if state.ndim == 0:  # version 0.2.0 stored the number itself
+            self.start = float(state)
+        else:
+            (self.start,) = struct.unpack("<d", bytes(map(round, state.tolist())))
 
     def factor(self, least: float, most: float) -> Tensor:
         """``exp(step)``, kept to a range that always includes 1."""
-        step = self.step.cpu().double()
+        step = self.step.to(widest(self.step.device))
         return step.clamp(math.log(min(least, 1.0)), math.log(max(most, 1.0))).exp()
 
 
@@ -58,25 +69,15 @@ class Exponent(Learnt):
         return border + (self.start - border) * self.factor(MIN_MARGIN / margin, MAX_MARGIN / margin)
 
 
-def learnt_parameters(paradigm: Paradigm, names: str | Iterable[str]) -> nn.ModuleDict:
-    """A module for each parameter of ``paradigm`` in ``names``."""
-    learnt = nn.ModuleDict()
-    for name in [names] if isinstance(names, str) else names:
-        learnable = _learnable(paradigm)
-        if name not in learnable:
-            offer = "Use Unified to learn lam and q."
-            if learnable:
-                offer = f"It can learn {' and '.join(learnable)}."
-            raise InputError(f"A layer of {paradigm} cannot learn {name!r}. {offer}")
-        kind = Exponent if name == "q" else Strength
-        learnt[name] = kind(getattr(paradigm, name))
-    return learnt
-
-
-def _learnable(paradigm: Paradigm) -> list[str]:
-    if paradigm.power is not None and paradigm.power[0] == 0:
-        raise InputError(
-            f"{paradigm} is linear, and lies in no convex cell to learn in. Start from a lam that is not 0 "
-            "and a q that is neither 0 nor 1."
-        )
-    return list(paradigm.slope_derivatives(np.ones(1)))
+def check_learnable(paradigm: Paradigm, names: Iterable[str]) -> None:
+    for name in names:
+        if not isinstance(paradigm, PowerPenalised):
+            raise InputError(f"A layer of {paradigm} cannot learn {name!r}. Use Unified to learn lam and q.")
+        if name not in paradigm.parameters:
+            learnable = " and ".join(paradigm.parameters)
+            raise InputError(f"A layer of {paradigm} cannot learn {name!r}. It can learn {learnable}.")
+        if paradigm.power[0] == 0:
+            raise InputError(
+                f"{paradigm} is linear, and lies in no convex cell to learn in. Start from a lam that is not "
+                "0 and a q that is neither 0 nor 1."
+            )

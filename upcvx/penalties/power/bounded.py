@@ -7,7 +7,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.means import log_ratio, power_of_log
 from upcvx.penalties.power.enclosure import response
-from upcvx.penalties.power.iteration import MODERATE
+from upcvx.penalties.power.iteration import FLOAT64
 from upcvx.penalties.power.simplex import simplex_weights
 from upcvx.penalties.separable import FLOOR, PerProblem, Separable, pairwise_sum, pick
 
@@ -20,7 +20,7 @@ def orthant_weights(problem: Separable, q: float) -> Array:
     if r == 0:
         logs = problem.costs * (-1 / problem.strength)
         logs -= 1
-    elif 1 / MODERATE <= abs(r) <= 2:  # a ratio that leaves the range of floats is no visible weight
+    elif 1 / FLOAT64.moderate <= abs(r) <= 2:  # a ratio that leaves the range of floats is no visible weight
         levels = problem.costs * (-r / problem.strength)
         np.maximum(levels, 0.0, out=levels)
         levels **= 1 / r

@@ -1,19 +1,27 @@
 """What the power family's scalar Newton iterations share. Each runs on a whole batch at once."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from upcvx.base.arrays import PerProblem, namespace
 from upcvx.base.errors import SolveError
 from upcvx.base.inputs import EPS, Array
-from upcvx.penalties.separable import PerProblem
 
-MODERATE = 16.0  # up to this |r|, an x**r beyond the range of floats belongs to no visible weight
-EDGE = 8 * EPS  # within rounding of the edge of the support, a weight is exactly 0
 MAX_STEPS = 200
 COARSE = 3e-4  # after a step this small, float32 has no digits to add
-FINE = 1e-12  # a step this small is taken to first order, with no further evaluation
 WARM_START_FROM = 4096  # entries, from which it pays to start in float32, whose logarithms are quicker
-WARM_START_UP_TO = 4.0  # |r|, beyond which x**r leaves the range of float32
+
+
+class Precision(NamedTuple):
+    edge: float  # this near the edge of the support, which is rounding, a weight is exactly 0
+    fine: float  # a step this small is taken to first order, with no further evaluation
+    log_range: float  # exp of this, or of its negative, stays a normal number
+    moderate: float  # up to this |r|, an x**r beyond the range of floats belongs to no visible weight
+
+
+FLOAT64 = Precision(edge=8 * EPS, fine=1e-12, log_range=690.0, moderate=16.0)
+FLOAT32 = Precision(edge=2 * 2.0**-23, fine=1e-5, log_range=80.0, moderate=4.0)
 
 
 class Step(NamedTuple):
@@ -22,10 +30,20 @@ class Step(NamedTuple):
     weights: Callable[[], Array]  # after the step; only the last one's are computed
 
 
-Iteration: TypeAlias = Callable[[PerProblem], Step]
+def precision_of(values: Array) -> Precision:
+    return FLOAT64 if values.itemsize == 8 else FLOAT32
 
 
-def converge(iterate: Iteration, unknown: PerProblem, tol: float) -> Step:
+def starts_in_float32(gaps: Array, largest_r: float) -> bool:
+    return gaps.itemsize == 8 and math.prod(gaps.shape) >= WARM_START_FROM and largest_r <= FLOAT32.moderate
+
+
+def in_float32(values: PerProblem) -> PerProblem:
+    xp = namespace(values)
+    return float(values) if isinstance(values, float | int) else xp.astype(values, xp.float32)
+
+
+def converge(iterate: Callable[[PerProblem], Step], unknown: PerProblem, tol: float) -> Step:
     """The first step that is within ``tol`` in every problem."""
     for _ in range(MAX_STEPS):
         step = iterate(unknown)

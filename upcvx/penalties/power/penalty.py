@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from upcvx.base.arrays import is_number, namespace
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import log_of_power, power_of_log
 from upcvx.penalties.base import Penalty, prior_of
@@ -34,15 +35,16 @@ class Power(Penalty):
         return True
 
     def value(self, levels: Array) -> Array:
-        if self.q == 0:
-            return -np.log(levels)
-        if self.q == 1:
-            return np.where(levels > 0, levels * np.log(levels), 0.0)
+        xp = namespace(levels)
+        if is_number(self.q, 0):
+            return -xp.log(levels)
+        if is_number(self.q, 1):
+            return levels * xp.log(levels + (levels == 0))
         return levels**self.q / (self.q * (self.q - 1))
 
     def slope(self, levels: Array) -> Array:
-        if self.q == 1:
-            return np.log(levels) + 1
+        if is_number(self.q, 1):
+            return namespace(levels).log(levels) + 1
         return levels ** (self.q - 1) / (self.q - 1)
 
     def curvature(self, levels: Array) -> Array:

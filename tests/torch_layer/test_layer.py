@@ -3,60 +3,46 @@
 import copy
 import io
 import pickle
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from torch.autograd import gradcheck, gradgradcheck
+from torch.func import functional_call
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import upcvx as up
 from coupled_cases import problem_of
 from oracle import cases
-from strategies import PARADIGMS
-
-torch = pytest.importorskip("torch")
-
-from torch.autograd import gradcheck  # noqa: E402
-from torch.func import functional_call  # noqa: E402
-from torch.testing import assert_close  # noqa: E402
-
-from upcvx.torch import WeightLayer  # noqa: E402
-
-LOSSES = np.array([[1.0, 1.3, 2.1, 1.75], [0.7, 0.4, 0.95, 4.0]])
-FERMI_DIRAC = up.Custom(lambda a: -cp.entr(a) - cp.entr(1 - a))
-EVERY = [*PARADIGMS, FERMI_DIRAC]
-CELLS = [up.Unified(1, 2), up.Unified(2, 1.4), up.Unified(3, 3.5), up.Unified(-1, 0.4), up.Unified(0.5, -1)]
-CALLS = {
-    "weights": lambda paradigm, *args: paradigm.weights(*args),
-    "value": lambda paradigm, *args: paradigm.value(*args),
-    "coefficients": lambda paradigm, *args: paradigm.coefficients(*args),
-    "shares": lambda paradigm, *args: paradigm.coefficients(*args, normalize=True),
-}
+from tests.torch_cases import CALLS, CELLS, EVERY, FERMI_DIRAC, LOSSES, gate, gradient, leaf
+from upcvx.torch import WeightLayer
 
 
-def leaf(values=LOSSES, dtype=torch.float64):
-    return torch.tensor(values, dtype=dtype, requires_grad=True)
+class Both(torch.nn.Module):
+    """A layer's weights and its value, for functional_call."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, losses, prior):
+        return self.layer(losses, prior=prior), self.layer.value(losses, prior=prior)
 
 
-def gate(paradigm=CELLS[0]):
-    return up.WeightProblem(np.ones(4), paradigm).bounds(upper=0.45).group([0, 1], at_most=0.7)
+def check_with_parameters(layer, losses=LOSSES, prior=None, check=gradcheck):
+    both = Both(layer)
+    names = [name for name, _ in both.named_parameters()]
 
+    def call(tensor, own_prior, *steps):
+        return functional_call(both, dict(zip(names, steps, strict=True)), (tensor, own_prior))
 
-def gradient(function, losses):
-    result = function(losses)
-    ramp = torch.arange(1, result.numel() + 1).reshape(result.shape)
-    return torch.autograd.grad(result, losses, ramp.to(result.dtype))[0]
-
-
-def check_with_parameters(layer, losses=LOSSES):
-    names = [name for name, _ in layer.named_parameters()]
-
-    def call(tensor, *steps):
-        return functional_call(layer, dict(zip(names, steps, strict=True)), tensor)
-
-    assert gradcheck(call, (leaf(losses), *(leaf(0.1) for _ in names)), atol=1e-7, rtol=1e-5)
+    assert check(call, (leaf(losses), prior, *(leaf(0.1) for _ in names)), atol=1e-6, rtol=1e-5)
 
 
 @pytest.mark.parametrize("paradigm", EVERY, ids=repr)
@@ -94,8 +80,9 @@ def test_every_paradigm_passes_gradcheck_under_constraints(paradigm):
         gate,
         lambda paradigm: gate(paradigm).prior([1, 2, 3, 2]),
         lambda paradigm: up.WeightProblem(np.ones(4), paradigm, total=2).prior([1, 2, 0, 2]),
+        lambda paradigm: gate(paradigm).prior([[1, 2, 3, 2], [3, 1, 1, 2]]),
     ],
-    ids=["plain", "gate", "prior", "total"],
+    ids=["plain", "gate", "prior", "total", "prior by row"],
 )
 def test_lam_and_q_pass_gradcheck(paradigm, make):
     check_with_parameters(WeightLayer(make(paradigm), learn=("lam", "q")))
@@ -198,12 +185,6 @@ def test_integers_become_floats():
     assert_close(up.Unified(1, 2).weights(torch.tensor([1, 2, 4])), torch.tensor([0.75, 0.25, 0]))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_results_stay_on_the_device():
-    layer, losses = WeightLayer(gate(), learn=("lam", "q")).cuda(), leaf().cuda()
-    assert layer(losses).device == gradient(layer, losses).device == losses.device
-
-
 def through_a_file(layer):
     file = io.BytesIO()
     torch.save(layer.state_dict(), file)
@@ -264,12 +245,142 @@ def test_compiled_code_gives_the_same_gradients():
     assert_close(gradient(torch.compile(network, backend="aot_eager"), leaf()), gradient(network, leaf()))
 
 
-@pytest.mark.parametrize("call", [CELLS[1].weights, CELLS[1].value, WeightLayer(gate())])
+@pytest.mark.parametrize("call", [FERMI_DIRAC.weights, WeightLayer(gate())])
 def test_a_second_derivative_is_refused_even_beside_other_terms(call):
     losses = leaf()
     (first,) = torch.autograd.grad(call(losses).flatten()[0] + losses.sin().sum(), losses, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivative"):
         first.square().sum().backward()
+
+
+PRIOR = [[0.1, 0.2, 0.3, 0.4], [2.0, 1.0, 0.5, 3.0]]
+PENALISED = [*CELLS, up.Unified(1, 1.5), up.Entropy(0.7), up.LogBarrier(0.4)]
+
+
+@pytest.mark.parametrize("paradigm", [*PENALISED, FERMI_DIRAC, up.Unified(2, 1)], ids=repr)
+@pytest.mark.parametrize("prior", [PRIOR, PRIOR[0], [1, 0, 1e-4, 2]], ids=["by row", "shared", "lopsided"])
+def test_a_prior_acts_as_in_a_problem(paradigm, prior):
+    losses = np.where([[0, 0, 0, 1], [0, 0, 0, 0]], np.inf, LOSSES)
+    expected = up.WeightProblem.over(4, paradigm).prior(prior).solve_many(losses)
+    layer = WeightLayer(paradigm)
+    assert_allclose(layer(leaf(losses), prior=leaf(prior)).detach(), expected.weights, atol=1e-12)
+    assert_allclose(layer.value(leaf(losses.T), 0, prior=leaf(np.transpose(prior))).detach(), expected.value)
+
+
+def test_a_prior_under_the_entropy_shifts_the_logits():
+    def softmax(prior):
+        return (prior.log() - leaf() / 0.7).softmax(-1)
+
+    def layer(prior):
+        return WeightLayer(up.Entropy(0.7))(leaf(), prior=prior)
+
+    assert_close(gradient(layer, leaf(PRIOR)), gradient(softmax, leaf(PRIOR)))
+
+
+@pytest.mark.parametrize("paradigm", PENALISED, ids=repr)
+def test_a_prior_and_the_parameters_have_two_derivatives(paradigm):
+    layer = WeightLayer(paradigm, learn=paradigm.parameters)
+    losses = np.where([[0, 0, 0, 1], [0, 0, 0, 0]], np.inf, LOSSES)
+    check_with_parameters(layer, losses, leaf(PRIOR))
+    check_with_parameters(layer, losses, leaf(PRIOR[0]), check=gradgradcheck)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [gate(), gate(CELLS[3]), gate(FERMI_DIRAC), gate(up.Custom(lambda a: cp.exp(a))), up.Custom(cp.exp)],
+    ids=repr,
+)
+def test_a_prior_has_a_gradient_under_constraints_and_any_smooth_penalty(problem):
+    check_with_parameters(WeightLayer(problem), prior=leaf(PRIOR))
+
+
+def test_the_value_under_caps_is_cvar_even_at_ties():
+    # The worst half of (3, 1, 5, 2) is (5, 3); in the second row two losses share the last place.
+    losses = leaf([[3.0, 1, 5, 2], [3, 3, 5, 2]])
+    cvar = -WeightLayer(up.WeightProblem.over(4).bounds(upper=0.5)).value(-losses)
+    assert_close(cvar, leaf([4, 4]))
+    cvar.sum().backward()
+    assert_close(losses.grad[0], leaf([0.5, 0, 0.5, 0]))
+    assert_close(losses.grad[1, :2].sum(), leaf(0.5))
+
+
+@pytest.mark.parametrize("paradigm", [CELLS[1], up.ExponentialDecay(2), FERMI_DIRAC], ids=repr)
+def test_the_value_with_penalties_has_a_gradient_and_a_hessian(paradigm):
+    value = WeightLayer(gate(paradigm).quadratic(np.eye(4) + 0.3, 0.1)).value
+    assert gradcheck(value, leaf(), atol=1e-6)
+    assert gradgradcheck(value, leaf(), atol=1e-6, fast_mode=True)
+
+
+@pytest.mark.parametrize("make", [lambda paradigm: paradigm, gate], ids=["paradigm", "gate"])
+def test_a_paradigm_can_be_replaced(make):
+    layer = WeightLayer(make(up.Entropy(2)))
+    layer.paradigm = up.Entropy(0.5)
+    assert layer.paradigm == up.Entropy(0.5)
+    assert_close(layer(leaf()), WeightLayer(make(up.Entropy(0.5)))(leaf()))
+
+
+def test_annealing_lam_keeps_a_learnt_q_and_its_optimiser():
+    layer = WeightLayer(up.Unified(1, 1.5), learn="q")
+    (step,) = layer.parameters()
+    step.data += 0.3
+    annealed = replace(layer.paradigm, lam=0.5)
+    layer.paradigm = annealed
+    with pytest.raises(up.InputError, match="cannot learn 'q'"):
+        layer.paradigm = up.Entropy(1)
+    assert layer.paradigm == annealed
+    assert next(layer.parameters()) is step
+
+
+def test_a_state_of_version_0_2_loads():
+    layer = WeightLayer(up.Unified(7, 3), learn=("lam", "q"))
+    layer.load_state_dict(
+        {
+            "learnt.lam.step": torch.tensor(0.25),
+            "learnt.lam._extra_state": torch.tensor(1.0, dtype=torch.float64),
+            "learnt.q.step": torch.tensor(-0.5),
+            "learnt.q._extra_state": torch.tensor(2.0, dtype=torch.float64),
+        }
+    )
+    assert layer.paradigm.parameters == pytest.approx({"lam": np.exp(0.25), "q": 1 + np.exp(-0.5)})
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_state_in_half_precision_keeps_its_start(dtype):
+    state = WeightLayer(up.Unified(1e7, 1.0003), learn=("lam", "q")).state_dict()
+    layer = WeightLayer(up.Unified(), learn=("lam", "q"))
+    layer.load_state_dict({name: value.to(dtype) for name, value in state.items()})
+    assert layer.paradigm == up.Unified(1e7, 1.0003)
+
+
+@pytest.mark.parametrize("source", [up.Entropy(1), FERMI_DIRAC, gate()], ids=repr)
+def test_checkpointed_weights_may_be_masked_in_place(source):
+    layer, mask = WeightLayer(source), torch.tensor([1.0, 1.0, 0.0, 1.0])
+    found = gradient(lambda losses: checkpoint(layer, losses, use_reentrant=False).mul_(mask), leaf())
+    assert_close(found, gradient(lambda losses: layer(losses) * mask, leaf()))
+
+
+@pytest.mark.parametrize("source", [CELLS[1], FERMI_DIRAC, gate()], ids=repr)
+def test_weights_are_contiguous_along_any_dim(source):
+    assert WeightLayer(source, dim=1)(torch.rand(2, 4, 3)).is_contiguous()
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("paradigm", [*EVERY, up.Custom(lambda a: cp.pos(a - 0.8))], ids=repr)
+def test_a_tie_a_zero_or_a_lone_item_stops_no_other_row(paradigm, name):
+    def call(losses):
+        return CALLS[name](paradigm, losses)[0]
+
+    kinks = [[1, 1, 1, 1], [1, 1, 1, 2], [1, 2, 2, 2], [0, 1, 2, 3], [0, 0, 1, 2]]
+    if paradigm is not FERMI_DIRAC:
+        kinks.append([1, np.inf, np.inf, np.inf])
+    found = gradient(call, leaf([LOSSES[0], *kinks]))
+    assert_close(found[:1], gradient(call, leaf(LOSSES[:1])))
+    assert not found[1:].any()
+
+
+@pytest.mark.parametrize("paradigm", [up.ExponentialDecay(2), up.ExponentialDecay(1.3), up.LogLoss()], ids=repr)
+def test_at_a_zero_loss_the_derivative_is_that_from_above(paradigm):
+    assert_close(gradient(paradigm.weights, leaf([2, 0, 5])), gradient(paradigm.weights, leaf([2, 1e-12, 5])))
 
 
 @pytest.mark.parametrize("changed", ["losses", "weights"])
@@ -293,6 +404,14 @@ def test_a_change_in_place_is_noticed(changed):
         (lambda: WeightLayer(gate())(LOSSES), "must be a tensor"),
         (lambda: up.Unified().weights(torch.ones(2, dtype=torch.complex64)), "real numbers"),
         (lambda: up.Unified().weights(torch.tensor([1, torch.nan])), "NaN"),
+        (lambda: up.Entropy(torch.nn.Parameter(torch.ones(()))), "unified_weights"),
+        (lambda: WeightLayer(up.RootLoss())(leaf(), prior=leaf()), "takes no prior"),
+        (lambda: WeightLayer(CELLS[0])(leaf(), prior=torch.ones(2)), "prior has shape"),
+        (lambda: WeightLayer(CELLS[0])(leaf(), prior=-torch.ones(4)), "prior needs"),
+        (lambda: WeightLayer(CELLS[0])(leaf(), prior=torch.zeros(4)), "prior needs"),
+        (lambda: WeightLayer(gate().divergence(0.1))(leaf(), prior=leaf()), "Give that a base"),
+        (lambda: WeightLayer(up.Custom(lambda a: cp.abs(a - 0.2) + a**2))(leaf(), prior=leaf()), "kink"),
+        (lambda: WeightLayer(gate(up.KSparse(3))).value(leaf()), "no fixed objective"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

@@ -1,0 +1,88 @@
+"""The array API, so that one kernel serves NumPy arrays and PyTorch tensors. Items run along the first axis.
+
+Beyond the standard, kernels use only ``out=``, ``T``, ``itemsize`` and indexing by integer arrays.
+"""
+
+import math
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from upcvx.base.inputs import Array
+
+PerProblem: TypeAlias = float | Array  # one number for a whole batch, or one for each problem
+
+# NumPy meets the standard, but its functions take a microsecond to reach these, which a small problem feels.
+_REDUCTIONS = {"sum": np.add, "min": np.minimum, "max": np.maximum, "any": np.logical_or}
+NUMPY = SimpleNamespace(
+    **vars(np) | {name: partial(ufunc.reduce, axis=None) for name, ufunc in _REDUCTIONS.items()}
+)
+_NAMESPACES: dict[type, Any] = dict.fromkeys([np.ndarray, np.float64, float, int], NUMPY)
+
+
+def namespace(values: PerProblem) -> Any:
+    """The functions of the array API for ``values``."""
+    kind = type(values)
+    if kind not in _NAMESPACES:
+        if issubclass(kind, np.ndarray | np.generic):
+            return NUMPY
+        from array_api_compat import array_namespace
+
+        _NAMESPACES[kind] = array_namespace(values)
+    return _NAMESPACES[kind]
+
+
+def varies(values: PerProblem) -> bool:
+    """Whether there is one value for each problem."""
+    return getattr(values, "ndim", 0) > 0
+
+
+def is_number(values: PerProblem, number: float) -> bool:
+    """Whether ``values`` is this one ``number`` for the whole batch."""
+    return not varies(values) and bool(values == number)
+
+
+def extremes(values: Any) -> tuple[float, float]:
+    if not varies(values):
+        return values, values
+    xp = namespace(values)
+    return float(xp.min(values)), float(xp.max(values))
+
+
+def log(values: Any) -> Any:
+    """The logarithm of positive ``values``. A number stays a number, which suits any dtype and device."""
+    return namespace(values).log(values) if varies(values) else math.log(values)
+
+
+def may_be_any(mask: Array) -> bool:
+    """False only if no entry is true. A tensor is not asked: that would stall a device or break a graph."""
+    return namespace(mask) is not NUMPY or bool(NUMPY.any(mask))
+
+
+def is_positive(values: Array) -> Array:
+    """1.0 where ``values`` are positive, else 0.0. It multiplies far more quickly than a mask selects."""
+    xp = namespace(values)
+    return (values > 0).astype(values.dtype) if xp is NUMPY else xp.ceil(xp.clip(values, 0.0, 1.0))
+
+
+def dot(first: Array, second: Array) -> Array:
+    """The sum of the products over the items."""
+    xp = namespace(first)
+    return np.einsum("i...,i...->...", first, second) if xp is NUMPY else xp.sum(first * second, axis=0)
+
+
+def pick(values: Array, index: Any) -> Array:
+    """One item's entry from each problem."""
+    xp = namespace(values)
+    if xp is not NUMPY:
+        return xp.take_along_axis(values, index[None], axis=0)[0]
+    return values[index] if values.ndim == 1 else values[index, np.arange(values.shape[1])]
+
+
+def item_at_rank(values: Any, rank: int) -> Array:
+    """Where each problem's ``rank``-th smallest value stands, counted from 0, without a full sort."""
+    if namespace(values) is NUMPY:
+        return np.argpartition(values, rank, axis=0)[rank]
+    return values.topk(rank + 1, dim=0, largest=False).indices[rank]
