@@ -13,7 +13,8 @@ from hypothesis import settings
 
 import upcvx as up
 
-collect_ignore = [] if importlib.util.find_spec("torch") else ["upcvx/torch"]
+NEED_TORCH = ["upcvx/torch", "upcvx/paradigms/tensors", "tests/torch_layer", "tests/torch_cases.py"]
+collect_ignore = [] if importlib.util.find_spec("torch") else NEED_TORCH
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -1,4 +1,4 @@
-"""The path of an accelerator, run on CPU tensors with every way to NumPy shut, and on a GPU if there is one."""
+"""The path of an accelerator, on CPU tensors with every way to NumPy shut, and on a GPU if there is one."""
 
 import numpy as np
 import pytest

@@ -378,7 +378,9 @@ def test_a_tie_a_zero_or_a_lone_item_stops_no_other_row(paradigm, name):
     assert not found[1:].any()
 
 
-@pytest.mark.parametrize("paradigm", [up.ExponentialDecay(2), up.ExponentialDecay(1.3), up.LogLoss()], ids=repr)
+@pytest.mark.parametrize(
+    "paradigm", [up.ExponentialDecay(2), up.ExponentialDecay(1.3), up.LogLoss()], ids=repr
+)
 def test_at_a_zero_loss_the_derivative_is_that_from_above(paradigm):
     assert_close(gradient(paradigm.weights, leaf([2, 0, 5])), gradient(paradigm.weights, leaf([2, 1e-12, 5])))
 

@@ -32,7 +32,7 @@ class HasGradient(HasShape, Protocol):
 
 Batch: TypeAlias = ArrayLike | Mapping[Any, Any] | HasShape
 Shaped = TypeVar("Shaped", bound=HasShape)
-Tensors = TypeVar("Tensors", bound=HasGradient)
+Tensor = TypeVar("Tensor", bound=HasGradient)
 SameKind: TypeAlias = Any  # as was given; where an axis may go, no union could tell a type checker which
 
 CHUNK_ENTRIES = 65_536  # a kernel's temporaries then stay in the processor's cache

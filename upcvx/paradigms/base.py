@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from upcvx.base.batch import Batch, SameKind, Shaped, Tensors, alongside, apply, chunks, items_first
+from upcvx.base.batch import Batch, SameKind, Shaped, Tensor, alongside, apply, chunks, items_first
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_shape, floats, vector
 from upcvx.base.results import Result, Table
@@ -83,16 +83,14 @@ class Paradigm(Hooks):
     @overload
     def value(self, losses: Sequence[float] | Mapping[Any, float], axis: int = -1) -> float: ...
     @overload
-    def value(self, losses: "np.ndarray[tuple[int], Any]", axis: int = -1) -> float: ...
+    def value(self, losses: Sequence[Sequence[float]], axis: int = -1) -> Array: ...
     @overload
-    def value(self, losses: "np.ndarray | Sequence[Sequence[float]]", axis: int = -1) -> Array: ...
+    def value(self, losses: Array, axis: int = -1) -> np.float64 | Array: ...
     @overload
-    def value(
-        self, losses: "Tensors | Sequence[Tensors] | Mapping[Any, Tensors]", axis: int = -1
-    ) -> Tensors: ...
+    def value(self, losses: Tensor | Sequence[Tensor] | Mapping[Any, Tensor], axis: int = -1) -> Tensor: ...
     @overload
     def value(self, losses: Batch, axis: int = -1) -> SameKind: ...
-    def value(self, losses: Batch, axis: int = -1) -> SameKind:
+    def value(self, losses: Any, axis: int = -1) -> SameKind:
         """The objective once the weights are minimised out: a number for each problem."""
         return self._call("value_of_columns", losses, axis)
 
@@ -112,6 +110,12 @@ class Paradigm(Hooks):
         """
         return self._call("shares_of_columns" if normalize else "coefficients_of_columns", losses, axis)
 
+    @overload
+    def value_gradient(self, losses: Shaped, axis: int = -1) -> Shaped: ...
+    @overload
+    def value_gradient(self, losses: Mapping[Any, Any], axis: int = -1) -> dict[Any, Any]: ...
+    @overload
+    def value_gradient(self, losses: Sequence[Any], axis: int = -1) -> Array: ...
     def value_gradient(self, losses: Batch, axis: int = -1) -> SameKind:
         """The gradient of `value`. It differs from `coefficients` only if the losses set a parameter."""
         return apply(partial(self._checked, self.gradient_of_columns), losses, axis)

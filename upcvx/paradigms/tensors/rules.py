@@ -97,7 +97,7 @@ def times(slopes: Tensor, gradient: Tensor) -> Tensor:
 def solve(kind: str, hook: str, numbers: Sequence[Number], inputs: Sequence[Tensor]) -> Tensor:
     """The iterations stop when they have converged, which no graph can express. So they are one operator."""
 
-    def kernel(columns: Array, *tuning: Array) -> Array:
+    def kernel(columns: Any, *tuning: Any) -> Any:
         return _checked(_made(kind, numbers, tuning), hook, columns)
 
     losses = inputs[0]

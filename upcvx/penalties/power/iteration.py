@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from upcvx.base.arrays import PerProblem, namespace
 from upcvx.base.errors import SolveError
@@ -38,7 +38,7 @@ def starts_in_float32(gaps: Array, largest_r: float) -> bool:
     return gaps.itemsize == 8 and math.prod(gaps.shape) >= WARM_START_FROM and largest_r <= FLOAT32.moderate
 
 
-def in_float32(values: PerProblem) -> PerProblem:
+def in_float32(values: Any) -> Any:
     xp = namespace(values)
     return float(values) if isinstance(values, float | int) else xp.astype(values, xp.float32)
 

@@ -139,5 +139,5 @@ def _step(levels: Levels, power: PerProblem, log_level: PerProblem) -> Step:
     missing = 1 - xp.sum(weights, axis=0)
     change = missing / xp.sum(slopes, axis=0)
     new_log_level = log_level + xp.log(xp.maximum(1 + power * change, LARGEST_FALL)) / power
-    size = missing / (1 + abs(log_level))
+    size = missing / (1 + xp.abs(log_level))
     return Step(new_log_level, size, lambda: xp.maximum(weights + slopes * change, 0.0))
