@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import make_blobs
 
 import upcvx as up
-from upcvx.models import FuzzyCMeans, cmeans
+from upcvx.models import FuzzyCMeans
+from upcvx.models.cmeans import centres
 
 X = make_blobs(6000, 4, centers=5, random_state=0)[0]
 pytestmark = pytest.mark.filterwarnings(
@@ -62,7 +63,7 @@ def test_joblib_spreads_rows_and_starts(client):
 def test_c_means_survives_the_loss_of_a_worker(client, monkeypatch):
     weights = np.random.default_rng(0).random(len(X))
     expected = FuzzyCMeans(5, random_state=0, tol=1e-3).fit(X, sample_weight=weights)
-    lazy, rounds, of = da.from_array(X, chunks=(700, 3)).persist(), [], cmeans.Centres.of
+    lazy, rounds, of = da.from_array(X, chunks=(700, 3)).persist(), [], centres.Centres.of
 
     def interrupted(*args):
         rounds.append(1)
@@ -72,7 +73,7 @@ def test_c_means_survives_the_loss_of_a_worker(client, monkeypatch):
             client.cluster.sync(worker.close)
         return of(*args)
 
-    monkeypatch.setattr(cmeans.Centres, "of", interrupted)
+    monkeypatch.setattr(centres.Centres, "of", interrupted)
     with monkeypatch.context() as patch:
         patch.setattr(da.Array, "__array__", lambda *args, **kwargs: pytest.fail("gathered"))
         model = FuzzyCMeans(5, random_state=0, tol=1e-3).fit(lazy, sample_weight=da.from_array(weights, 1000))

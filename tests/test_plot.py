@@ -72,3 +72,14 @@ def test_names_in_another_order_do_not_swap_the_bars(ax):
     assert [label.get_text() for label in ax.get_yticklabels()] == ["a", "b"]
     with pytest.raises(up.InputError, match="1 names"):
         up.plot.weights([0.9, 0.1], names=["a"], ax=ax)
+
+
+def test_a_clustering_shows_its_views_by_name_and_each_sample(ax):
+    X = np.random.default_rng(0).normal(size=(40, 4)) + np.tile([[0], [9]], (20, 1))
+    model = up.models.MultiViewSpectralClustering(2).fit({"left": X[:, :2], "right": X[:, 2:]})
+    assert [label.get_text() for label in up.plot.weights(model, ax=ax).get_yticklabels()] == [
+        "left",
+        "right",
+    ]
+    across = up.plot.clusters(model, ax=ax).collections[-1].get_offsets()[:, 0]
+    assert (across[::2] * across[1::2] < 0).all()

@@ -130,7 +130,8 @@ def weights(
     """
     given = getattr(solution, "weights", getattr(solution, "weights_", solution))
     values = vector(given, "weights")
-    labels = list(item_names(given) or getattr(solution, "names", None) or ())
+    own_names = (getattr(solution, name, None) for name in ("names", "view_names_", "task_names_"))
+    labels = list(item_names(given) or next(filter(None, own_names), ()))
     captions = labels if names is None else list(names)
     if names is not None and len(captions) != len(values):
         raise InputError(f"There are {len(values)} weights, but {len(captions)} names.")

@@ -11,7 +11,7 @@ from sklearn.neighbors import kneighbors_graph
 import upcvx as up
 from upcvx.models import MultiGraphPropagation
 from upcvx.models.graph.spectral import Eigenvectors
-from upcvx.models.linalg import eigen, lowest_eigenpairs, solve_each_row, systems
+from upcvx.models.linalg import eigen, lowest_eigenpairs, solve_each_row, structure
 
 
 def ring(n):
@@ -56,7 +56,7 @@ def test_a_warm_start_sees_an_eigenvalue_that_crosses_below():
 
 @pytest.mark.parametrize("speed", [1e-9, 1e9], ids=["steps", "factor"])
 def test_rows_far_below_the_smallest_float_keep_their_digits(speed, monkeypatch):
-    monkeypatch.setattr(systems, "FACTOR_SPEED", speed)
+    monkeypatch.setattr(structure, "FACTOR_SPEED", speed)
     n = 301
     matrix = sp.diags_array([-1.0, 1000.0, -1.0], offsets=[-1, 0, 1], shape=(n, n), format="csr")
     right = np.zeros((n, 2))
@@ -74,7 +74,7 @@ def test_rows_far_below_the_smallest_float_keep_their_digits(speed, monkeypatch)
 
 @pytest.mark.parametrize("speed", [1e-9, 1e9], ids=["steps", "factor"])
 def test_rows_of_tiny_degree_keep_their_digits(speed, monkeypatch):
-    monkeypatch.setattr(systems, "FACTOR_SPEED", speed)
+    monkeypatch.setattr(structure, "FACTOR_SPEED", speed)
     rng = np.random.default_rng(0)
     sizes = np.r_[1, 1, 10.0 ** -rng.integers(0, 100, 38)]
     links = rng.random((40, 40)) ** 8 * np.minimum.outer(sizes, sizes)
@@ -100,7 +100,7 @@ def test_soft_labels_reach_every_connected_sample():
 @pytest.mark.parametrize("speed", [1e-9, 1e9], ids=["steps", "factor"])
 @pytest.mark.parametrize("faint", [1e-9, 1e-14, 1e-40])
 def test_a_group_that_hangs_by_faint_links_takes_their_classes(faint, speed, monkeypatch):
-    monkeypatch.setattr(systems, "FACTOR_SPEED", speed)
+    monkeypatch.setattr(structure, "FACTOR_SPEED", speed)
     graph = np.zeros((12, 12))
     graph[3:, 3:] = np.random.default_rng(0).random((9, 9))
     graph[2, :2] = 1.0

@@ -1,16 +1,14 @@
 """The paper's models as scikit-learn estimators. They need the ``models`` extra."""
 
+# ruff: noqa: E402
 from upcvx.base.errors import require
 
 require("sklearn", "models")
 
-from upcvx.models.cmeans import FuzzyCMeans  # noqa: E402
-from upcvx.models.graph import (  # noqa: E402
-    MultiGraphPropagation,
-    MultiViewSpectralClustering,
-    MultiViewSpectralEmbedding,
-)
-from upcvx.models.multitask import CalibratedMultiTaskRegressor  # noqa: E402
+from upcvx.models.cmeans.estimator import FuzzyCMeans
+from upcvx.models.graph.propagation import MultiGraphPropagation
+from upcvx.models.graph.spectral import MultiViewSpectralClustering, MultiViewSpectralEmbedding
+from upcvx.models.multitask.estimator import CalibratedMultiTaskRegressor
 
 __all__ = [
     "CalibratedMultiTaskRegressor",

@@ -18,7 +18,7 @@ from upcvx.base.inputs import Array, integer
 from upcvx.base.jobs import spread, with_progress
 from upcvx.base.labels import Axis
 from upcvx.base.results import Result, Table
-from upcvx.models.graph import MultiViewSpectralClustering
+from upcvx.models.graph.spectral import MultiViewSpectralClustering
 from upcvx.models.inputs import MatrixLike, reordered, row_labels
 from upcvx.paradigms import Paradigm, Unified
 from upcvx.paradigms.power import named_paradigm

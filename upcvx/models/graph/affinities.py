@@ -89,7 +89,12 @@ class NeighborGraph:
         self.scaler = scaler_for(view[self.nodes], options.scaling)
         points = self.scaler(view[self.nodes[self.copies.first]])
         self.neighbors = Neighbors(points, exact=options.exact)
-        squares, found = _self_first(*self.neighbors(points, min(self.k + 2, self.n_points)))
+        squares, found = self.neighbors(points, min(self.k + 2, self.n_points))
+        # Each point comes first in its own row, also if another lies at the distance 0.
+        itself = np.arange(self.n_points)
+        found = np.where(found == itself[:, None], found[:, :1], found)
+        found[:, 0] = itself
+        squares[:, 0] = 0.0
         self.sizes = self._sizes()
         sizes = self.sizes[found]
         sizes[:, 0] = self.copies.counts - 1 + self._surplus(repeats)  # a node is not its own neighbour
@@ -167,19 +172,6 @@ class NeighborGraph:
         starts = np.arange(0, found.size + 1, found.shape[1])
         links = sp.csr_array((weights.ravel(), found.ravel(), starts), shape=(len(found), self.n_points))
         return links @ (at_points / self.copies.counts[:, None])
-
-
-def _self_first(squares: Array, found: Array) -> tuple[Array, Array]:
-    """The search's answer with each point first in its own row, where ties may not have put it."""
-    points = np.arange(len(found))
-    if (found[:, 0] != points).any():
-        is_self = found == points[:, None]
-        is_self[~is_self.any(axis=1), -1] = True
-        squares[:, 1:] = squares[~is_self].reshape(len(found), -1)
-        found[:, 1:] = found[~is_self].reshape(len(found), -1)
-        found[:, 0] = points
-    squares[:, 0] = 0.0
-    return squares, found
 
 
 def given_links(view: Matrix) -> sp.csr_array:

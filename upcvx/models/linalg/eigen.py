@@ -13,7 +13,6 @@ from upcvx.base.inputs import Array
 from upcvx.models.linalg.structure import Factoring, components
 
 TOLERANCE = 1e-8  # of a residual, against the largest eigenvalue
-LANCZOS_STEPS = 1000  # a graph that needs more is long and thin, and factors cheaply
 RESOLVED = 20  # tolerances; eigenvalues below this cannot be told apart, so a finer method takes over
 SHIFT = 1e-9  # of the largest eigenvalue; it makes the Laplacian invertible
 FIRST_LOOK = 1e-2  # the tolerance at which the search for a missed eigenvalue starts
@@ -97,16 +96,15 @@ def _of_connected(matrix: sp.csr_array, k: int, guess: Array | None, floor: floa
     def spectrum(vectors: Array, floor: float) -> Spectrum:
         return Spectrum(values=np.einsum("ij,ij->j", vectors, matrix @ vectors), vectors=vectors, floor=floor)
 
+    factoring = Factoring(scaled)
+    max_steps = factoring.worth(columns=2) if factoring.fits else None  # a step costs about two products
     with suppress(ArpackNoConvergence):
         for attempt in sorted({tol, TOLERANCE}, reverse=True):
-            vectors, ceiling = Lanczos(mirrored, n, LANCZOS_STEPS).dominant(
-                k, guess, attempt, 1 - floor / top
-            )
+            vectors, ceiling = Lanczos(mirrored, n, max_steps).dominant(k, guess, attempt, 1 - floor / top)
             found = spectrum(vectors, (1 - ceiling) * top)
             if max(found.floor, found.values.max()) >= RESOLVED * attempt * top:
                 return found
-    shifted = Factoring(scaled + SHIFT * sp.eye_array(n, format="csr"))
-    operator = shifted.inverse() if shifted.fits else mirrored
+    operator = factoring.inverse(SHIFT) if factoring.fits else mirrored
     vectors, _ = Lanczos(operator, n, None).dominant(k, guess, tol, np.inf)
     return spectrum(vectors, 0.0)
 

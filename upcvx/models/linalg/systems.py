@@ -10,8 +10,6 @@ from upcvx.models.linalg.structure import Factoring
 
 TOLERANCE = 1e-12  # of the residual against the right side
 FEWEST_STEPS = 10  # that conjugate gradients need, even on a full graph
-PATIENT_STEPS = 1000  # a graph that needs more is long and thin, and factors cheaply
-FACTOR_SPEED = 20  # a factorisation does this many of its n * bandwidth**2 steps per nonzero of a product
 LEAK = 4 * EPS  # of the diagonal, whose rounding may have swallowed a group's only links to the rest
 SETTLED_BY_STEPS = 1e-5  # of the largest entry; conjugate gradients leave smaller ones too few digits
 SETTLED_BY_FACTOR = 1e-250  # elimination only adds terms of one sign, so it is accurate until it underflows
@@ -55,32 +53,28 @@ def solve_each_row(matrix: sp.csr_array, right: Array, start: Array) -> tuple[Ar
 
 def _solve(matrix: sp.csr_array, right: Array, start: Array | None) -> tuple[Array, Array]:
     """The solution, and which of its rows are large enough to be accurate."""
-    n, columns = right.shape
     leaks = np.maximum(LEAK * matrix.diagonal() - abs(matrix.sum(axis=1)), 0.0)
     matrix = sp.csr_array(matrix + sp.diags_array(leaks))
     factoring = Factoring(matrix)
-    # Steps are taken until they have cost what a factorisation would, which at worst doubles the time.
-    affordable = int(factoring.steps / FACTOR_SPEED / (matrix.nnz * columns))
-    if affordable >= FEWEST_STEPS or not factoring.fits:
-        # The steps stop on the norm of the residual, in which a row counts by the root of its degree.
-        roots = np.sqrt(matrix.diagonal())[:, None]
-        unit = (right / roots).max() or 1.0
-        inward = 1 / roots
+    max_steps = factoring.worth(right.shape[1]) if factoring.fits else len(right)
+    if max_steps >= FEWEST_STEPS:
+        # With a unit diagonal and a right side of size 1. A row then counts by the root of its degree.
+        scale = matrix.diagonal()[:, None] ** -0.5
+        unit = (scale * right).max() or 1.0
         scaled = LinearOperator(
-            (right.size, right.size),
-            lambda z: inward * (matrix @ (inward * z.reshape(n, columns))),
+            (right.size,) * 2,
+            lambda flat: scale * (matrix @ (scale * flat.reshape(right.shape))),
             dtype=float,
         )
-        first = None if start is None else (roots * start / unit).ravel()
-        max_steps = min(affordable, PATIENT_STEPS) if factoring.fits else max(n, PATIENT_STEPS)
-        found, has_failed = cg(
-            scaled, (right / roots / unit).ravel(), first, rtol=TOLERANCE, maxiter=max_steps
+        guess = None if start is None else (start / scale / unit).ravel()
+        flat, has_failed = cg(
+            scaled, (scale * right / unit).ravel(), guess, rtol=TOLERANCE, maxiter=max_steps
         )
         if not has_failed:
-            found = found.reshape(n, columns)
-            return unit * found / roots, _large_rows(found, SETTLED_BY_STEPS)
-        if not factoring.fits:
-            raise SolveError("Label propagation did not converge. Raise n_neighbors, or set label_weight.")
+            found = flat.reshape(right.shape)
+            return unit * scale * found, _large_rows(found, SETTLED_BY_STEPS)
+    if not factoring.fits:
+        raise SolveError("Label propagation did not converge. Raise n_neighbors, or set label_weight.")
     solution = factoring.inverse()(right)
     return solution, _large_rows(solution, SETTLED_BY_FACTOR)
 

@@ -42,9 +42,9 @@ class TaskInputs:
             entries, tasks = entries_of(X, "task")
             features = fitted
             for entry, name in zip(entries, names_along(tasks), strict=True):
-                matrix = LabelledMatrix.of(entry, f"Task {name!r}", ensure_min_samples=0 if fitted else 1)
-                given.append(matrix.with_features(features or matrix.features))
-                features = fitted or given[-1].features
+                matrix = LabelledMatrix.of(entry, f"Task {name!r}", ensure_min_samples=int(fitted is None))
+                given.append(matrix if features is None else matrix.with_features(features))
+                features = given[-1].features
             if fitted is None:
                 _record(estimator, given[-1].features)
         else:

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dgeqrt
 
 from upcvx.base.inputs import Array
+
+QR_BLOCK = 32  # columns; LAPACK's usual choice
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +77,9 @@ def each_times(matrices: Array, vectors: Array) -> Array:
 def _shrunk(matrix: Array, columns: Array) -> tuple[Array, Array]:
     """Both in a basis of the matrix's span. The columns get one more row, for what lies outside it."""
     d = matrix.shape[1]
-    small = np.asarray(np.linalg.qr(np.column_stack([matrix, columns]), mode="r"))
+    both = np.column_stack([matrix, columns])
+    factored, _, _ = dgeqrt(min(QR_BLOCK, *both.shape), both)  # on tall matrices, twice as quick as qr
+    small = np.triu(factored[: both.shape[1]])
     return small[:d, :d], np.vstack([small[:d, d:], np.linalg.norm(small[d:, d:], axis=0)])
 
 
