@@ -13,6 +13,7 @@ from oracle import cases
 from strategies import SMOOTH
 
 SEEDS = 500
+VERIFIED_EVERY = 5  # each case takes a dozen conic solves
 KNOWN = {
     "built": "the only optimum",
     "tied": "one of many optima",
@@ -116,7 +117,7 @@ def robustness(data, only):
 
 def raw_solvers(data, only):
     by_family = defaultdict(list)
-    for case in cases("simplex"):
+    for case in cases("simplex")[::VERIFIED_EVERY]:
         by_family[case["family"]].append(up.verify(_problem(case)))
     for family, reports in by_family.items():
         row = {

@@ -121,6 +121,12 @@ OPENED = {
     "effective size": up.WeightProblem(F, total=3).effective_size(at_least=3),
     "linear penalty": up.WeightProblem(F, up.Unified(-0.6, 1), "orthant").bounds(upper=1),
     "at the threshold": up.WeightProblem([1, 1], up.Custom(lambda a: a**2 / 2 - a), "orthant").bounds(0, 1),
+    "convex for a fixed sum": up.WeightProblem(F, total=2).quadratic(-abs(X[0] - X[0][:, None]), strength=3),
+    "a holding that has left": up.WeightProblem({"a": 0, "b": 1}, up.Unified()).turnover(
+        {"a": 0.3, "b": 0.5, "gone": 0.2}, cost={"a": 0.1, "b": 0.2, "gone": 5}, at_most=0.6
+    ),
+    "across rows": PLAIN.across_rows(at_most=0.3),
+    "no weight left under a barrier": up.WeightProblem(F, up.Unified(-1, 0.5)).group([0, 1], at_least=1),
     "one point": PLAIN.effective_size(at_least=4),
 }
 

@@ -1,8 +1,10 @@
 """A certificate for weights from anywhere."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from upcvx.base.containers import depth
 from upcvx.base.errors import InputError
@@ -13,15 +15,15 @@ from upcvx.solvers.certificate import RELATIVE_SLACK, Certificate
 from upcvx.verification.reference import Reference
 from upcvx.verification.units import own_sizes
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
-
-def certify(problem: WeightProblem, weights: "ArrayLike | Solution", tol: float = 1e-8) -> Certificate:
+def certify(
+    problem: WeightProblem, weights: ArrayLike | Mapping[Any, float] | Solution, tol: float = 1e-8
+) -> Certificate:
     """Judge ``weights`` as an answer to ``problem``.
 
     They are measured against a certified solution, whose own error is added to theirs. Where the
-    optimum is unique, each weight is judged; where it is not, feasibility and the objective are.
+    optimum is unique, each weight must be within ``tol`` of the total, and within ``100 * tol`` of itself
+    or of the mean weight, whichever is more. Where it is not, feasibility and the objective are judged.
     Weights that hold NaN or inf are not ok, and a wrong shape is an `InputError`.
 
     >>> problem = up.WeightProblem([1, 2, 4], up.Unified(lam=1, q=2))
@@ -33,7 +35,8 @@ def certify(problem: WeightProblem, weights: "ArrayLike | Solution", tol: float 
         raise InputError(f"certify takes a WeightProblem, got {problem!r}.")
     tol = number(tol, "tol", above=0)
     if isinstance(weights, Solution):
-        weights = _labelled_weights(weights)
+        names, values = weights.names, weights.weights
+        weights = values if names is None else dict(zip(names, values, strict=True))
     given = problem.items.align(weights, "weights")
     if depth(weights) != 1:
         raise InputError(f"weights must hold one number for each of the {problem.items.count} items.")
@@ -51,12 +54,6 @@ def certify(problem: WeightProblem, weights: "ArrayLike | Solution", tol: float 
         tol=tol,
         unique=reference.is_unique,
     )
-
-
-def _labelled_weights(solution: Solution) -> Any:
-    if solution.names is None:
-        return solution.weights
-    return dict(zip(solution.names, solution.weights, strict=True))
 
 
 def _measured(reference: Reference, weights: Array, tol: float) -> Certificate:

@@ -1,7 +1,7 @@
 """What a solver claims to do, and its right output for any losses."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from upcvx.base.inputs import Array, choice
 from upcvx.base.labels import Axis
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.problem.builder import WeightProblem
+from upcvx.problem.data import DomainName
+
+Returns: TypeAlias = Literal["weights", "coefficients"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +21,13 @@ class Assignment:
 
     model: WeightProblem
     is_template: bool
-    returns: str = "weights"
+    returns: Returns = "weights"
 
     @classmethod
-    def of(cls, model: Paradigm | WeightProblem, returns: str = "weights", domain: str | None = None) -> Self:
-        returns = choice(returns, "value of returns", ("weights", "coefficients"))
+    def of(
+        cls, model: Paradigm | WeightProblem, returns: Returns = "weights", domain: DomainName | None = None
+    ) -> Self:
+        choice(returns, "value of returns", get_args(Returns))
         if not isinstance(model, WeightProblem):
             problem = WeightProblem([1.0], require_paradigm(model), domain or "simplex")
             return cls(problem, is_template=False, returns=returns)

@@ -14,9 +14,10 @@ from upcvx.base.inputs import EPS, Array, floats, number
 from upcvx.base.labels import Axis, labels_of
 from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
+from upcvx.problem.data import DomainName
 from upcvx.verification.closed_forms import in_lemma_2_cells
 from upcvx.verification.crosscheck import given, scales
-from upcvx.verification.crosscheck.assignment import Assignment
+from upcvx.verification.crosscheck.assignment import Assignment, Returns
 from upcvx.verification.crosscheck.diagnosis import diagnose
 from upcvx.verification.crosscheck.families import FAMILY_NAMES, draw_families
 from upcvx.verification.crosscheck.referee import Referee
@@ -40,8 +41,8 @@ def crosscheck(
     paradigm: Paradigm | WeightProblem,
     *,
     seed: int = 0,
-    returns: str = "weights",
-    domain: str | None = None,
+    returns: Returns = "weights",
+    domain: DomainName | None = None,
     families: Sequence[str] | None = None,
     losses: ArrayLike | None = None,
     tol: float = TOLERANCE,
@@ -60,7 +61,8 @@ def crosscheck(
         domain: "orthant" if the weights need not sum to 1.
         families: Names from `loss_families`; the default is all of them.
         losses: Your own loss vector, or several, to try as well.
-        tol: The error allowed on top of the problem's conditioning at the solver's precision.
+        tol: The error allowed in a weight, relative to the total, or on the orthant to the largest
+            weight. None may be off by over ``10 * tol`` of itself or of the mean weight, whichever is more.
 
     >>> crosscheck(lambda f: np.exp(-f) / np.exp(-f).sum(), up.Entropy(1.0)).diagnosis[:55]
     'The solver returned NaN or inf, most likely by overflow'
@@ -92,8 +94,8 @@ def crosscheck_outputs(
     outputs: ArrayLike,
     paradigm: Paradigm | WeightProblem,
     *,
-    returns: str = "weights",
-    domain: str | None = None,
+    returns: Returns = "weights",
+    domain: DomainName | None = None,
     rounding: ArrayLike = 0.0,
     labels: Sequence[str] | None = None,
     tol: float = TOLERANCE,
@@ -107,7 +109,8 @@ def crosscheck_outputs(
         outputs: The solver's weights or coefficients for them.
         paradigm: As in `crosscheck`, like ``returns``, ``domain`` and ``tol``.
         rounding: How far each output may have been rounded when it was written down.
-        labels: One for each row. Rows with the same label are reported together.
+        labels: One for each row. Rows with the same label are reported together. A row that can get no
+            verdict is an error, unless its label is the name of a family.
 
     >>> crosscheck_outputs([[3, 4]], [[0.57, 0.43]], up.ExponentialDecay(2), rounding=0.005).ok
     True

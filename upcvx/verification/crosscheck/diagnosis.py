@@ -6,7 +6,7 @@ import numpy as np
 
 from upcvx.base.errors import UpcvxError
 from upcvx.base.inputs import Array
-from upcvx.verification import closed_forms
+from upcvx.verification import as_written
 from upcvx.verification.crosscheck.assignment import Assignment
 from upcvx.verification.crosscheck.slips import Solver, known_slips
 from upcvx.verification.crosscheck.trials import Trial
@@ -96,7 +96,7 @@ def _failed_condition(assignment: Assignment, trial: Trial) -> str:
     problem = assignment.problem(trial.losses)
     allowed = trial.tolerance * trial.unit
     if assignment.returns == "weights":
-        breaches = closed_forms.breaches(problem, got)
+        breaches = as_written.breaches(problem, got)
         worst = max(breaches, key=breaches.__getitem__)
         if breaches[worst] > allowed:
             return f"Feasibility fails: its weights break {worst} by {breaches[worst]:.3g}."
@@ -110,6 +110,6 @@ def _failed_condition(assignment: Assignment, trial: Trial) -> str:
     else:
         condition = "Stationarity fails: a small change of the weights lowers the objective"
     return (
-        f"{condition}. Item {problem.items.label(item)} gets {got[item]:.6g}, where the optimum gives it "
+        f"{condition}. Item {problem.items.key(item)} gets {got[item]:.6g}, where the optimum gives it "
         f"{trial.expected[item]:.6g}."
     )

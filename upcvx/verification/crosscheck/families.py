@@ -10,6 +10,7 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, choice, integer
 from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
+from upcvx.problem.data import DomainName
 from upcvx.verification.closed_forms import is_strictly_penalised
 from upcvx.verification.crosscheck import scales
 from upcvx.verification.crosscheck.assignment import Assignment
@@ -157,12 +158,12 @@ def loss_families(
     families: Sequence[str] | None = None,
     n_items: int | None = None,
     *,
-    domain: str | None = None,
+    domain: DomainName | None = None,
 ) -> dict[str, list[Array]]:
     """The loss vectors that `crosscheck` uses, by family.
 
     With ``n_items`` or a `WeightProblem` every vector has one length, and the families of other
-    lengths are left out.
+    lengths are left out. The most is 100,000 items.
 
     >>> [len(losses) for losses in loss_families(up.Unified(), families=["ties"])["ties"][:3]]
     [3, 4, 8]

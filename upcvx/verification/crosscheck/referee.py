@@ -8,7 +8,8 @@ import numpy as np
 
 from upcvx.base.errors import UnboundedError, UpcvxError
 from upcvx.base.inputs import EPS, Array
-from upcvx.verification.closed_forms import bounds_of, is_strictly_penalised
+from upcvx.verification.as_written import bounds_of
+from upcvx.verification.closed_forms import is_strictly_penalised
 from upcvx.verification.crosscheck.assignment import Assignment
 from upcvx.verification.crosscheck.trials import Output, Trial, Unjudged, Verdict
 from upcvx.verification.reference import Reference, has_tied_zeros

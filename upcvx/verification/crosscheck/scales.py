@@ -4,7 +4,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.paradigms import Paradigm
-from upcvx.verification.closed_forms import bounds_of
+from upcvx.verification.as_written import bounds_of
 from upcvx.verification.crosscheck.assignment import Assignment
 
 UNCAPPED_REACH = 2.0  # above 1, so that a solver that wrongly caps the weights there is caught

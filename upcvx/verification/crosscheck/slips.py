@@ -10,7 +10,7 @@ import numpy as np
 from upcvx.base.inputs import EPS, Array
 from upcvx.paradigms import Unified
 from upcvx.paradigms.power import inverse_powers
-from upcvx.verification import closed_forms
+from upcvx.verification import as_written, closed_forms
 from upcvx.verification.crosscheck.assignment import Assignment
 from upcvx.verification.crosscheck.trials import Trial
 
@@ -71,7 +71,7 @@ def _template_slips(assignment: Assignment) -> Iterator[Slip]:
     free = assignment.with_model(parts=(), prior_weights=None).answer
 
     def clipped(losses: Array) -> Array:
-        return np.clip(free(losses), *closed_forms.bounds_of(assignment.problem(losses)))
+        return np.clip(free(losses), *as_written.bounds_of(assignment.problem(losses)))
 
     if len(model.parts) + (model.prior_weights is not None) > 1:
         yield "It ignores the template's constraints, penalties and prior.", free

@@ -45,6 +45,7 @@ def verify(problem: WeightProblem, solvers: Sequence[str] | None = None, *, tol:
 
     if not isinstance(problem, WeightProblem):
         raise InputError(f"verify takes a WeightProblem, got {problem!r}.")
+    problem = problem.alone()
     names = _solver_names(solvers)
     tol = number(tol, "tol", above=0)
     findings: list[Finding] = []

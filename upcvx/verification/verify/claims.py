@@ -10,7 +10,7 @@ from upcvx.base.inputs import Array
 from upcvx.paradigms import Paradigm, Unified
 from upcvx.paradigms.power import named_paradigm
 from upcvx.problem.builder import WeightProblem
-from upcvx.verification import closed_forms
+from upcvx.verification import as_written, closed_forms
 from upcvx.verification.reference import Reference
 from upcvx.verification.report import Check, Finding, Skipped
 from upcvx.verification.units import error_units
@@ -49,7 +49,7 @@ class Claim:
             value = self.problem.to_form().objective.value(weights[:, None]).item()
             found[f"{self.name} value"] = abs(value / self.value - 1)
         if self.problem.parts:
-            found["constraints"] = np.max(list(closed_forms.breaches(self.problem, weights).values())) / size
+            found["constraints"] = np.max(list(as_written.breaches(self.problem, weights).values())) / size
         return found
 
 
@@ -57,7 +57,7 @@ def own_claims(solved: Reference) -> Iterator[Claim | Finding]:
     """The solution of the user's problem, found without its lowering."""
     problem = solved.problem
     name = f"{problem.domain} solution"
-    yield from objective_checks(solved)
+    yield from objective_checks(problem, solved.weights)
     is_plain = not problem.parts and problem.prior_weights is None and problem.total == 1
     if is_plain and solved.certificate.level != "gap":
         yield Claim(name, problem, problem.paradigm.weights(problem.losses))

@@ -3,6 +3,8 @@
 It shares no code with the lowering, on purpose: a slip in either makes their answers differ.
 """
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -19,7 +21,7 @@ from upcvx.paradigms import Paradigm
 from upcvx.penalties.power import Power
 from upcvx.problem import parts
 from upcvx.problem.builder import WeightProblem
-from upcvx.verification import closed_forms
+from upcvx.verification import as_written
 
 
 def restated(problem: WeightProblem, lowered: Form) -> Form:
@@ -28,25 +30,26 @@ def restated(problem: WeightProblem, lowered: Form) -> Form:
     Raises `InputError`, with the reason, where there is no such form.
     """
     objective = _objective(problem)
-    rows = _rows(problem)
-    lower, upper = closed_forms.bounds_of(problem)
+    lower, upper = as_written.bounds_of(problem)
     if objective.strength:
         start, end = objective.penalty.interval
         scales = np.exp(objective.log_w[:, 0])
-        present = closed_forms.present_items(problem)
+        present = as_written.present_items(problem)
         lower = np.where(present, np.maximum(lower, start * scales), 0.0)
         upper = np.minimum(upper, end * scales)
     for part in problem.parts:
         if isinstance(part, parts.Divergence):
-            upper = np.where(closed_forms.base_of(problem, part) > 0, upper, 0.0)
-    upper = np.where(_held_at_zero(rows, problem.total), 0.0, upper)
+            upper = np.where(as_written.base_of(problem, part) > 0, upper, 0.0)
+        elif isinstance(part, parts.Cost) and getattr(part.term, "tilt", None) is not None:
+            tilt = part.strength * problem.total * part.term.tilt
+            objective = replace(objective, costs=objective.costs + tilt[:, None])
     domain = Domain(lower=lower[:, None], upper=upper[:, None], total=problem.total)
-    return Form(objective=objective, domain=domain, rows=rows, coupled=_coupled(problem, lowered.coupled))
+    return Form(objective, domain, _rows(problem), _coupled(problem, lowered.coupled))
 
 
 def _objective(problem: WeightProblem) -> Objective:
     paradigm = problem.paradigm
-    present = closed_forms.present_items(problem)
+    present = as_written.present_items(problem)
     losses = np.where(present, problem.losses, np.inf)
     if paradigm.decay == np.inf:
         return Objective(costs=losses[:, None], strength=0.0, penalty=Power(2.0))
@@ -92,7 +95,7 @@ def _rows(problem: WeightProblem) -> Rows:
         if not isinstance(part, parts.Rows):
             continue
         given = part.matrix
-        sizes = closed_forms.row_sizes(given)
+        sizes = as_written.row_sizes(given)
         matrix = sp.csr_array(sp.diags_array(1 / sizes) @ given)
         is_equation = part.at_least == part.at_most
         has_cap = part.at_most < np.inf
@@ -125,32 +128,18 @@ def _penalty(cost: parts.Cost) -> functions.Function:
         return functions.least_squares(term.matrix, term.target, cost.strength)
     if isinstance(term, parts.Quadratic):
         return functions.quadratic(term.matrix, cost.strength)
-    return functions.distance(term.previous, cost.strength)
+    count = len(term.previous)  # the sales that follow add a constant
+    return functions.distance(
+        term.previous, cost.strength[:count] if np.ndim(cost.strength) else cost.strength
+    )
 
 
 def _limit(problem: WeightProblem, part: parts.NamedLimit) -> Limit:
     level = float(part.level)
     if isinstance(part, parts.Turnover):
-        return Limit(functions.distance(part.previous), level)
+        return Limit(functions.distance(part.distance.previous), level - part.distance.sold.sum())
     if isinstance(part, parts.Divergence):
         divergence = functions.relative_entropy if part.kind == "kl" else functions.chi_square
-        return Limit(divergence(closed_forms.base_of(problem, part)), level)
+        return Limit(divergence(as_written.base_of(problem, part)), level)
     squares = functions.least_squares(None, np.zeros(problem.items.count))
     return Limit(squares, (problem.total or 1.0) ** 2 / level)
-
-
-def _held_at_zero(rows: Rows, total: float | None) -> Array:
-    """The items left no weight by a row whose limit is the least that any weights reach."""
-    matrix = sp.csr_array(rows.matrix)
-    held = np.zeros(matrix.shape[1], dtype=bool)
-    for sign, applies in ((1, np.ones(len(rows), dtype=bool)), (-1, rows.equal)):
-        lowest = (sign * matrix).min(axis=1).toarray().ravel() if len(rows) else np.zeros(0)
-        limits = sign * rows.limits[:, 0]
-        if total is None:
-            at_limit = (lowest >= 0) & (limits == 0)
-            lowest = np.zeros_like(lowest)
-        else:
-            at_limit = limits == total * lowest
-        for row in np.flatnonzero(applies & at_limit):
-            held |= sign * matrix[[row]].toarray()[0] > lowest[row]
-    return held
