@@ -38,3 +38,12 @@ def test_a_problem_pickled_in_one_process_solves_in_another(tmp_path):
         f"import pickle; print(pickle.load(open({path}, 'rb')).solve(fallback=False).weights.round(6))"
     )
     assert done.stdout == "[0.6 0.4 0. ]\n", done.stderr
+
+
+def test_a_moved_name_of_cvxpy_is_explained():
+    done = python(
+        "import cvxpy.atoms.affine.promote as home, upcvx as up; del home.Promote\n"
+        "up.WeightProblem([1, 2]).penalize(sum)"
+    )
+    assert "has moved" in done.stderr
+    assert "tested with CVXPY 1.10" in done.stderr

@@ -265,3 +265,46 @@ def test_the_levels_of_an_index_are_matched_by_name():
 def test_slices_and_loops_count_positions_among_integer_labels():
     problem = up.WeightProblem({1: 0.0, 2: 0.0, 3: 0.0}).penalize(lambda a: sum(cp.square(a)))
     assert_allclose(problem.group(slice(0, 2), at_most=0.5).solve().weights, [0.25, 0.25, 0.5], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("module", "maker"), [("polars", "DataFrame"), ("pyarrow", "table"), ("dask.dataframe", None)]
+)
+@pytest.mark.parametrize(
+    "argument", ["linear", "least_squares", "quadratic", "typed", "group_by", "mask", "many"]
+)
+def test_frames_of_other_libraries_mean_the_same(argument, module, maker):
+    library = pytest.importorskip(module)
+
+    def foreign(frame):
+        return getattr(library, maker)(frame.to_dict("list")) if maker else library.from_pandas(frame, 1)
+
+    X = pd.DataFrame(TABLE, columns=NAMES[0]).iloc[:, ::-1]
+    people = pd.DataFrame({"sector": VALUES["sector"], "mask": VALUES["mask"]})
+    solve = {
+        "linear": lambda kind: NAMED.linear(kind(X), exactly=REACHED).solve(),
+        "least_squares": lambda kind: NAMED.least_squares(kind(X), REACHED, 9).solve(),
+        "quadratic": lambda kind: NAMED.quadratic(kind(X.cov().reset_index(drop=True)), 9).solve(),
+        "typed": lambda kind: NAMED.penalize(
+            lambda a: 9 * cp.sum_squares(a @ cp.Constant(kind(X)).T)
+        ).solve(),
+        "group_by": lambda kind: NAMED.group_by(kind(people), at_most={("oil", True): 0.1}).solve(),
+        "mask": lambda kind: NAMED.subject_to(lambda a: cp.sum(a[kind(people)["mask"]]) <= 0.3).solve(),
+        "many": lambda kind: NAMED.solve_many(kind(X)),
+    }[argument]
+    assert_allclose(solve(foreign).weights, solve(pd.DataFrame).weights, atol=1e-12)
+    assert abs(solve(foreign).weights - NAMED.solve().weights).max() > 1e-3
+
+
+@pytest.mark.parametrize("vector", [lambda a: a, cp.cumsum])
+def test_a_column_of_zeros_and_ones_is_no_index(vector):
+    with pytest.raises(up.InputError, match="mask"):
+        NAMED.subject_to(lambda a: cp.sum(vector(a)[DATA.mask.astype(int)]) <= 0.2)
+
+
+def test_a_name_cannot_steer_a_terminal():
+    problem = up.WeightProblem({"\x1b[2J": 1, "b": 2}).group(["\x1b[2J"], at_most=0.3)
+    with pytest.raises(up.InfeasibleError) as caught:
+        problem.bounds(lower=0.4).solve()
+    assert "\\x1b[2J" in repr(problem)
+    assert "\x1b" not in repr(problem) + str(caught.value)

@@ -80,6 +80,12 @@ def opened(values: Any) -> Any:
     return pd.DataFrame(columns, pd.RangeIndex(len(table), name=NO_INDEX), copy=False)
 
 
+def bare(values: Any) -> Any:
+    """The array of any library's frame or column, and anything else unchanged."""
+    values = opened(values)
+    return values.to_numpy() if is_pandas(values) else values
+
+
 def without_na(entries: NDArray[np.object_]) -> NDArray[np.object_]:
     """With NaN in place of pandas's own marks for a missing entry."""
     pandas = sys.modules.get("pandas")

@@ -22,7 +22,7 @@ from upcvx.base.containers import (
     listed,
 )
 from upcvx.base.errors import InputError, unknown
-from upcvx.base.frames import Labels, is_instance, opened, without_na
+from upcvx.base.frames import Labels, bare, is_instance, without_na
 
 Array: TypeAlias = NDArray[Any]
 Names: TypeAlias = tuple[Hashable, ...]
@@ -82,7 +82,7 @@ def floats(values: Any, name: str) -> Array:
         raise InputError(f"{name} has masked entries. Fill them; +inf marks an absent item.")
     if is_sparse(values):
         raise InputError(f"{name} cannot be sparse. Pass it as an array, with toarray().")
-    entries = _in_one_order(values, name) if is_nested(values) else opened(values)
+    entries = _in_one_order(values, name) if is_nested(values) else bare(values)
     try:
         array = np.asarray(entries)
     except ValueError:

@@ -281,7 +281,7 @@ class WeightProblem(ProblemData):
         problem = self._with_variable()
         for function in constraints if isinstance(constraints, Sequence) else [constraints]:
             label = name or "The constraint in subject_to"
-            written = expressions.call(function, problem.variable, problem.items, label)
+            written = expressions.call(function, problem.variable, problem.items, label, has_constraints=True)
             for constraint in written.made if isinstance(written.made, list | tuple) else [written.made]:
                 label = problem._new_name(name or "subject_to constraint")
                 part = expressions.constraint_part(constraint, written, label, sizes.rows_left(problem))
@@ -296,7 +296,7 @@ class WeightProblem(ProblemData):
 
         problem = self._with_variable()
         name = self._new_name(name or "penalty")
-        written = expressions.call(penalty, problem.variable, problem.items, name)
+        written = expressions.call(penalty, problem.variable, problem.items, name, has_constraints=False)
         part = expressions.penalty_part(written, name)
         return problem.changed(items=written.notes.items)._with(part)
 

@@ -32,15 +32,17 @@ class Written:
     notes: Notes
 
 
-def call(function: Callable[[Any], Any], weights: cp.Variable, items: Axis, name: str) -> Written:
+def call(
+    function: Callable[[Any], Any], weights: cp.Variable, items: Axis, name: str, *, has_constraints: bool
+) -> Written:
     if not callable(function):
         raise InputError(
             f"{name} must be a function of the weights, such as lambda a: ..., got {function!r}."
         )
     try:
-        with taking_notes(weights, items) as notes:
+        with taking_notes(weights, items, has_constraints=has_constraints) as notes:
             return Written(function(weights), notes)
-    except UpcvxError:
+    except (UpcvxError, ImportError):
         raise
     except Exception as error:
         raise InputError(f"{name} failed on a CVXPY variable of {weights.size} weights: {error}") from error

@@ -65,7 +65,9 @@ def _read_sparse(given: Any, items: Axis, name: str) -> Matrix:
 
 
 def compact(matrix: Any) -> Matrix:
-    """A sparse matrix of our own making, as an array unless it is large and mostly zeros."""
+    """A matrix of our own making, as an array unless it is sparse, large and mostly zeros."""
+    if not is_sparse(matrix):
+        return np.ascontiguousarray(matrix)
     return matrix.toarray(order="C") if _suits_dense(matrix.shape, matrix.nnz) else matrix.tocsr()
 
 

@@ -145,9 +145,11 @@ class Distance:
 
     def times(self, strength: float | Array) -> Function:
         count = len(self.previous)
-        costs = np.broadcast_to(strength, count + len(self.sold))
-        moves = functions.distance(self.previous, costs[:count] if np.ndim(strength) else strength)
-        return replace(moves, constant=float(costs[count:] @ self.sold))
+        if isinstance(strength, np.ndarray):
+            return replace(
+                functions.distance(self.previous, strength[:count]), constant=strength[count:] @ self.sold
+            )
+        return replace(functions.distance(self.previous, strength), constant=strength * self.sold.sum())
 
 
 @dataclass(frozen=True, eq=False)

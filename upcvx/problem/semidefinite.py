@@ -29,6 +29,13 @@ def convex_form(matrix: Matrix, known: Array, items: Axis, has_total: bool) -> Q
     return Quadratic(spread @ block.matrix @ spread.T, None if block.tilt is None else spread @ block.tilt)
 
 
+def is_plainly_semidefinite(matrix: Matrix) -> bool:
+    """Whether it is real, dense, symmetric and positive semidefinite as it stands."""
+    if not isinstance(matrix, np.ndarray) or matrix.ndim != 2 or matrix.dtype.kind != "f":
+        return False
+    return np.array_equal(matrix, matrix.T) and _has_cholesky(matrix, _slack(matrix.diagonal()))
+
+
 def _convex_form(matrix: Matrix, items: Axis, has_total: bool) -> Quadratic:
     """It is judged as a matrix of correlations, so that a large variance hides nothing among small ones."""
     symmetric = (matrix + matrix.T) * 0.5
@@ -36,38 +43,57 @@ def _convex_form(matrix: Matrix, items: Axis, has_total: bool) -> Quadratic:
     if least == 0:
         return Quadratic(symmetric)
     variances = np.maximum(symmetric.diagonal(), least)
-    slack = 4 * items.count * EPS  # what the factorisation itself may lose
     if not isinstance(matrix, np.ndarray):
-        return Quadratic(_shifted(symmetric, slack * variances, _errors(matrix.data, variances), items))
-    if _has_cholesky(symmetric, slack * variances):
-        return Quadratic(symmetric)
-    errors = _errors(matrix, variances)
-    reach = ERROR_NORM * np.sqrt(items.count)
-    if _has_cholesky(symmetric, reach * errors):
-        return Quadratic(_clipped(symmetric, errors))
+        return Quadratic(_shifted(symmetric, _slack(variances), _errors(matrix.data, variances), items))
+    if (repaired := _repaired(symmetric, variances, matrix)) is not None:
+        return Quadratic(repaired)
     if not has_total:
-        raise _indefinite(symmetric, _spectrum(symmetric, errors)[1][:, 0] / np.sqrt(errors), items)
+        raise _indefinite(symmetric, _steepest(symmetric, variances), items)
 
     # a @ (Q - u 1' - 1 u') @ a + 2 sum(a) (u @ a) is a @ Q @ a for any u. This u zeroes the row of one
     # item, which leaves the form on the moves that keep the sum. The least row disturbs the others least.
     anchor = abs(symmetric).sum(axis=1).argmin()
     shift = symmetric[anchor] - symmetric[anchor, anchor] / 2
-    anchored = symmetric - shift - shift[:, None]
+    anchored = symmetric - (shift + shift[:, None])
     variances = np.maximum(abs(symmetric.diagonal()) + 2 * abs(shift), least)
-    if _has_cholesky(anchored, slack * variances):
-        return Quadratic(anchored, 2 * shift)
-    errors = _errors(matrix, variances)
-    if _has_cholesky(anchored + reach * errors[anchor], reach * errors):  # the anchor's errors are in all
-        return Quadratic(_clipped(anchored, errors), 2 * shift)
-    direction = _spectrum(anchored, errors)[1][:, 0] / np.sqrt(errors)
+    if (repaired := _repaired(anchored, variances, matrix, anchor)) is not None:
+        return Quadratic(repaired, 2 * shift)
+    direction = _steepest(anchored, variances)
     direction[anchor] -= direction.sum()
     raise _indefinite(symmetric, direction, items)
 
 
+def _repaired(matrix: Array, variances: Array, given: Array, anchor: np.intp | None = None) -> Array | None:
+    """Without its negative eigenvalues, if the rounding of the ``given`` entries explains them."""
+    if _has_cholesky(matrix, _slack(variances)):
+        return matrix
+    errors = ERROR_NORM * np.sqrt(len(matrix)) * _errors(given, variances)
+    shared = 0.0 if anchor is None else errors[anchor]  # the anchor's errors are in every entry
+    if not _has_cholesky(matrix + shared, errors):
+        return None
+    units = np.sqrt(errors)
+    values, vectors = np.linalg.eigh(matrix / np.outer(units, units))
+    factor = units[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
+    return factor @ factor.T
+
+
+def _steepest(matrix: Array, variances: Array) -> Array:
+    """The direction in which the form falls fastest, beside its variances."""
+    units = np.sqrt(variances)
+    return np.linalg.eigh(matrix / np.outer(units, units)).eigenvectors[:, 0] / units
+
+
+def _slack(variances: Array) -> Array:
+    """What a factorisation itself may lose of each diagonal entry."""
+    return 4 * len(variances) * EPS * variances
+
+
 def _has_cholesky(matrix: Array, added: Array) -> bool:
     """Whether ``matrix`` is positive definite once its diagonal is raised by ``added``."""
+    raised = matrix.copy()
+    np.fill_diagonal(raised, matrix.diagonal() + added)
     try:
-        np.linalg.cholesky(matrix + np.diag(added))
+        np.linalg.cholesky(raised)
     except np.linalg.LinAlgError:
         return False
     return True
@@ -83,17 +109,6 @@ def _errors(entries: Array, variances: Array) -> Array:
         if np.allclose(entries, entries.round(decimals), rtol=4 * EPS, atol=0):  # whole numbers are exact
             return errors if decimals < max(fewest, 1) else errors + 10.0**-decimals / 2
     return errors
-
-
-def _spectrum(matrix: Array, errors: Array) -> tuple[Array, Array]:
-    """The eigenvalues and eigenvectors of ``matrix`` in units of its rounding errors."""
-    return np.linalg.eigh(matrix / np.outer(np.sqrt(errors), np.sqrt(errors)))
-
-
-def _clipped(matrix: Array, errors: Array) -> Array:
-    values, vectors = _spectrum(matrix, errors)
-    factor = np.sqrt(errors)[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
-    return factor @ factor.T
 
 
 def _shifted(matrix: Matrix, slack: Array, errors: Array, items: Axis) -> Matrix:

@@ -4,10 +4,9 @@ CVXPY turns a pandas operand into a bare array, and turns ``f(a) >= g(a)`` round
 look; and pandas does not let CVXPY handle ``frame @ a`` at all. Neither library has a hook for
 this. So while a user's function runs, and no longer, a few of their methods are wrapped. The
 wrappers act only in that thread, and only on labelled operands and indices, apart from noting a
-``>=`` and float32 data.
+``>=``, float32 data and a semidefinite matrix.
 """
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,13 +16,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from upcvx.base.containers import axes_of, is_pandas
-from upcvx.base.cvxpy_internals import GeoMean, QuadForm, index, renumber
+from upcvx.base.containers import axes_of, is_mask
+from upcvx.base.cvxpy_internals import GeoMean, QuadForm, index, moved, renumber
 from upcvx.base.errors import InputError
+from upcvx.base.frames import is_pandas, opened, pandas_classes
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, is_integer, labels_of
 from upcvx.problem import operands
 from upcvx.problem.operands import Notes
+from upcvx.problem.semidefinite import is_plainly_semidefinite
 
 ABOVE_PANDAS = 10_000  # pandas leaves an operator to an operand whose priority exceeds a frame's 4,000
 
@@ -50,13 +51,15 @@ class Weights(cp.Variable):
         notes = _notes.get()
         if notes is None:
             raise InputError("a.align works inside the function given to subject_to or penalize.")
-        array = floats(values, "The argument of a.align").astype(float)
+        name = "The argument of a.align"
+        values = opened(values)
+        array = floats(values, name).astype(float)
         axes = axes_of(values)
         if axes and axes[-1] is not None:
-            notes.items = notes.items.adopting(axes[-1], "The argument of a.align")
+            notes.items = notes.items.adopting(axes[-1], name)
         ours = [axis for axis, labels in enumerate(axes) if notes.items.is_matched_by(labels)]
         for axis in ours or range(len(axes))[-1:]:
-            order = notes.items.order(axes[axis], "The argument of a.align")
+            order = notes.items.order(axes[axis], name)
             array = array if order is None else array.take(order, axis)
         return array
 
@@ -69,25 +72,27 @@ def _is_positional(key: Any) -> bool:
 
 
 @contextmanager
-def taking_notes(weights: cp.Variable, items: Axis) -> Iterator[Notes]:
+def taking_notes(weights: cp.Variable, items: Axis, *, has_constraints: bool) -> Iterator[Notes]:
     notes = Notes(weights=weights, items=items)
     with _wrapping, ExitStack() as undo:
         undo.callback(_notes.reset, _notes.set(notes))
-        _wrap(undo, cp.Expression, "__ge__", _noting_direction)
+        if has_constraints:  # this one costs as much as all the others
+            _wrap(undo, cp.Expression, "__ge__", _noting_direction)
         _wrap(undo, cp.Expression, "__getitem__", _selecting)
         _wrap(undo, cp.Constant, "__init__", _noting_operand)
-        if pandas := sys.modules.get("pandas"):
-            _wrap(undo, QuadForm, "__init__", _squaring)
-            _wrap(undo, GeoMean, "__init__", _refusing_labels)
-            _wrap(undo, pandas.DataFrame, "dot", _multiplying)
-            _wrap(undo, pandas.Series, "dot", _multiplying)
-            if "__pandas_priority__" not in vars(cp.Expression):
-                cp.Expression.__pandas_priority__ = ABOVE_PANDAS
-                undo.callback(delattr, cp.Expression, "__pandas_priority__")
+        _wrap(undo, QuadForm, "__init__", _squaring)
+        _wrap(undo, GeoMean, "__init__", _refusing_labels)
+        for container in pandas_classes():
+            _wrap(undo, container, "dot", _multiplying)
+        if pandas_classes() and "__pandas_priority__" not in vars(cp.Expression):
+            cp.Expression.__pandas_priority__ = ABOVE_PANDAS
+            undo.callback(delattr, cp.Expression, "__pandas_priority__")
         yield notes
 
 
 def _wrap(undo: ExitStack, owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    if name not in vars(owner):
+        raise moved(f"{owner.__name__}.{name}")
     method = vars(owner)[name]
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -109,10 +114,12 @@ def _selecting(
     notes: Notes, method: Callable[..., Any], expression: cp.Expression, key: Any
 ) -> cp.Expression:
     """Labels and labelled masks pick from a vector by the labels that its entries have."""
+    key = tuple(map(opened, key)) if isinstance(key, tuple) else opened(key)
     axis = None if expression.ndim != 1 or _is_positional(key) else operands.axis_of(expression, notes)
     if axis is None:
-        for entry in key if isinstance(key, tuple) else (key,):
-            if is_pandas(entry) and entry.to_numpy().dtype == bool:
+        for entry in filter(is_pandas, key if isinstance(key, tuple) else (key,)):
+            Axis("entry", len(entry)).refuse_dummies(entry, "The index")
+            if is_mask(entry):
                 operands.refuse_if_shuffled(labels_of(entry), notes)
         return method(expression, key)
     if is_integer(key) and expression is not notes.weights:
@@ -125,8 +132,8 @@ def _selecting(
                 "a slice for the position, and cp.sum in place of a loop."
             )
         return method(expression, key)
-    if axis is notes.items and is_pandas(key) and key.dtype.kind == "b":
-        axis = notes.items = axis.adopting(key.index, "The index")
+    if axis is notes.items and is_mask(key):
+        axis = notes.items = axis.adopting(labels_of(key), "The index")
     positions = axis.select(key, "The index")
     is_several = np.iterable(key) and not isinstance(key, str | tuple)
     return method(expression, positions if is_several or len(positions) != 1 else int(positions[0]))
@@ -135,6 +142,7 @@ def _selecting(
 def _noting_operand(
     notes: Notes, method: Callable[..., None], constant: cp.Constant, value: Any, *args: Any, **kwargs: Any
 ) -> None:
+    value = opened(value)
     axes = axes_of(value)
     if any(labels is not None for labels in axes):
         notes.labels[id(constant)] = axes
@@ -148,7 +156,10 @@ def _noting_operand(
 
 
 def _squaring(notes: Notes, method: Callable[..., None], form: QuadForm, x: Any, P: Any) -> None:
-    """CVXPY tests for symmetry at once, so a frame's rows must be in the order of its columns by then."""
+    """CVXPY tests for symmetry at once, so a frame's rows must be in the order of its columns by then.
+
+    A matrix that we find semidefinite is marked so, which spares it that test and CVXPY's slower ones.
+    """
     if id(P) in notes.labels and P.ndim == 2:
         rows, columns = notes.labels[id(P)]
         axis = Axis("label", P.shape[1], columns)
@@ -156,14 +167,15 @@ def _squaring(notes: Notes, method: Callable[..., None], form: QuadForm, x: Any,
             P = cp.Constant(P.value[order])
             notes.labels[id(P)] = (columns, columns)
             notes.kept.append(P)
-    method(form, x, P)
+    is_marked = isinstance(P, cp.Constant) and is_plainly_semidefinite(P.value)
+    method(form, x, cp.psd_wrap(P) if is_marked else P)
 
 
 def _refusing_labels(
     notes: Notes, method: Callable[..., None], mean: GeoMean, x: Any, p: Any = None, *args: Any, **kwargs: Any
 ) -> None:
     """These weights never become a constant, so they cannot be aligned afterwards."""
-    if is_pandas(p) and notes.items.is_shuffled_in(p.index):
+    if notes.items.is_shuffled_in(labels_of(p)):
         raise InputError(
             "The weights of geo_mean are in another order than the items. Pass a.align(weights)."
         )
