@@ -65,7 +65,7 @@ def test_solve_numbers(run, options, weights):
 def test_solve_a_spec_and_save(run):
     Path("p.toml").write_text('losses = {"=a" = 1, b = 2}\nparadigm = {lam = 1, q = 2}\n')
     assert run("solve p.toml -o w.csv --json")["names"] == ["=a", "b"]
-    assert Path("w.csv").read_text() == "'=a,b\n0.75,0.25\n"
+    assert Path("w.csv").read_text() == "item,weight\n'=a,0.75\nb,0.25\n"
     assert run("solve p.toml --log-loss --json")["weights"] == pytest.approx([2 / 3, 1 / 3])
     assert "exists" in run("solve p.toml -o w.csv", 2)
     assert "is an input" in run("solve p.toml -o ./p.toml --force", 2)
@@ -236,3 +236,96 @@ def test_cluster(run):
 def test_reproduce(run):
     found = run(f"reproduce {shlex.quote(str(DATA / 'MSRCv1.mat'))} --seeds 1 --json")
     assert [len(found[key]) for key in ("lam_prime", "table2_nmi", "table3_nmi")] == [10, 10, 10]
+
+
+SURVEY = [
+    # respondent, age, sex, income, design
+    (104, "18-34", 1, "", 1.5),
+    (7, "55+", 1, "10", 0.5),
+    (55, "18-34", 2, "NA", 3),
+    (31, "55+", 2, "12.5", 1),
+]
+RAKE = """
+paradigm = { temperature = 1 }
+prior = { file = "FILE", index = true, columns = ["design"] }
+
+[[group_by]]
+categories = { file = "FILE", column = "age" }
+exactly = "ages.csv"
+
+[[group_by]]
+categories = { file = "FILE", column = "sex" }
+exactly = "sexes.csv"
+"""
+
+
+@pytest.mark.parametrize("ids", [[104, 7, 55, 31], [1, 2, 3, 4]])
+@pytest.mark.parametrize(
+    ("file", "save"),
+    [
+        ("s.csv", lambda frame: frame.to_csv("s.csv", index=False)),
+        ("s.csv", lambda frame: frame.to_csv("s.csv")),
+        ("s.csv", lambda frame: frame.to_csv("s.csv", index=False, sep=";", decimal=",")),
+        ("s.xlsx", lambda frame: frame.to_excel("s.xlsx", index=False)),
+        ("s.parquet", lambda frame: frame.to_parquet("s.parquet")),
+    ],
+)
+def test_a_survey_goes_from_file_to_file(run, file, save, ids):
+    frame = pd.DataFrame(SURVEY, columns=["respondent", "age", "sex", "income", "design"])
+    save(frame.assign(respondent=ids, email=list("pqrs")))
+    Path("ages.csv").write_text("55+,0.6\n18-34,0.4\n")
+    Path("sexes.csv").write_text("sex,share\n2,0.75\n1,0.25\n")
+    Path("p.toml").write_text(RAKE.replace("FILE", file))
+    run("solve p.toml -o w.csv")
+    assert run.notes == ""
+    saved = pd.read_csv("w.csv")
+    assert saved["item"].tolist() == ids
+    # The design weights are a product of one factor for age and one for sex, so the raked ones are too.
+    assert_allclose(saved["weight"], [0.4 * 0.25, 0.6 * 0.25, 0.4 * 0.75, 0.6 * 0.75])
+    run("verify p.toml --weights w.csv")
+
+
+@pytest.mark.parametrize("gap", ["NA", "", "NaN", "#N/A"])
+def test_a_missing_category_is_refused_by_its_line(run, gap):
+    Path("s.csv").write_text(f"no,age,sex,design\n1,old,m,1\n2,{gap},f,2\n3,young,f,1\n")
+    Path("p.toml").write_text(RAKE.replace("FILE", "s.csv"))
+    assert "line 3, column 2" in run("solve p.toml", 2)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["a", "b", "mean"], ["3", "1", "2"], ["-1", "@x", "NA"], ["a;b", "c;d", 'e"|'], ["0.1", "1", "10"]],
+)
+def test_saved_weights_open_again(run, names):
+    pd.Series([1, 2, 1.5], pd.Index(names, name="item"), name="loss").to_csv("f.csv", quoting=2)
+    run("solve f.csv --lam 1 -o w.csv --no-totals")
+    run("verify f.csv --lam 1 --weights w.csv --no-totals")
+    Path("p.toml").write_text('prior = {file = "w.csv", totals = false}\ntemperature = 1e9')
+    assert_allclose(run("solve p.toml f.csv --no-totals --json")["weights"], np.array([7, 1, 4]) / 12)
+
+
+def test_weights_saved_as_one_wide_row_still_open(run):
+    Path("f.csv").write_text("name,loss\nweight,1\nheight,2\n")
+    Path("w.csv").write_text("height,weight\n0.25,0.75\n")
+    run("verify f.csv --lam 1 --weights w.csv")
+    Path("w.csv").write_text("item 0,item 1\n0.75,0.25\n")
+    run("verify 1 2 --lam 1 --weights w.csv")
+
+
+def test_a_weight_that_is_nan_is_a_mismatch(run):
+    Path("w.csv").write_text("view,weight\na,NaN\nb,0.25\n")
+    run("verify 1 2 --lam 1 --weights w.csv", 1)
+
+
+def test_clusters_are_saved_under_the_names_of_the_samples(run):
+    rng = np.random.default_rng(0)
+    classes = pd.Series(np.arange(40) % 2, pd.Index(rng.permutation(900)[:40], name="patient"))
+    view = pd.DataFrame(rng.integers(3, size=(40, 3)), classes.index).add(9 * classes, axis=0).add_prefix("x")
+    view.to_csv("u.csv")
+    view.sort_index().to_csv("v.csv")
+    assert "--index" in run("cluster u.csv v.csv --clusters 2", 2)
+    run("cluster u.csv v.csv --clusters 2 --index -o found.csv")
+    found = pd.read_csv("found.csv", index_col=0)["cluster"]
+    assert found.index.tolist() == classes.index.tolist()
+    assert abs(found.corr(classes)) == pytest.approx(1)
+    assert run("cluster v.csv --index --labels found.csv --json")["scores"]["accuracy"] == 1

@@ -92,3 +92,20 @@ def test_a_table_that_a_spec_cannot_use(saved, value, cause):
     saved("year,a,b\n2020,1,2\n", "years.csv")
     with pytest.raises(up.InputError, match=cause):
         load_spec(saved(f"losses = {{a = 1, b = 2}}\nlam = 1\nprior = {value}", "p.toml"))
+
+
+def test_the_number_of_a_store_is_not_taken_for_a_position(saved):
+    saved("store,loss\n1,0\n2,0\n3,0\n", "f.csv")
+    text = 'losses = "f.csv"\nlam = 1\ngroups = [{{items = [{}], exactly = 0.5}}]'
+    with pytest.raises(up.InputError, match="a name or a position"):
+        load_spec(saved(text.format("1"), "p.toml"))
+    assert_allclose(load_spec(saved(text.format('"1"'), "p.toml")).solve().weights, [0.5, 0.25, 0.25])
+
+
+def test_a_category_that_the_margins_leave_out_is_noted(saved):
+    saved("name,age\na,old\nb,young\nc,unknown\n", "people.csv")
+    saved("OLD,0.5\nyoung,0.25\n", "ages.csv")
+    text = 'lam = 1\ngroup_by = {categories = {file = "people.csv", column = "age"}, exactly = "ages.csv"}'
+    with pytest.warns(UserWarning, match="no 'unknown'"):
+        problem = load_spec(saved(text, "p.toml"))
+    assert_allclose(problem.solve().weights, [0.5, 0.25, 0.25])

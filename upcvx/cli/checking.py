@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
+import numpy as np
 
 import upcvx
 from upcvx.base.errors import InputError
@@ -20,11 +21,12 @@ from upcvx.cli.options import (
 )
 from upcvx.cli.output import say_notes, show, show_text
 from upcvx.cli.status import Status
-from upcvx.io.files import STANDARD_INPUT, check_target, write_csv
+from upcvx.io.files import STANDARD_INPUT
+from upcvx.io.saving import check_target, write_csv
 
 if TYPE_CHECKING:
     from upcvx import CrosscheckReport, Paradigm, Report
-    from upcvx.io.layout import Layout
+    from upcvx.io.sheets import Layout
     from upcvx.verification.report import Check
 
 WEIGHTS_LIMIT = SizeLimit(rows=1_200_000, losses=12_000_000, advice="Split the files.")
@@ -138,13 +140,8 @@ def families(
     check_target(output, overwrite=force)
     made = upcvx.loss_families(required(paradigm), seed, n_items=items, domain="orthant" if orthant else None)
     labels = [name for name, rows in made.items() for _ in rows]
-    write_csv(
-        output,
-        names=[f"f{position + 1}" for position in range(items)],
-        rows=(row.tolist() for rows in made.values() for row in rows),
-        labels=labels,
-        label_name="family",
-    )
+    names = [f"f{position + 1}" for position in range(items)]
+    write_csv(output, ["family", *names], np.concatenate(list(made.values())), labels)
     show_text(
         f"Wrote {len(labels)} rows. Save one row of weights for each, then run upcvx verify with --weights."
     )

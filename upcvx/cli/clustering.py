@@ -22,11 +22,11 @@ from upcvx.cli.options import (
     quiet_option,
 )
 from upcvx.cli.output import say_notes, show
-from upcvx.io.files import check_target, write_csv, written_whole
+from upcvx.io.saving import check_target, write_csv, written_whole
 
 if TYPE_CHECKING:
     from upcvx import Paradigm
-    from upcvx.io.layout import Layout
+    from upcvx.io.sheets import Layout
     from upcvx.models import MultiViewSpectralClustering
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
@@ -95,7 +95,7 @@ def cluster(
     quiet: bool,
     as_json: bool,
 ) -> None:
-    """Cluster multi-view data. FILES are one .mat or .npz file, or a CSV or .npy file for each view."""
+    """Cluster multi-view data. FILES are one .mat or .npz file, or a table for each view."""
     inputs = files if labels is None else (*files, labels)
     for target in filter(None, (output, plot)):
         check_target(target, inputs, overwrite=force)
@@ -120,7 +120,7 @@ def cluster(
     )
     found = model.fit_predict(dict(zip(data.names, data.views, strict=True)))
     if output:
-        write_csv(output, ["cluster"], found[:, None].tolist())
+        write_csv(output, ["name", "cluster"], found[:, None], data.sample_names)
     if plot:
         _save_picture(plot, model, data.names)
     result = Clustering(

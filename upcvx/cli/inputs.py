@@ -18,7 +18,7 @@ from upcvx.io.files import STANDARD_INPUT, PathLike
 if TYPE_CHECKING:  # the rest loads on first use, so that `check` starts quickly
     from upcvx import Paradigm, WeightProblem
     from upcvx.io import NumberTable
-    from upcvx.io.layout import Layout
+    from upcvx.io.sheets import Layout
 
 SPEC_SUFFIXES = (".toml", ".json")
 NEGATIVE_NUMBERS = {"ignore_unknown_options": True}  # so that -1 is a loss, not an option
@@ -64,11 +64,9 @@ def load_job(words: tuple[str, ...], paradigm: Paradigm | None, layout: Layout, 
     settings = {key: value for key, value in settings.items() if value is not None}
     files: list[PathLike] = list(words)
     if not specs:
-        from upcvx.io.tables import model_losses
-
         losses = _losses(others, layout)
         problem = upcvx.WeightProblem(
-            model_losses(losses), required(paradigm), names=losses.names, **settings
+            losses.model_losses(), required(paradigm), names=losses.names, **settings
         )
         return Job(problem=problem, losses=losses, files=files)
     if layout and not others:

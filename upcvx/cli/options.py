@@ -12,6 +12,8 @@ from upcvx.paradigms import BUILT_IN, PARAMETERS, Paradigm
 
 Command: TypeAlias = Callable[..., Any]
 
+LAYOUT_OPTIONS = ("header", "index", "totals", "decimal", "skip_lines", "sheet", "columns", "without")
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
 force_option = click.option("--force", is_flag=True, help="Replace output files that exist.")
 quiet_option = click.option("--quiet", is_flag=True, help="Show no progress bars.")
@@ -51,19 +53,22 @@ def layout_options(command: Command) -> Command:
 
     @click.option("--header/--no-header", default=None, help="Whether a line of a table names its columns.")
     @click.option("--index/--no-index", default=None, help="Whether its first column labels its rows.")
+    @click.option("--totals/--no-totals", default=None, help="Whether a last row or column is a total.")
     @click.option("--decimal", type=click.Choice(["point", "comma"]), help="Its decimal mark.")
     @click.option("--skip-lines", type=click.IntRange(min=0), help="The lines to pass over at its top.")
+    @click.option("--sheet", help="The sheet of a workbook (default the first).")
+    @click.option("--column", "columns", multiple=True, help="The only column to read; repeat for more.")
+    @click.option("--without", multiple=True, help="A column to leave out; repeat for more.")
     @functools.wraps(command)
     def with_layout(**arguments: Any) -> Any:
-        layout = _take_used(arguments, ("header", "index", "decimal", "skip_lines"))
-        return command(layout=layout, **arguments)
+        return command(layout=_take_used(arguments, LAYOUT_OPTIONS), **arguments)
 
     return with_layout
 
 
 def _take_used(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """Remove ``names`` from ``arguments``, and return those that the user gave."""
-    return {name: value for name in names if (value := arguments.pop(name)) is not None}
+    return {name: value for name in names if (value := arguments.pop(name)) not in (None, ())}
 
 
 def required(paradigm: Paradigm | None) -> Paradigm:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
-import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.base.results import LazyRows, plain
 from upcvx.cli.inputs import NEGATIVE_NUMBERS, Job, SizeLimit, load_job
 from upcvx.cli.options import force_option, json_option, layout_options, paradigm_options
 from upcvx.cli.output import MAX_PRINTED_ROWS, show_json, show_text
-from upcvx.io.files import check_target, write_csv
+from upcvx.io.saving import check_target, write_csv
 
 if TYPE_CHECKING:
     from upcvx import Paradigm, Solution, Solutions
-    from upcvx.io.layout import Layout
+    from upcvx.io.sheets import Layout
 
 BATCH_LIMIT = SizeLimit(rows=10_000_000, losses=60_000_000, advice="Split the file.")
 # JSON holds each number as an object and again as text.
@@ -56,7 +54,7 @@ def solve(
 ) -> None:
     """Print the certified weights a for the losses f.
 
-    LOSSES are numbers, a CSV or .npy file, or - for standard input. A TOML or JSON spec may stand
+    LOSSES are numbers, a table, or - for standard input. A TOML or JSON spec may stand
     beside them or in their place.
     """
     job = load_job(losses, paradigm, layout, total=total)
@@ -71,16 +69,21 @@ def solve(
     else:
         result = problem.solve(solver, tol=tol, time_limit=time_limit, progress=progress)
     if output:
-        names = problem.names or [f"item {position}" for position in range(problem.items.count)]
-        write_csv(output, names, _rows(result.weights), job.losses.labels)
+        _save(output, result.weights, job)
     if as_json:
         show_json({"paradigm": plain(problem.paradigm), **result.to_dict(), "labels": job.losses.labels})
     else:
         show_text(_text(result, job))
 
 
-def _rows(weights: Array) -> Iterator[list[float]]:
-    return (row.tolist() for row in np.atleast_2d(weights))
+def _save(path: str, weights: Array, job: Job) -> None:
+    """One problem gets a row for each item, and a batch a row for each problem."""
+    names = job.problem.names
+    positions = range(weights.shape[-1])
+    if job.is_batch:
+        write_csv(path, ["row", *(names or map("item {}".format, positions))], weights, job.losses.labels)
+    else:
+        write_csv(path, ["item", "weight"], weights[:, None], names or positions)
 
 
 def _text(result: Solution | Solutions, job: Job) -> str:

@@ -15,7 +15,7 @@ from upcvx.io.spec_tables import SpecTables
 from upcvx.io.tables import NumberTable
 from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
-from upcvx.problem.spec import PARAMETERS
+from upcvx.problem.spec import PARAMETERS, tidied_spec
 
 INFINITIES = ("Infinity", "-Infinity")  # as JSON spells them
 
@@ -53,30 +53,27 @@ def read_spec(
     if paradigm is not None:
         replaced |= {"paradigm", *PARAMETERS}
         settings["paradigm"] = paradigm
-    content = {key: value for key, value in content.items() if key.casefold() not in replaced} | settings
+    content = {key: value for key, value in tidied_spec(content).items() if key not in replaced} | settings
     tables = SpecTables(Path(path).parent, content)
     rows = tables.fill_losses(losses)
     tables.fill_parts()
     problem = WeightProblem.from_spec(content)
     names = None if problem.names is None else tuple(map(str, problem.names))
+    keys = (names,) if names else ()
     return Spec(
         problem=problem,
-        losses=replace(rows or NumberTable(problem.losses[None]), names=names),
+        losses=replace(rows or NumberTable(problem.losses[None]), names=names, column_keys=keys),
         files=tables.files,
         notes=tables.notes,
     )
 
 
-def _parse(text: str, *, is_json: bool) -> dict[str, Any]:
+def _parse(text: str, *, is_json: bool) -> Any:
     try:
-        content = _tidied(
-            json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
-        )
+        content = json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
+        return _tidied(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
-    if not isinstance(content, dict):
-        raise InputError("a spec is a table of keys, such as losses and paradigm.")
-    return content
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from upcvx.base.errors import InputError, unknown
 from upcvx.base.inputs import Array, choice
 from upcvx.base.labels import listed
 from upcvx.io.arrays import ARRAY_SUFFIXES, Matrix, load_arrays
+from upcvx.io.cells import Labels
 from upcvx.io.classes import CLASS_NAME, as_classes, is_class_file, load_classes
 from upcvx.io.files import PathLike
-from upcvx.io.layout import Layout
-from upcvx.io.matching import in_one_order
+from upcvx.io.matching import BY_POSITION, aligned
+from upcvx.io.sheets import Layout
 from upcvx.io.tables import NumberTable, load_table
 
 MAX_LISTED_ARRAYS = 24  # in a message
@@ -32,12 +33,14 @@ class Views:
         labels: The true class of each sample, if the files give it.
         names: The names of the views.
         notes: What was skipped, and each reading that was open to doubt.
+        sample_names: The names of the samples, if a table gives them.
     """
 
     views: list[Matrix]
     labels: Array | None
     names: list[str]
     notes: tuple[str, ...] = ()
+    sample_names: Labels | None = None
 
 
 def load_views(
@@ -49,7 +52,7 @@ def load_views(
     by_position: bool = False,
     **layout: Unpack[Layout],
 ) -> Views:
-    """Read a ``.mat`` (any version) or ``.npz`` file, or a CSV or ``.npy`` file for each view.
+    """Read a ``.mat`` (any version) or ``.npz`` file, or a table for each view.
 
     Args:
         path: The file or files. Nothing is unpickled.
@@ -68,8 +71,14 @@ def load_views(
     arrays, tables = _read(paths, key, samples, layout)
     if samples is None and any(table.values.ndim == 2 for table in tables.values()):
         samples = "rows"
-    matrices = {name: table.values for name, table in tables.items()} if by_position else in_one_order(tables)
-    arrays |= {name: matrix.T if samples == "columns" else matrix for name, matrix in matrices.items()}
+    known: list[Labels] = []
+    sample_names = None
+    for name, table in tables.items():
+        if known and not by_position:
+            table = aligned(table, known, "sample", name, BY_POSITION)
+        known += [labels for labels in table.row_keys if labels not in known]
+        sample_names = sample_names or table.labels
+        arrays[name] = table.values.T if samples == "columns" else table.values
     notes = [f"{name}: {note}" for name, table in tables.items() for note in table.notes]
     try:
         classes, class_keys = _find_classes(arrays, key)
@@ -82,17 +91,13 @@ def load_views(
         raise InputError(f"{error} Found in {', '.join(map(str, paths))}: {found}.") from None
     if not views and (unused := [name for name in others if name not in names]):
         notes.append(f"did not take {listed(unused)} as views")
-    return Views(views=oriented, labels=classes, names=names, notes=tuple(notes))
-
-
-def _is_binary(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_SUFFIXES
+    return Views(views=oriented, labels=classes, names=names, notes=tuple(notes), sample_names=sample_names)
 
 
 def _read(
     paths: list[Path], key: str | None, samples: str | None, layout: Layout
 ) -> tuple[dict[str, Matrix], dict[str, NumberTable]]:
-    """The arrays of the binary files, and the tables of the text files with their samples in rows.
+    """The arrays of the binary files, and the tables of the others with their samples in rows.
 
     ``key`` names the classes: an array, one of ``paths``, or a further file.
     """
@@ -106,7 +111,7 @@ def _read(
     for path in paths:
         if key is not None and path == Path(key):
             continue
-        if _is_binary(path):
+        if path.suffix.lower() in ARRAY_SUFFIXES:
             arrays |= {unique(name, path): array for name, array in load_arrays(path).items()}
         elif path.stem == key or is_class_file(path):
             class_files[unique(path.stem, path)] = path
@@ -114,11 +119,11 @@ def _read(
             table = load_table(path, **layout)
             tables[unique(path.stem, path)] = table.transposed() if samples == "columns" else table
     if key is not None and Path(key).suffix and not _named(key, arrays):
-        if _is_binary(Path(key)):
+        if Path(key).suffix.lower() in ARRAY_SUFFIXES:
             arrays |= {f"{key}.{name}": array for name, array in load_arrays(Path(key)).items()}
         else:
             class_files[key] = Path(key)
-    count = next((len(table.values) for table in tables.values()), None)
+    count = next((len(table.values) for table in tables.values()), 0)
     return arrays, tables | {name: load_classes(path, count) for name, path in class_files.items()}
 
 
@@ -164,42 +169,19 @@ def _find_views(arrays: dict[str, Matrix], keys: Sequence[str] | None) -> list[s
 
 def _oriented(matrices: list[Matrix], classes: Array | None, samples: str | None) -> list[Matrix]:
     """The matrices with their samples in rows."""
-    if samples is None:
-        count = _shared_size(matrices, classes)
-        oblong = [matrix for matrix in matrices if matrix.ndim == 2 and len(set(matrix.shape)) == 2]
-        in_columns = bool(oblong) and all(
-            matrix.shape[1] == count for matrix in oblong
-        )  # squares follow these
-    else:
-        in_columns = samples == "columns"
-        sizes = {matrix.shape[-1 if in_columns else 0] for matrix in matrices}
-        if classes is not None:
-            sizes.add(len(classes))
-        if len(sizes) > 1:
-            raise InputError(
-                f"With samples in {samples}, the views and labels differ in length: {sorted(sizes)}."
-            )
-        (count,) = sizes
-
-    def in_rows(matrix: Matrix) -> Matrix:
-        if matrix.ndim == 1:
-            return matrix.reshape(count, 1)
-        is_turned = matrix.shape[1] == count and (in_columns or matrix.shape[0] != count)
-        return matrix.T if is_turned else matrix
-
-    return [in_rows(matrix) for matrix in matrices]
-
-
-def _shared_size(matrices: list[Matrix], classes: Array | None) -> int:
-    """The one size that all the matrices, and the classes, have along some axis."""
-    sizes = set.intersection(*(set(matrix.shape) for matrix in matrices))
+    axes = {None: slice(None), "rows": slice(1), "columns": slice(-1, None)}[samples]
+    sizes = set.intersection(*(set(matrix.shape[axes]) for matrix in matrices))
     if classes is not None:
         sizes &= {len(classes)}
     if not sizes:
         raise InputError(
-            "The views and labels share no number of samples. Choose with views= (--view) and "
-            "labels= (--labels)."
+            "The views and labels share no number of samples. Choose with views= (--view), labels= "
+            "(--labels) and samples= (--samples)."
         )
     if len(sizes) > 1:
         raise InputError("Samples could be in rows or in columns. Say which with samples= (--samples).")
-    return sizes.pop()
+    (count,) = sizes
+    lengths = {matrix.shape[0] for matrix in matrices if len(set(matrix.shape)) == 2}
+    in_columns = samples == "columns" if samples else bool(lengths) and count not in lengths  # for squares
+    turned = [matrix.T if in_columns or matrix.shape[0] != count else matrix for matrix in matrices]
+    return [matrix[:, None] if matrix.ndim == 1 else matrix for matrix in turned]

@@ -76,32 +76,43 @@ def paradigm_from(spec: Any) -> Paradigm:
     )
 
 
+def tidied_spec(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with the keys checked and spelt as ours, and with a list of tables for each step."""
+    spec = _table(mapping, "the spec", KEYS)
+    for key, step in STEPS.items():
+        given = spec.get(key, [])
+        entries = given if isinstance(given, list | tuple) else [given]
+        spec[key] = [_table(entry, key, step.required + step.optional, step.required) for entry in entries]
+    return spec
+
+
 def read_spec(mapping: Mapping[str, Any]) -> tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]:
     """The arguments of `WeightProblem`, and the methods to call on it in turn, with theirs."""
-    spec = _table(mapping, "the spec", KEYS)
+    spec = tidied_spec(mapping)
     if spec.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(
             f"The spec has format_version {spec['format_version']!r}; this upcvx reads {FORMAT_VERSION}."
         )
-    calls = [
-        (step.method, _table(entry, key, step.required + step.optional, step.required))
-        for key, step in STEPS.items()
-        for entry in _entries(spec, key)
-    ]
-    calls = [(method, _by_category(given) if method == "group_by" else given) for method, given in calls]
+    spec["group_by"] = list(map(_by_category, spec["group_by"]))
+    calls = [(step.method, entry) for key, step in STEPS.items() for entry in spec[key]]
     arguments = {key: spec[key] for key in ("losses", "names", "domain", "total") if key in spec}
     if "losses" not in spec and "names" not in spec:
         arguments["names"] = _columns([given for _, given in calls])
     elif not (depth(spec.get("names", [])) == 1 or ("losses" not in spec and is_integer(spec["names"]))):
         raise InputError(f"names must be a list, got {spec['names']!r}.")
+    for group in spec["groups"]:
+        _check_positions(group["items"], spec.get("names", ()))
     if "prior" in spec:
         calls.append(("prior", {"weights": spec["prior"]}))
     return arguments | {"paradigm": _paradigm(spec)}, calls
 
 
-def _entries(spec: Mapping[str, Any], key: str) -> list[Any]:
-    entries = spec.get(key, [])
-    return list(entries) if isinstance(entries, list | tuple) else [entries]
+def _check_positions(members: Any, names: Any) -> None:
+    """A file's names are text, so the number 2 is a position, though the user may mean the item "2"."""
+    numbers = [str(member) for member in members if is_integer(member)] if isinstance(members, list) else []
+    if numbers and isinstance(names, list | tuple) and (both := set(numbers).intersection(names)):
+        number = min(both)
+        raise InputError(f'{number} in a group could be a name or a position. Write the name: "{number}".')
 
 
 def _by_category(given: dict[str, Any]) -> dict[str, Any]:
