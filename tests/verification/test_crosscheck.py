@@ -442,3 +442,14 @@ def test_limits_across_rows_are_bounds_on_each_case():
     assert_solves(
         lambda f: capped.with_losses(f).solve("analytic").weights, template.across_rows(at_most=0.4)
     )
+
+
+def test_an_item_that_is_absent_from_a_template_stays_so():
+    template = up.WeightProblem({"a": 1, "b": 2, "gone": np.inf}, NR).least_squares({"a": 1, "b": -1}, 0, 0.5)
+
+    def solver(f):  # on two items, that fit is a further sum(a**2) less a constant
+        return np.append(by_sorting(f[:2] / 2), 0)
+
+    report = up.crosscheck(solver, template)
+    assert (report.ok, report.skipped) == (True, ())
+    assert not up.crosscheck(lambda f: solver(2 * f), template).ok

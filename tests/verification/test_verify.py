@@ -235,6 +235,10 @@ def test_theorem_1_refuses_arguments_that_it_would_ignore():
         up.verify_equivalence(up.RootLoss(0.5), abs, constraints=[x >= 0], fit=lambda c, x: x, x0=POINTS)
 
 
+def test_a_limit_of_inf_is_restated_as_none():
+    assert "simplex solution" in {check.name for check in up.verify(PLAIN.divergence(np.inf)).checks}
+
+
 def test_a_solver_that_is_left_out_is_listed():
     report = up.verify(up.WeightProblem(np.linspace(0, 1, 301), up.Unified(100, 2)))
     assert report.ok

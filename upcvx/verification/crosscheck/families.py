@@ -187,8 +187,10 @@ def draw_families(
             f"The families take up to {MAX_ITEMS:,} items, got {n_items:,}. Use certify for one large "
             "problem, or families=[] for your own losses alone."
         )
+    is_absent = assignment.model.losses == np.inf  # a template may have no data for such an item
     with np.errstate(all="ignore"):
-        return {name: _draw(assignment, name, seed, n_items) for name in names}
+        drawn = {name: _draw(assignment, name, seed, n_items) for name in names}
+    return {name: [np.where(is_absent, np.inf, row) for row in cases] for name, cases in drawn.items()}
 
 
 def _family_names(families: Sequence[str] | None) -> list[str]:

@@ -113,7 +113,8 @@ def _rows(problem: WeightProblem) -> Rows:
 
 
 def _coupled(problem: WeightProblem, lowered: Coupled | None) -> Coupled | None:
-    limits = tuple(_limit(problem, part) for part in problem.parts if isinstance(part, parts.NamedLimit))
+    named = [part for part in problem.parts if isinstance(part, parts.NamedLimit)]
+    limits = tuple(_limit(problem, part) for part in named if part.level < np.inf)
     if len(limits) > len(lowered.limits if lowered else ()):
         raise InputError("a limit leaves only one point, which the constraints check")
     if lowered is None:
