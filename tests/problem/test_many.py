@@ -101,7 +101,7 @@ def test_a_rolling_covariance_gives_a_frame_of_weights():
     solutions = up.WeightProblem.over(list("zyx")).quadratic(covariances).solve_many()
     inverse = np.linalg.solve(returns[-9:].cov(), np.ones(3))
     assert_allclose(solutions.to_frame().loc["2020-01-12", list("xyz")], inverse / inverse.sum())
-    assert solutions.to_series().equals(solutions.to_frame())
+    assert solutions.to_series().to_dict() == solutions.to_frame().stack().to_dict()
     assert solutions.effective_size[-1] == pytest.approx(inverse.sum() ** 2 / (inverse @ inverse))
 
 

@@ -11,6 +11,11 @@ from upcvx.penalties.separable import PerProblem, pairwise_sum
 VANISHING = 1e-6  # of a cap: the rounding of a penalty's slope is then still below the default tolerance
 
 
+def some_of(values: Array, problems: Array | slice) -> Array:
+    """Some problems of a batch. Indexing by an array would leave the items contiguous, which is slow."""
+    return values[..., problems] if isinstance(problems, slice) else values.take(problems, axis=-1)
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     """``lower <= a <= upper`` and ``sum(a) = total``. An absent item has both bounds at 0."""
@@ -60,10 +65,8 @@ class Domain:
         amount = np.maximum(amount, least)
         return np.where(amount == 0, 1.0, amount)
 
-    def take(self, problems: Array) -> Self:
-        return replace(
-            self, lower=self.lower.take(problems, axis=-1), upper=self.upper.take(problems, axis=-1)
-        )
+    def take(self, problems: Array | slice) -> Self:
+        return replace(self, lower=some_of(self.lower, problems), upper=some_of(self.upper, problems))
 
     def take_items(self, items: Array | slice, total: float | None) -> Self:
         return replace(self, lower=self.lower[items], upper=self.upper[items], total=total)

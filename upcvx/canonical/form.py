@@ -34,7 +34,7 @@ class Form:
         """The largest breach of the domain or of a row."""
         return np.maximum(self.domain.violation(weights), self.rows.violation(weights))
 
-    def take(self, problems: Array) -> Self:
+    def take(self, problems: Array | slice) -> Self:
         return replace(
             self,
             objective=self.objective.take(problems),

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.canonical.domain import Domain
+from upcvx.canonical.domain import Domain, some_of
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.separable import PerProblem, Separable
 
@@ -82,9 +82,9 @@ class Objective:
         """``d = w / (m * phi''(a / w))``: how far a free weight falls when its own cost rises by 1."""
         return self.penalty.sensitivities(weights, self.strength, self.log_prior)
 
-    def take(self, problems: Array) -> Self:
+    def take(self, problems: Array | slice) -> Self:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        taken = {name: value.take(problems, axis=-1) for name, value in arrays.items() if np.ndim(value)}
+        taken = {name: some_of(value, problems) for name, value in arrays.items() if np.ndim(value)}
         return replace(self, **taken)
 
     def take_items(self, items: Array | slice) -> Self:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from upcvx.base.inputs import Array
+from upcvx.canonical.domain import some_of
 from upcvx.canonical.operators import Dense, Sparse
 
 if TYPE_CHECKING:
@@ -62,10 +63,10 @@ class Rows:
     def violation(self, weights: Array) -> Array:
         return self.breaches(self.times(weights) - self.limits)
 
-    def take(self, problems: Array) -> Self:
-        limits = self.limits.take(problems, axis=-1)
+    def take(self, problems: Array | slice) -> Self:
+        limits = some_of(self.limits, problems)
         if self.matrix.ndim == 3:
-            return replace(self, matrix=self.matrix.take(problems, axis=-1), limits=limits)
+            return replace(self, matrix=some_of(self.matrix, problems), limits=limits)
         taken = replace(self, limits=limits)
         vars(taken)["operator"] = self.operator
         return taken

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from upcvx.base.batch import chunks, items_first
-from upcvx.base.errors import InputError, UpcvxError
+from upcvx.base.errors import InputError, SolveError, UpcvxError
 from upcvx.base.inputs import Array, choice
 from upcvx.base.jobs import spread, with_progress
 from upcvx.base.labels import Axis, labels_of
 from upcvx.canonical.form import Form
-from upcvx.problem import solving, varying
+from upcvx.problem import across, solving, varying
 from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import lower_columns
 from upcvx.problem.parts import Rows
@@ -35,6 +35,41 @@ def solve_many(
 ) -> Solutions:
     stops = choice(on_error, "on_error", ("raise", "nan")) == "raise"
     problem, losses, problems = _aligned(problem, loss_rows)
+    if problem.across is not None:
+        across.check(problem, request, stops)
+        return _solve_across(problem, losses, problems, request)
+    return _solve_apart(problem, losses, problems, request, stops, n_jobs, progress)
+
+
+def _solve_across(problem: ProblemData, losses: Array, problems: Axis, request: Request) -> Solutions:
+    def apart() -> Solutions:
+        return _solve_apart(problem.changed(across=None), losses, problems, request)
+
+    limits = problem.across
+    assert limits is not None
+    is_idle = not limits.lower.any() and np.isposinf(limits.upper).all()
+    if is_idle or not _are_valid(problem, items_first(losses)).all():
+        return replace(apart(), item_prices=np.zeros(problem.items.count))
+    try:
+        with np.errstate(all="ignore"):
+            solved = across.solve(problem, losses, request)
+    except SolveError:
+        apart()  # a row that has no answer even on its own is named
+        raise
+    piece = Piece(rows=np.arange(problems.count), solved=solved, solver=ANALYTIC)
+    solutions = _gathered([piece], {}, problem.items, problems, request.tol)
+    return replace(solutions, item_prices=0.0 - solved.optimum.prices)
+
+
+def _solve_apart(
+    problem: ProblemData,
+    losses: Array,
+    problems: Axis,
+    request: Request,
+    stops: bool = True,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Solutions:
     together = str(request.solver or ANALYTIC).lower() == ANALYTIC
     if problem.is_coupled:
         together = together and not problem.varying() and not request.options
@@ -85,13 +120,13 @@ def _solve_span(
     problem: ProblemData, losses: Array, positions: Array, *, request: Request, together: bool, stops: bool
 ) -> Outcome:
     """Solve all rows at once where that certifies, and the rest one by one."""
-    best = losses.min(axis=1)
-    is_valid = np.isfinite(best) & ((best >= 0) | (not problem.paradigm.needs_nonnegative))
+    columns = items_first(losses)
+    is_valid = _are_valid(problem, columns)
     is_open = np.ones(len(losses), dtype=bool)
     pieces = []
     errors = {}
     with np.errstate(all="ignore"):
-        for rows, solved in _solve_together(problem, losses, is_valid, request) if together else ():
+        for rows, solved in _solve_together(problem, columns, is_valid, request) if together else ():
             pieces.append(Piece(rows=positions[rows], solved=solved, solver=ANALYTIC))
             is_open[rows[solved.answer.certificate.ok]] = False
         last = None
@@ -112,13 +147,18 @@ def _solve_span(
     return pieces, errors
 
 
+def _are_valid(problem: ProblemData, columns: Array) -> Array:
+    """Whether each problem has an item that is present, and only losses that the paradigm takes."""
+    best = columns.min(axis=0)
+    is_valid = np.isfinite(best) & ((best >= 0) | (not problem.paradigm.needs_nonnegative))
+    is_valid &= problem.has_data(columns)
+    return is_valid if problem.prior_weights is None else is_valid & problem.present(columns).any(axis=0)
+
+
 def _solve_together(
-    problem: ProblemData, losses: Array, is_valid: Array, request: Request
+    problem: ProblemData, columns: Array, is_valid: Array, request: Request
 ) -> list[tuple[Array, Solved]]:
     """The analytic answers, certified or not, to the rows that have one."""
-    columns = items_first(losses)
-    if problem.prior_weights is not None:
-        is_valid = is_valid & problem.present(columns).any(axis=0)
     if problem.is_coupled:  # its named limits depend on which items are present
         is_valid = is_valid & np.isfinite(columns).all(axis=0)
     waiting = [np.flatnonzero(is_valid)]
@@ -127,7 +167,7 @@ def _solve_together(
         rows = waiting.pop()
         if not len(rows):
             continue
-        is_all = len(rows) == len(losses)
+        is_all = len(rows) == len(is_valid)
         own = columns if is_all else columns[:, rows]
         lowered = lower_columns(problem if is_all else problem.take(rows), own)
         if not lowered.form.objective.penalty.is_regular:

@@ -64,7 +64,9 @@ def shadow_prices(lowered: Lowered, answer: Answer) -> dict[str, Any]:
             prices[part.name] = own.item() if len(own) == 1 else own
         elif isinstance(part, Cost):
             scale = gain * np.asarray(form.objective.penalty_scale).item()
-            prices[part.name] = scale * part.term.times(1.0).value(weights)
+            prices[part.name] = scale * part.rise_with_strength(weights)
+            if form.domain.has_total:
+                prices["sum"] += scale * part.rise_with_total(weights)
         elif isinstance(part, NamedLimit):
             assert lowered.setting is not None
             rise = part.rise_with_level(lowered.setting)

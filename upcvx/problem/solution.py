@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from upcvx.base.containers import is_index, is_pandas
-from upcvx.base.errors import InputError, require
+from upcvx.base.batch import items_first
+from upcvx.base.errors import InputError
+from upcvx.base.frames import stacked
 from upcvx.base.inputs import Array, Names
-from upcvx.base.labels import Axis, labels_of
+from upcvx.base.labels import Axis, labelled, labels_of, like
 from upcvx.base.results import LazyRows, Result, Table, plain
 from upcvx.problem import prices
 from upcvx.problem.lowering import Lowered
@@ -48,13 +49,22 @@ class Solved:
         direction = np.where(present, direction, 0.0)
         with np.errstate(all="ignore"):
             if transpose:
-                change = cost_change(self.losses, weights, self._weight_change(direction), transpose=True)
+                change = cost_change(
+                    self.losses, weights, self.weight_change(direction, True), transpose=True
+                )
             else:
-                change = self._weight_change(cost_change(self.losses, weights, direction))
+                change = self.weight_change(cost_change(self.losses, weights, direction), False)
         return np.where(present, change, 0.0)
 
-    def _weight_change(self, cost_change: Array) -> Array:
+    def weight_change(self, cost_change: Array, transpose: bool) -> Array:
         return routes.weight_change(self.lowered.form, self.answer, cost_change)
+
+    def check_derivative(self) -> None:
+        """A penalty that follows the losses may jump with them. Any other jump shows in ``unique``."""
+        paradigm = self.lowered.problem.paradigm
+        if not paradigm.is_penalised and paradigm.decay != np.inf:
+            with np.errstate(all="ignore"):
+                paradigm.check_derivative(self.losses, self.answer.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +132,7 @@ class Solution(Result):
 
     def to_series(self) -> "pd.Series":
         """The weights, labelled by item."""
-        return require("pandas", "pandas").Series(
-            self.weights, _index(self.item_axis), name="weight", copy=True
-        )
+        return labelled(self.weights, self.item_axis, name="weight")
 
     def jacobian_product(
         self, v: ArrayLike, transpose: bool = False
@@ -143,12 +151,8 @@ class Solution(Result):
             raise InputError(f"v needs one number for each item, got shape {direction.shape}.")
         if self.unique is False:
             raise InputError(f"The optimum {NOT_UNIQUE}")
-        change = self.solved.jacobian_product(direction[:, None], transpose)[:, 0]
-        if is_pandas(v):
-            return type(v)(change, v.index if self.item_axis.labels is None else _index(self.item_axis))  # type: ignore
-        if isinstance(v, dict):
-            return dict(zip(self.names or range(len(change)), change.tolist(), strict=True))
-        return change
+        self.solved.check_derivative()
+        return like(v, self.solved.jacobian_product(direction[:, None], transpose)[:, 0], self.item_axis)
 
     def to_dict(self) -> dict[str, Any]:
         released = ("weights", "value", "solver", "certificate", "attempts", "shadow_prices", "names")
@@ -191,6 +195,9 @@ class Solutions(Result):
 
     Each field has one entry per row. ``errors`` maps the position of each row that failed to its
     message; such a row holds NaN, and its certificate is not ok.
+
+    Under `WeightProblem.across_rows`, ``item_prices`` holds for each item the change in the sum of
+    ``value`` per unit rise of its limit, and the certificate's ``gap`` is that of this sum.
     """
 
     weights: Array
@@ -201,6 +208,7 @@ class Solutions(Result):
     item_axis: Axis
     row_axis: Axis
     pieces: tuple[Piece, ...] = field(repr=False)
+    item_prices: Array | None = None
 
     def __getitem__(self, item: Hashable) -> Array:
         return self.weights[:, self.item_axis.position(item)]
@@ -227,16 +235,16 @@ class Solutions(Result):
 
     def to_frame(self) -> "pd.DataFrame":
         """The weights, with a row for each problem and a column for each item."""
-        frame = require("pandas", "pandas").DataFrame
-        return frame(self.weights, _index(self.row_axis), _index(self.item_axis), copy=True)
+        return labelled(self.weights, self.row_axis, self.item_axis)
 
-    def to_series(self) -> "pd.DataFrame":
-        """The same as `to_frame`: a batch's labelled weights are a frame."""
-        return self.to_frame()
+    def to_series(self) -> "pd.Series":
+        """The weights in one column, indexed by row and item."""
+        return stacked(self.weights, self.row_axis.labels, self.item_axis.labels, "weight")
 
     def jacobian_product(self, v: ArrayLike, transpose: bool = False) -> "Array | pd.DataFrame":
         """`Solution.jacobian_product` for each row, with one ``v`` for all or a row of it for each.
 
+        Under `WeightProblem.across_rows` a change in one row moves the others too.
         A row that failed holds NaN. For a pandas object the result is a frame.
         """
         direction = _direction(v, self.item_axis)
@@ -249,20 +257,30 @@ class Solutions(Result):
             direction = direction if order is None else direction[order]
         if (is_tied := np.equal(self.certificate.unique, False)).any():
             raise InputError(f"The optimum of row {self.row_axis.key(is_tied.argmax())} {NOT_UNIQUE}")
-        direction = np.broadcast_to(direction, self.weights.shape)
-        change = np.full(self.weights.shape, np.nan)
         for piece in self.pieces:
-            change[piece.rows] = piece.solved.jacobian_product(direction[piece.rows].T, transpose).T
+            piece.solved.check_derivative()
+        change = self.weight_change(np.broadcast_to(direction, self.weights.shape), transpose)
+        return like(v, change, self.row_axis, self.item_axis)
+
+    def weight_change(self, direction: Array, transpose: bool) -> Array:
+        """`jacobian_product` for an array in the shape of the weights, with 0 in rows that are not unique.
+
+        :meta private:
+        """
+        change = np.empty(self.weights.shape)
+        for piece in self.pieces:
+            change[piece.rows] = piece.solved.jacobian_product(
+                items_first(direction[piece.rows]), transpose
+            ).T
+        change[np.equal(self.certificate.unique, False)] = 0.0
         change[list(self.errors)] = np.nan
-        if not is_pandas(v):
-            return change
-        problems = self.row_axis.adopting(labels_of(v, -2), "v")
-        items = self.item_axis.adopting(labels_of(v), "v")
-        return require("pandas", "pandas").DataFrame(change, _index(problems), _index(items))
+        return change
 
     def to_dict(self) -> dict[str, Any]:
         released = ("weights", "value", "solver", "certificate", "errors", "names")
         fields = {name: plain(getattr(self, name)) for name in (*released, "effective_size")}
+        if self.item_prices is not None:
+            fields["item_prices"] = plain(self.item_prices)
         return fields | {"labels": plain(self.row_axis.names)}
 
     def table(self) -> Table:
@@ -275,6 +293,8 @@ class Solutions(Result):
 
         header = ["row", *map(self.item_axis.key, range(width)), "value", "solver", "certified error"]
         notes = [f"worst {self.certificate.summary()}"]
+        if self.item_prices is not None:
+            notes.append(f"shadow price of across_rows: {shown(self.item_prices, digits=6)}")
         if width < self.item_axis.count:
             notes.append(f"The first {width} of {self.item_axis.count:,} items are shown.")
         if several := np.count_nonzero(np.equal(self.certificate.unique, False)):
@@ -297,12 +317,6 @@ def _keys(items: Axis) -> Sequence[Hashable]:
 
 def _has(items: Axis, key: Hashable) -> bool:
     return key in range(items.count) if items.labels is None else items.has(key)
-
-
-def _index(axis: Axis) -> "pd.Index | None":
-    if axis.labels is None or is_index(axis.labels):
-        return axis.labels
-    return require("pandas", "pandas").Index(axis.labels, tupleize_cols=False)
 
 
 def _direction(v: ArrayLike, items: Axis) -> Array:

@@ -11,14 +11,14 @@ from upcvx.canonical.objective import Objective
 from upcvx.penalties.base import prior_of
 from upcvx.solvers.answer import Answer
 from upcvx.solvers.certificate import joined, refuted, with_violation
-from upcvx.solvers.rows import curved, feasibility, primal, programs
-from upcvx.solvers.rows.conditions import Conditions, Marginals, free_sensitivities, priced
-from upcvx.solvers.rows.feasibility import Conflict
+from upcvx.solvers.rows import curved, descent, feasibility, highs
+from upcvx.solvers.rows.active import ActiveRows
+from upcvx.solvers.rows.farkas import Conflict
 from upcvx.solvers.rows.greedy import cheapest_weights
 from upcvx.solvers.rows.proof import certify
 from upcvx.solvers.rows.redundancy import without_idle_prices, without_implied
+from upcvx.solvers.rows.residuals import Marginals, Residuals, free_sensitivities, priced
 from upcvx.solvers.rows.samples import is_large, singles
-from upcvx.solvers.rows.system import System
 
 __all__ = [
     "Conflict",
@@ -60,7 +60,7 @@ def judge(form: Form, weights: Array, multipliers: Array, tol: float) -> Answer:
     essential, kept = without_implied(form)
     if essential is form:
         return _judged(form, weights, multipliers, tol)
-    own_multipliers = Conditions.at(essential, weights, multipliers[kept]).newton_step()[1]
+    own_multipliers = Residuals.at(essential, weights, multipliers[kept]).newton_step()[1]
     certificate = with_violation(certify(essential, weights, own_multipliers, tol), form, weights)
     return Answer(weights=weights, multipliers=multipliers, certificate=certificate)
 
@@ -101,7 +101,7 @@ def weight_change(form: Form, weights: Array, multipliers: Array, cost_change: A
         return np.zeros_like(weights)
     sensitivities = np.where(moving, objective.sensitivities(weights), 0.0)
     essential, kept = without_implied(form)
-    system = System.of(essential, sensitivities, essential.rows.equal[:, None] | (multipliers[kept] > 0))
+    system = ActiveRows.of(essential, sensitivities, essential.rows.equal[:, None] | (multipliers[kept] > 0))
     return system.respond(cost_change)[0] + 0.0  # no negative zeros
 
 
@@ -176,11 +176,11 @@ def _under_rows(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
     answer = _judged(form, ascent.point.weights, ascent.point.multipliers, tol)
     if answer.certificate or ascent.refuted.any() or start.shape[1] > 1:
         return answer
-    descent = primal.descend(form, watch)
-    if descent is None:
+    found = descent.descend(form, watch)
+    if found is None:
         return answer
-    certificate = certify(form, descent.weights, descent.multipliers, tol, estimated=descent.errors)
-    return Answer(weights=descent.weights, multipliers=descent.multipliers, certificate=certificate)
+    certificate = certify(form, found.weights, found.multipliers, tol, estimated=found.errors)
+    return Answer(weights=found.weights, multipliers=found.multipliers, certificate=certificate)
 
 
 def _one_by_one(form: Form, tol: float, watch: Watch) -> Answer:
@@ -193,7 +193,7 @@ def _one_by_one(form: Form, tol: float, watch: Watch) -> Answer:
 
 
 def _linear_under_rows(form: Form, tol: float, watch: Watch) -> Answer:
-    vertices = [programs.vertex(single, watch) for single in singles(form)]
+    vertices = [highs.vertex(single, watch) for single in singles(form)]
     weights = np.hstack([weights for weights, _ in vertices])
     multipliers = np.hstack([multipliers for _, multipliers in vertices])
     answer = _judged(form, weights, multipliers, tol)
@@ -201,4 +201,4 @@ def _linear_under_rows(form: Form, tol: float, watch: Watch) -> Answer:
     if all(answer.certificate.unique[problem] is not None for problem in found):
         return answer
     # HiGHS's multipliers can be too coarse to show which items tie.
-    return _judged(form, weights, Conditions.at(form, weights, multipliers).newton_step()[1], tol)
+    return _judged(form, weights, Residuals.at(form, weights, multipliers).newton_step()[1], tol)

@@ -7,27 +7,24 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
-from upcvx.solvers.rows import interior
 from upcvx.solvers.rows.ascent import (
     CONVERGED,
+    LOST,
     STALLED,
     Ascent,
     Guide,
     first_radius,
     maximise,
-    maximise_along_lines,
+    maximise_by_stages,
 )
-from upcvx.solvers.rows.conditions import Conditions, Marginals, free_sensitivities, priced
 from upcvx.solvers.rows.dual import Dual
 from upcvx.solvers.rows.farkas import refutes
+from upcvx.solvers.rows.residuals import Marginals, Residuals, free_sensitivities, priced
 from upcvx.solvers.rows.samples import miniature
-from upcvx.solvers.rows.system import FEW_ROWS
 
 HOPELESS = 1e-3  # a residual from which a polish only goes astray
-LOST = 1e-6  # a residual that is worth a more careful ascent
 ROUGH = 1e-13  # a residual that a polish can still improve
 POLISH_STEPS = 6
-MAX_DECADES = 18  # of strength: beyond these the penalty is below the rounding of the costs
 LEAST_SAMPLE = 4096  # items, which put a multiplier within a few per cent
 SAMPLE_PER_ROW = 100  # items, which put the Hessian within a fifth
 SAMPLE_CONVERGED = 1e-5  # a residual far below the sample's own error
@@ -71,13 +68,13 @@ def solve(form: Form, start: Array, watch: Watch) -> Ascent:
 def is_tall(form: Form, beyond: int) -> bool:
     """Whether the inequalities outnumber both ``beyond`` and the items, which are few."""
     items = len(form.objective.costs)
-    return items <= interior.MAX_ITEMS and int(np.count_nonzero(~form.rows.equal)) > max(items, beyond)
+    return int(np.count_nonzero(~form.rows.equal)) > max(items, beyond)
 
 
 def polish(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
     """Newton steps on the weights themselves, which the multipliers may fix too coarsely."""
     for _ in range(POLISH_STEPS):
-        step, multipliers = Conditions.at(form, weights, multipliers).newton_step()
+        step, multipliers = Residuals.at(form, weights, multipliers).newton_step()
         weights = form.domain.clip(weights + step)
         if not (abs(step) > CONVERGED * form.domain.size(weights)).any():
             break
@@ -93,7 +90,7 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
     if len(form.rows):
         first = maximise(Dual(sample), multipliers, Watch(watch.remaining), converged=SAMPLE_CONVERGED)
         if first.refuted.all() and refutes(form, first.farkas, by=LOST).all():
-            return Ascent(point=Dual(form).at(multipliers), farkas=first.farkas)
+            return replace(first, point=Dual(form).at(multipliers))
         if first.point.residual.item() <= SAMPLE_CONVERGED:
             multipliers = first.point.multipliers
     problem = priced(sample, multipliers)
@@ -104,7 +101,8 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
         multipliers = np.vstack([form.objective.origin - price, multipliers])
     small = Dual(sample, prices_total=has_total)
     guide = Guide(
-        hessian=small.hessian(weights) * (items / size), radius=BOLDNESS * first_radius(small, weights)
+        hessian=small.hessian(small.at(multipliers)) * (items / size),
+        radius=BOLDNESS * first_radius(small, weights),
     )
     ascent = maximise(
         Dual(form, prices_total=has_total), multipliers, watch, guide, converged=LARGE_CONVERGED
@@ -115,41 +113,14 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
     point = replace(
         ascent.point, multipliers=ascent.point.multipliers[rows], excess=ascent.point.excess[rows]
     )
-    return Ascent(point=point, farkas=ascent.farkas[rows])
+    return replace(ascent, point=point, farkas=ascent.farkas[rows])
 
 
 def _ascend_with_care(form: Form, start: Array, watch: Watch) -> Ascent:
-    if start.shape[1] == 1 and is_tall(form, FEW_ROWS) and not start.any():
-        start = interior.interior_multipliers(form, watch)
-    ascent = _maximise_with_patience(form, start, watch)
-    lost = np.flatnonzero(~(ascent.point.residual <= LOST) & ~ascent.refuted)
+    ascent = maximise(Dual(form), start, watch)
+    lost = np.flatnonzero(ascent.lost)
     if len(lost):
-        second = _follow_the_curvature(form.take(lost), watch)
+        second = maximise_by_stages(Dual(form.take(lost)), watch)
         ascent.point.put(lost, second.point)
         ascent.farkas[:, lost] = second.farkas
-    return ascent
-
-
-def _maximise_with_patience(form: Form, start: Array, watch: Watch) -> Ascent:
-    ascent = maximise(Dual(form), start, watch)
-    if start.shape[1] > 1 or ascent.point.residual.item() <= STALLED or ascent.refuted.item():
-        return ascent
-    second = maximise_along_lines(Dual(form), ascent.point.multipliers, watch)
-    is_worse = not second.refuted.item() and ascent.point.residual.item() < second.point.residual.item()
-    return ascent if is_worse else second
-
-
-def _follow_the_curvature(form: Form, watch: Watch) -> Ascent:
-    """A nearly linear problem has a dual full of kinks, so approach it from well-curved ones."""
-    objective = form.objective
-    even = np.where(form.domain.upper > 0, (form.domain.total or 1.0) / len(objective.costs), 0.0)
-    spread, stiffness = Dual(form).cost_scales(even)
-    decades = int(np.clip(np.nan_to_num(np.log10(spread / stiffness)).max(), 0, MAX_DECADES))
-    multipliers = np.zeros_like(form.rows.limits)
-    for boost in 10.0 ** np.arange(decades + 1, -1, -1):
-        boosted = replace(form, objective=replace(objective, strength=objective.strength * boost))
-        ascent = _maximise_with_patience(boosted, multipliers, watch)
-        multipliers = ascent.point.multipliers
-        if (ascent.refuted | ~(ascent.point.residual <= LOST)).all():
-            break
     return ascent

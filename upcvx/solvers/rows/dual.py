@@ -6,18 +6,20 @@ from typing import Self
 
 import numpy as np
 
+from upcvx.base.errors import SolveError
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 from upcvx.canonical.operators import Operator, WithOnes
 from upcvx.penalties.separable import Separable
-from upcvx.solvers.rows import stacks
-from upcvx.solvers.rows.conditions import free_sensitivities
+from upcvx.solvers.rows import batched
+from upcvx.solvers.rows.farkas import refutes
+from upcvx.solvers.rows.residuals import free_sensitivities
 
 RIDGE = 1e-14  # of the Hessian's diagonal: above its rounding, so that dependent rows leave it definite
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class DualPoint:
     """Some multipliers, and what follows from them."""
 
     multipliers: Array
@@ -75,24 +77,30 @@ class Dual:
         total = None if self.prices_total else problem.total
         return replace(problem, costs=self.form.objective.centred_costs, total=total)
 
-    def at(self, multipliers: Array) -> Point:
+    def at(self, multipliers: Array) -> DualPoint:
         costs = self.matrix.costs(multipliers)
         costs += self.unpriced.costs
-        weights = self.form.objective.penalty.minimise(replace(self.unpriced, costs=costs))
+        try:
+            weights = self.form.objective.penalty.minimise(replace(self.unpriced, costs=costs))
+        except SolveError:  # a wild step may leave the range of the penalty's own solver, and is not taken
+            weights = np.full(costs.shape, np.nan)
         excess = self.matrix.times(weights) - self.limits
-        unmet = np.where(self.signed & (multipliers <= 0), excess, abs(excess))
-        residual = unmet.max(axis=0) / self.form.domain.mass(weights)
-        return Point(multipliers=multipliers, weights=weights, excess=excess, residual=residual)
+        residual = self.misses(multipliers, excess).max(axis=0) / self.form.domain.mass(weights)
+        return DualPoint(multipliers=multipliers, weights=weights, excess=excess, residual=residual)
 
-    def hessian(self, weights: Array, rows: Array | None = None) -> Array:
+    def misses(self, multipliers: Array, excess: Array) -> Array:
+        """How far each row is from its limit; below 0 for one that has room and no price."""
+        return np.where(self.signed & (multipliers <= 0), excess, abs(excess))
+
+    def hessian(self, point: DualPoint, rows: Array | None = None) -> Array:
         """``-A (da/dc) A'`` on the given ``rows``, or on all, as (rows, rows, problems)."""
         matrix = self.matrix if rows is None else self.form.rows.take_rows(rows).operator
-        sensitivities = free_sensitivities(self.form, weights)
+        sensitivities = free_sensitivities(self.form, point.weights)
         keeps_total = self.unpriced.total is not None
         centre = matrix.centre(sensitivities.argmax(axis=0)) if keeps_total else None
         gram = matrix.gram(sensitivities, centre)
         hessian = gram[1:, 1:]
-        stacks.diagonal(hessian)[...] *= 1 + RIDGE
+        batched.diagonal(hessian)[...] *= 1 + RIDGE
         if keeps_total:
             means = np.where(gram[0, 0] > 0, gram[0, 1:] / gram[0, 0], 0.0)
             hessian -= means[:, None] * gram[0, 1:]
@@ -104,6 +112,16 @@ class Dual:
         spread = abs(costs).max(axis=0, where=costs < np.inf, initial=0.0)
         stiffness = weights * (weights / self.form.objective.sensitivities(weights))
         return spread, stiffness.sum(axis=0, where=weights > 0) / self.form.domain.mass(weights)
+
+    def refutations(self, point: DualPoint, step: Array, problems: Array) -> Array:
+        """For each of ``problems``, a mix of the rows that no weights meet, or else 0.
+
+        Where there are no weights, the dual rises for ever, and its steps turn towards such a mix.
+        """
+        form = self.form if len(problems) == step.shape[1] else self.form.take(problems)
+        mixes = np.where(self.signed, np.maximum(step[:, problems], 0.0), step[:, problems])
+        of_rows = mixes[1:] if self.prices_total else mixes
+        return np.where(refutes(form, of_rows), mixes, 0.0)
 
     def take(self, problems: Array) -> Self:
         return replace(self, form=self.form.take(problems))

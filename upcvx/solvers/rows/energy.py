@@ -10,9 +10,9 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.penalties.separable import ROUNDOFF, PerProblem, only
-from upcvx.solvers.rows import stacks
-from upcvx.solvers.rows.conditions import Conditions, blocks_of
-from upcvx.solvers.rows.system import System
+from upcvx.solvers.rows import batched
+from upcvx.solvers.rows.active import ActiveRows
+from upcvx.solvers.rows.residuals import ALL, Residuals, blocks_of
 
 REGION = 1e-6  # of a weight's size: wide for an error, and narrow for the curvature
 NEARLY_ACTIVE = 1e-9  # of the mass: a row with less slack could be broken by the way back to feasibility
@@ -51,20 +51,18 @@ class Survey:
         return Survey(**maxima | {"pulling": self.pulling + other.pulling})
 
 
-def energy_bound(conditions: Conditions) -> Errors:
+def energy_bound(residuals: Residuals) -> Errors:
     """A proved bound on the error of each weight, where the conditions are regular."""
-    form = conditions.form
-    weights = conditions.weights
+    form = residuals.form
+    weights = residuals.weights
     mean = form.domain.mass(weights) / len(weights)
     scales = np.empty(weights.shape)
     survey = reduce(
-        Survey.merged, (_survey(conditions, items, mean, scales[items]) for items in blocks_of(weights))
+        Survey.merged, (_survey(residuals, items, mean, scales[items]) for items in blocks_of(weights))
     )
 
     restoring = (
-        _restoring_the_rows(conditions, scales)
-        if len(form.rows)
-        else _restoring_the_total(conditions, scales)
+        _restoring_the_rows(residuals, scales) if len(form.rows) else _restoring_the_total(residuals, scales)
     )
 
     root = ALLOWANCE * (np.sqrt(survey.pulling) + np.sqrt(survey.stretch * restoring))
@@ -75,30 +73,45 @@ def energy_bound(conditions: Conditions) -> Errors:
     return Errors(absolute=np.where(proved, absolute, np.inf), relative=np.where(proved, relative, np.inf))
 
 
-def _survey(conditions: Conditions, items: slice, mean: PerProblem, scales: Array) -> Survey:
+def own_errors(residuals: Residuals) -> Array:
+    """A proved bound on how far each weight is from its own optimum at these multipliers; else inf."""
+    weights = residuals.weights
+    radius = REGION * np.maximum(weights, residuals.form.domain.mass(weights) / len(weights))
+    unit, low, high = _region(residuals, ALL, radius)
+    unblocked = residuals.unblocked
+    errors = only(
+        unblocked * unit / residuals.form.objective.penalty.least_curvature(low, high), unblocked != 0
+    )
+    errors[~(errors < radius)] = np.inf
+    return errors
+
+
+def _region(residuals: Residuals, items: slice, radius: Array) -> tuple[PerProblem, Array, Array]:
+    """``w / m``, and the least and the greatest level within ``radius`` of some weights."""
+    objective = residuals.form.objective
+    low = np.maximum(residuals.weights[items] - radius, residuals.form.domain.lower[items])
+    high = np.minimum(residuals.weights[items] + radius, residuals.form.domain.upper[items])
+    if objective.log_prior is None:
+        return 1 / objective.strength, low, high
+    prior = np.exp(objective.log_prior[items])
+    return prior / objective.strength, low / prior, high / prior
+
+
+def _survey(residuals: Residuals, items: slice, mean: PerProblem, scales: Array) -> Survey:
     """Also writes into ``scales`` the least sensitivity of each mover, and 0 for the other items."""
-    objective = conditions.form.objective
-    weights = conditions.weights[items]
-    lower = conditions.form.domain.lower[items]
-    upper = conditions.form.domain.upper[items]
+    penalty = residuals.form.objective.penalty
+    weights = residuals.weights[items]
+    lower = residuals.form.domain.lower[items]
+    upper = residuals.form.domain.upper[items]
     size = np.maximum(weights, mean)
     radius = REGION * size
-    low = weights - radius
-    high = weights + radius
-    movers = (low > lower) & (high < upper)
-    np.maximum(low, lower, out=low)
-    np.minimum(high, upper, out=high)
-    unit = 1 / objective.strength
-    if objective.log_prior is not None:
-        prior = np.exp(objective.log_prior[items])
-        unit = unit * prior
-        low /= prior
-        high /= prior
-    most = only(unit / objective.penalty.least_curvature(low, high), lower < upper)
-    scales[...] = only(unit / objective.penalty.greatest_curvature(low, high), movers)
+    movers = (weights - radius > lower) & (weights + radius < upper)
+    unit, low, high = _region(residuals, items, radius)
+    most = only(unit / penalty.least_curvature(low, high), lower < upper)
+    scales[...] = only(unit / penalty.greatest_curvature(low, high), movers)
 
-    unblocked = conditions.unblocked[items]
-    margins = abs(conditions.reduced[items]) - conditions.noise[items]
+    unblocked = residuals.unblocked[items]
+    margins = abs(residuals.reduced[items]) - residuals.noise[items]
     by_margin = (unblocked == 0) & (margins * most >= radius)
     give = only(most, ~by_margin)
     slip = only(1 / margins, by_margin)
@@ -112,50 +125,50 @@ def _survey(conditions: Conditions, items: slice, mean: PerProblem, scales: Arra
     )
 
 
-def _restoring_the_total(conditions: Conditions, scales: Array) -> Array:
+def _restoring_the_total(residuals: Residuals, scales: Array) -> Array:
     """`restoring_energy` for the total alone, which needs no system."""
-    miss = abs(conditions.surplus) + conditions.surplus_noise
-    return miss * miss / scales.sum(axis=0) if conditions.form.domain.has_total else miss
+    miss = abs(residuals.surplus) + residuals.surplus_noise
+    return miss * miss / scales.sum(axis=0) if residuals.form.domain.has_total else miss
 
 
-def _restoring_the_rows(conditions: Conditions, scales: Array) -> Array:
+def _restoring_the_rows(residuals: Residuals, scales: Array) -> Array:
     """`restoring_energy` for the active rows; inf if that move might break another."""
-    form = conditions.form
-    active = conditions.binding | (conditions.excess > -NEARLY_ACTIVE * form.domain.mass(conditions.weights))
-    system = System.of(form, scales, active)
-    restoring = restoring_energy(conditions, system)
-    slack = -conditions.excess - conditions.excess_noise
+    form = residuals.form
+    active = residuals.binding | (residuals.excess > -NEARLY_ACTIVE * form.domain.mass(residuals.weights))
+    system = ActiveRows.of(form, scales, active)
+    restoring = restoring_energy(residuals, system)
+    slack = -residuals.excess - residuals.excess_noise
     stays_feasible = (active | (slack >= ALLOWANCE * np.sqrt(restoring * system.gram[0, 0]))).all(axis=0)
     return np.where(stays_feasible, restoring, np.inf)
 
 
-def restoring_energy(conditions: Conditions, system: System) -> Array:
+def restoring_energy(residuals: Residuals, system: ActiveRows) -> Array:
     """A bound on ``sum(s**2 / D)`` for a move s that meets the system's equations exactly; else inf.
 
     An active row that does not bind is only kept from lying above its limit.
     """
-    excess = np.where(conditions.binding, conditions.excess, np.maximum(conditions.excess, 0.0))
-    misses = system.equations(conditions.surplus, excess)
-    surplus_noise = conditions.surplus_noise + 2 * ROUNDOFF * abs(conditions.surplus)
-    noise = system.equation_errors(surplus_noise, conditions.excess_noise + ROUNDOFF * abs(excess))
+    excess = np.where(residuals.binding, residuals.excess, np.maximum(residuals.excess, 0.0))
+    misses = system.equations(residuals.surplus, excess)
+    surplus_noise = residuals.surplus_noise + 2 * ROUNDOFF * abs(residuals.surplus)
+    noise = system.equation_errors(surplus_noise, residuals.excess_noise + ROUNDOFF * abs(excess))
     sizes = abs(misses) + noise
 
     valid = is_well_conditioned(system)
     for dependent, mix, left in system.dependencies():
-        is_exact = ~((left != 0) & (conditions.sensitivities + system.scales > 0)).any(axis=0)
+        is_exact = ~((left != 0) & (residuals.sensitivities + system.scales > 0)).any(axis=0)
         mismatch = abs((mix * misses).sum(axis=0))
         valid &= ~dependent | (
-            is_exact & (mismatch <= CONSISTENT * conditions.form.domain.mass(conditions.weights))
+            is_exact & (mismatch <= CONSISTENT * residuals.form.domain.mass(residuals.weights))
         )
         sizes += np.where(dependent, abs(mix) * mismatch / (mix * mix).sum(axis=0), 0.0)
     # A well-conditioned inverse is right to within a factor of 2.
-    energy = 2 * (sizes * stacks.times(abs(system.inverse), sizes)).sum(axis=0)
+    energy = 2 * (sizes * batched.times(abs(system.inverse), sizes)).sum(axis=0)
     return np.where(valid, energy, np.inf)
 
 
-def is_well_conditioned(system: System) -> Array:
+def is_well_conditioned(system: ActiveRows) -> Array:
     """Whether rounding moves the Gram matrix, at a unit diagonal, by under half its least eigenvalue."""
     equations = system.independent.sum(axis=0)
     perturbation = equations * (len(system.scales) + 4 * equations + 8) * ROUNDOFF
-    traces = stacks.diagonal(system.inverse) * stacks.diagonal(system.gram)
+    traces = batched.diagonal(system.inverse) * batched.diagonal(system.gram)
     return (traces >= 0).all(axis=0) & (perturbation * traces.sum(axis=0) <= 0.5)

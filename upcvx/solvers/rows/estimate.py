@@ -3,42 +3,42 @@
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.solvers.rows.conditions import Conditions
+from upcvx.solvers.rows.residuals import Residuals
 
 PROBES = 3  # random patterns of rounding; all would have to cancel for its effect to be missed
 TYPICAL_NOISE = 1 / 8  # of the worst case, which adds up every rounding with one sign
 
 
-def estimate(conditions: Conditions) -> Array:
+def estimate(residuals: Residuals) -> Array:
     """The Newton step, or more where the step is blind: at bounds, wrong signs and tiny weights."""
-    step, multipliers = conditions.newton_step()
-    errors = np.maximum(abs(step), _own_moves(conditions, multipliers))
-    return np.maximum(errors, _unmet(conditions, step)) + _hidden_by_rounding(conditions)
+    step, multipliers = residuals.newton_step()
+    errors = np.maximum(abs(step), _own_moves(residuals, multipliers))
+    return np.maximum(errors, _unmet(residuals, step)) + _hidden_by_rounding(residuals)
 
 
-def _own_moves(conditions: Conditions, multipliers: Array) -> Array:
+def _own_moves(residuals: Residuals, multipliers: Array) -> Array:
     """How far each weight would move to cancel what is left of its derivative at the new ``multipliers``."""
-    form = conditions.form
+    form = residuals.form
     objective = form.objective
-    sensitivities = conditions.sensitivities
-    reduced = conditions.reduced + form.rows.costs(multipliers - conditions.multipliers)
+    sensitivities = residuals.sensitivities
+    reduced = residuals.reduced + form.rows.costs(multipliers - residuals.multipliers)
     yielding = sensitivities.sum(axis=0)
     if form.domain.has_total:
         mean = np.where(sensitivities > 0, sensitivities * reduced, 0.0).sum(axis=0) / yielding
         reduced -= np.where(yielding > 0, mean, 0.0)
-    rise = np.copysign(conditions.unless_blocked(reduced, -conditions.noise), -reduced)
-    shifted = objective.penalty.shifted(conditions.weights, objective.strength, objective.log_prior, rise)
-    moves = abs(form.domain.clip(shifted) - conditions.weights)
+    rise = np.copysign(residuals.unless_blocked(reduced, -residuals.noise), -reduced)
+    shifted = objective.penalty.shifted(residuals.weights, objective.strength, objective.log_prior, rise)
+    moves = abs(form.domain.clip(shifted) - residuals.weights)
     if form.domain.has_total:  # an item gains no more than the others yield
         moves = np.where(yielding > 0, np.minimum(moves, abs(rise) * yielding), moves)
     return np.where(rise == 0, 0.0, moves)
 
 
-def _unmet(conditions: Conditions, step: Array) -> Array:
+def _unmet(residuals: Residuals, step: Array) -> Array:
     """The moves that it takes to meet the dependent equations, which the step leaves out."""
-    system = conditions.system
-    misses = system.equations(conditions.surplus, conditions.excess) + system.times(step)
-    noise = system.equation_errors(conditions.surplus_noise + 0 * conditions.surplus, conditions.excess_noise)
+    system = residuals.system
+    misses = system.equations(residuals.surplus, residuals.excess) + system.times(step)
+    noise = system.equation_errors(residuals.surplus_noise + 0 * residuals.surplus, residuals.excess_noise)
     moves = np.where(system.active, abs(misses), 0.0).max(axis=0)
     for dependent, mix, left in system.dependencies():
         mismatch = abs((mix * misses).sum(axis=0)) - (abs(mix) * noise).sum(axis=0)
@@ -48,8 +48,8 @@ def _unmet(conditions: Conditions, step: Array) -> Array:
     return moves
 
 
-def _hidden_by_rounding(conditions: Conditions) -> Array:
+def _hidden_by_rounding(residuals: Residuals) -> Array:
     """How far rounding in the priced costs moves the weights, in the directions that the rows leave open."""
-    patterns = np.random.default_rng(0).normal(size=(PROBES, len(conditions.weights), 1))
-    typical = TYPICAL_NOISE * conditions.noise
-    return np.max([abs(conditions.system.respond(typical * pattern)[0]) for pattern in patterns], axis=0)
+    patterns = np.random.default_rng(0).normal(size=(PROBES, len(residuals.weights), 1))
+    typical = TYPICAL_NOISE * residuals.noise
+    return np.max([abs(residuals.system.respond(typical * pattern)[0]) for pattern in patterns], axis=0)

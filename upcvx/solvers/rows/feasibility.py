@@ -1,6 +1,6 @@
 """Why a form has no answer: its rows conflict, or its objective falls for ever."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,26 +11,14 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.power import Power
 from upcvx.penalties.separable import pairwise_sum
-from upcvx.solvers.rows import curved, programs
+from upcvx.solvers.rows import curved, highs
 from upcvx.solvers.rows.ascent import STALLED
-from upcvx.solvers.rows.farkas import refutes, shortfall
+from upcvx.solvers.rows.farkas import Conflict, refutes, shortfall
 from upcvx.solvers.rows.redundancy import without_implied
 from upcvx.solvers.rows.samples import is_large
 
 BOUNDS_ROUNDING = 1e-13  # of the total: bounds that miss it by less were meant to meet it
 SMALL_PROGRAM = 20_000  # entries of the rows, up to which HiGHS is as quick as the dual ascent
-
-
-@dataclass(frozen=True, eq=False)
-class Conflict:
-    """Every point of the domain has ``multipliers @ (A @ a - limits) >= shortfall > 0``.
-
-    The largest multiplier has size 1, and none is negative on an inequality. If all are 0, the
-    bounds alone conflict, and ``shortfall`` is what they miss each other or the total by.
-    """
-
-    multipliers: Array  # (rows,)
-    shortfall: float
 
 
 def bounds_conflict(form: Form) -> Array:
@@ -73,8 +61,8 @@ def escaping_items(form: Form, watch: Watch) -> Array:
     directions = Domain(lower=np.zeros(open_ended.shape), upper=open_ended.astype(float), total=1.0)
     cone = replace(form.rows, limits=np.zeros_like(form.rows.limits))
     slopes /= abs(slopes).max() or 1.0
-    ray = programs.minimise(slopes, cone, directions, watch)[0][:, 0]
-    escapes = slopes @ ray < -programs.TOLERANCE if form.is_linear else slopes @ ray <= 0
+    ray = highs.minimise(slopes, cone, directions, watch)[0][:, 0]
+    escapes = slopes @ ray < -highs.TOLERANCE if form.is_linear else slopes @ ray <= 0
     return np.flatnonzero(ray if escapes else [])
 
 
@@ -96,7 +84,7 @@ def _farkas_mix(form: Form, watch: Watch) -> Array:
         ascent = ascent or curved.ascend(nearest, np.zeros_like(form.rows.limits), watch)
         if ascent.refuted.all() or ascent.point.residual.item() <= STALLED:
             return ascent.farkas
-    return programs.least_breach(form, watch)
+    return highs.least_breach(form, watch)
 
 
 def _pruned(form: Form, mix: Array) -> Array:

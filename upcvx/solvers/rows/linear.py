@@ -12,12 +12,12 @@ from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
 from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pick
-from upcvx.solvers.rows import programs, stacks
-from upcvx.solvers.rows.conditions import Conditions, priced
+from upcvx.solvers.rows import batched, highs
+from upcvx.solvers.rows.active import ActiveRows
 from upcvx.solvers.rows.energy import ALLOWANCE, restoring_energy
 from upcvx.solvers.rows.greedy import cheapest_weights
+from upcvx.solvers.rows.residuals import Residuals, priced
 from upcvx.solvers.rows.samples import sample_of
-from upcvx.solvers.rows.system import System
 
 TIE = 1000  # times its rounding: a smaller reduced cost may be 0 at the exact multipliers
 SAME_POINT = 1e-10  # of the size of the weights: HiGHS tells no nearer points apart
@@ -34,7 +34,7 @@ class LinearEvidence:
     unique: Array  # of True, False or None
 
 
-def linear_evidence(ours: Conditions) -> LinearEvidence:
+def linear_evidence(ours: Residuals) -> LinearEvidence:
     form = ours.form
     weights = ours.weights
     best = weights
@@ -42,7 +42,7 @@ def linear_evidence(ours: Conditions) -> LinearEvidence:
     noise, tied = _ties(ours)
     if not (_is_in_place(ours) | tied).all():
         best = cheapest_weights(priced(form, ours.multipliers))
-        at_best = Conditions.at(form, best, ours.multipliers)
+        at_best = Residuals.at(form, best, ours.multipliers)
         noise, tied = _ties(at_best)
 
     moved = np.flatnonzero((weights != best).any(axis=1))
@@ -70,31 +70,31 @@ def linear_evidence(ours: Conditions) -> LinearEvidence:
     return LinearEvidence(gap=gap + ALLOWANCE * rounding, scaled_gap=scaled_gap, bound=bound, unique=unique)
 
 
-def _cost_unit(conditions: Conditions, tied: Array) -> Array:
+def _cost_unit(residuals: Residuals, tied: Array) -> Array:
     """A typical reduced cost of the items that are not tied, which no outlier can raise."""
-    domain = conditions.form.domain
+    domain = residuals.form.domain
     rivals = ~tied & (domain.lower < domain.upper)
-    ranked = np.sort(np.where(rivals, abs(conditions.reduced), np.inf), axis=0)
+    ranked = np.sort(np.where(rivals, abs(residuals.reduced), np.inf), axis=0)
     quartile = pick(ranked, rivals.sum(axis=0) // 4)
     unit = np.minimum(quartile, SPACINGS * ranked[0])
-    prices = abs(conditions.multipliers).max(axis=0, initial=0.0)
+    prices = abs(residuals.multipliers).max(axis=0, initial=0.0)
     return np.select([unit < np.inf, prices > 0], [unit, prices], default=1.0)
 
 
-def _ties(conditions: Conditions) -> tuple[Array, Array]:
+def _ties(residuals: Residuals) -> tuple[Array, Array]:
     """The noise of each reduced cost, the pivot's included, and the items that may cost as much as it."""
-    domain = conditions.form.domain
-    noise = conditions.noise + _largest(conditions.reduced == 0, conditions.noise)
-    return noise, (abs(conditions.reduced) <= TIE * noise) & (domain.lower < domain.upper)
+    domain = residuals.form.domain
+    noise = residuals.noise + _largest(residuals.reduced == 0, residuals.noise)
+    return noise, (abs(residuals.reduced) <= TIE * noise) & (domain.lower < domain.upper)
 
 
-def _is_in_place(conditions: Conditions) -> Array:
+def _is_in_place(residuals: Residuals) -> Array:
     """Whether each weight is at the bound that its reduced cost favours."""
-    domain = conditions.form.domain
-    at_floor = (conditions.weights == domain.lower) & (conditions.reduced >= 0)
+    domain = residuals.form.domain
+    at_floor = (residuals.weights == domain.lower) & (residuals.reduced >= 0)
     return (
         at_floor
-        | ((conditions.weights == domain.upper) & (conditions.reduced <= 0))
+        | ((residuals.weights == domain.upper) & (residuals.reduced <= 0))
         | (domain.lower == domain.upper)
     )
 
@@ -119,65 +119,65 @@ def _under_bounds(domain: Domain, best: Array, tied: Array) -> tuple[Array, Arra
     return ALLOWANCE * (play + rounding), (play <= 4 * rounding).astype(object)
 
 
-def _under_rows(conditions: Conditions, tied: Array, best: Array) -> tuple[Array, Array]:
-    form = conditions.form
-    bound = _vertex_bound(conditions, tied, best)
+def _under_rows(residuals: Residuals, tied: Array, best: Array) -> tuple[Array, Array]:
+    form = residuals.form
+    bound = _vertex_bound(residuals, tied, best)
     unique = np.full(len(bound), None)
     unique[bound < np.inf] = True
-    size = form.domain.size(conditions.weights)
-    is_optimal = (np.where(tied, 0.0, abs(conditions.weights - best)) <= SAME_POINT * size).all(axis=0)
+    size = form.domain.size(residuals.weights)
+    is_optimal = (np.where(tied, 0.0, abs(residuals.weights - best)) <= SAME_POINT * size).all(axis=0)
     for problem in np.flatnonzero(is_optimal & ~(bound < np.inf)):
         one = np.array([problem])
-        single = Conditions.at(form.take(one), conditions.weights[:, one], conditions.multipliers[:, one])
+        single = Residuals.at(form.take(one), residuals.weights[:, one], residuals.multipliers[:, one])
         bound[problem], unique[problem] = _explore_the_face(single, tied[:, one])
     return bound, unique
 
 
-def _vertex_bound(conditions: Conditions, tied: Array, best: Array) -> Array:
+def _vertex_bound(residuals: Residuals, tied: Array, best: Array) -> Array:
     """The distance to the one optimum, if the binding rows fix the ``tied`` items and all others are held."""
-    form = conditions.form
-    weights = conditions.weights
-    system = System.of(form, tied.astype(float), conditions.binding)
-    restoring = restoring_energy(conditions, system)
+    form = residuals.form
+    weights = residuals.weights
+    system = ActiveRows.of(form, tied.astype(float), residuals.binding)
+    restoring = restoring_energy(residuals, system)
     is_fixed = system.independent.sum(axis=0) == tied.sum(axis=0)
 
     # The exact multipliers leave the tied items no reduced cost, and must leave every other sign alone.
-    residual = np.sqrt((np.where(tied, abs(conditions.reduced) + conditions.noise, 0.0) ** 2).sum(axis=0))
-    drift = ALLOWANCE * np.sqrt(2 * stacks.diagonal(system.inverse)) * residual
+    residual = np.sqrt((np.where(tied, abs(residuals.reduced) + residuals.noise, 0.0) ** 2).sum(axis=0))
+    drift = ALLOWANCE * np.sqrt(2 * batched.diagonal(system.inverse)) * residual
     margins = (
         np.where(
-            weights - form.domain.lower > form.domain.upper - weights, -conditions.reduced, conditions.reduced
+            weights - form.domain.lower > form.domain.upper - weights, -residuals.reduced, residuals.reduced
         )
-        - conditions.noise
+        - residuals.noise
     )
     is_held = (weights == best) & (margins > 2 * drift.sum(axis=0))
     stays_held = (tied | is_held | (form.domain.lower == form.domain.upper)).all(axis=0)
     is_signed = system.active[1:] & ~system.rows.equal[:, None]
-    stays_priced = (~is_signed | (conditions.multipliers[system.used] > drift[1:])).all(axis=0)
+    stays_priced = (~is_signed | (residuals.multipliers[system.used] > drift[1:])).all(axis=0)
 
     # At a degenerate vertex the limits and bounds that hold besides may be off by their own rounding.
     off_bounds = only(np.minimum(weights - form.domain.lower, form.domain.upper - weights), ~tied).max(axis=0)
-    off_limits = form.rows.breaches(conditions.excess) + abs(conditions.surplus) + conditions.surplus_noise
+    off_limits = form.rows.breaches(residuals.excess) + abs(residuals.surplus) + residuals.surplus_noise
     bound = ALLOWANCE * (np.sqrt(restoring) + off_bounds + off_limits)
     is_near = bound <= SAME_POINT * form.domain.size(weights)
     return np.where(is_fixed & stays_held & stays_priced & is_near, bound, np.inf)
 
 
-def _explore_the_face(conditions: Conditions, tied: Array) -> tuple[float, bool | None]:
+def _explore_the_face(residuals: Residuals, tied: Array) -> tuple[float, bool | None]:
     """Settle a single problem whose multipliers leave it open whether other weights are as good."""
-    form = conditions.form
+    form = residuals.form
     domain = form.domain
-    weights = conditions.weights
+    weights = residuals.weights
     near = SAME_POINT * np.asarray(domain.size(weights)).item()
-    tight = conditions.binding | (conditions.excess > -near)
+    tight = residuals.binding | (residuals.excess > -near)
     free = (weights > domain.lower + near) & (weights < domain.upper - near)
-    if not (conditions.form.rows.breaches(conditions.excess) <= near).all():
+    if not (residuals.form.rows.breaches(residuals.excess) <= near).all():
         return np.inf, None
-    if System.of(form, free.astype(float), tight).independent.sum() < free.sum():
+    if ActiveRows.of(form, free.astype(float), tight).independent.sum() < free.sum():
         return np.inf, False
 
     # Move as far as possible off the bounds and the rows that hold at no price.
-    unpriced = (tight & ~conditions.binding).astype(float)
+    unpriced = (tight & ~residuals.binding).astype(float)
     away = np.where(free, 0.0, np.where(weights > domain.lower + near, 1.0, -1.0)) + form.rows.costs(unpriced)
     ceiling = np.minimum(domain.upper, weights + domain.mass(weights))
     face = Form(
@@ -185,23 +185,23 @@ def _explore_the_face(conditions: Conditions, tied: Array) -> tuple[float, bool 
         domain=replace(
             domain, lower=np.where(tied, domain.lower, weights), upper=np.where(tied, ceiling, weights)
         ),
-        rows=replace(form.rows, equal=conditions.binding[:, 0]),
+        rows=replace(form.rows, equal=residuals.binding[:, 0]),
     )
     items = np.flatnonzero(tied)
     few = np.union1d(items[sample_of(len(items), min(len(items), FEW_TIES))], np.flatnonzero(tied & free))
     for core in [items] if len(few) == len(items) else [few, items]:
-        farthest, prices = programs.vertex(programs.on_the_core(face, core, weights), Watch())
+        farthest, prices = highs.vertex(highs.on_the_core(face, core, weights), Watch())
         distance = abs(farthest - weights[core]).max(initial=0.0)
         if not distance <= near:
             return np.inf, None if np.isnan(distance) else False
 
     # That program's multipliers tilt ours so that all these do have a price.
-    nudge = NUDGE * _cost_unit(conditions, tied)
-    total_price = Conditions.at(face, weights, prices).total_price
+    nudge = NUDGE * _cost_unit(residuals, tied)
+    total_price = Residuals.at(face, weights, prices).total_price
     tilt = nudge * (form.rows.costs(prices + unpriced) - total_price)
-    nudged = Conditions.at(form, weights, conditions.multipliers + nudge * (prices + unpriced))
+    nudged = Residuals.at(form, weights, residuals.multipliers + nudge * (prices + unpriced))
     strict = replace(
-        nudged, reduced=conditions.reduced + tilt, noise=conditions.noise + nudged.noise + EPS * abs(tilt)
+        nudged, reduced=residuals.reduced + tilt, noise=residuals.noise + nudged.noise + EPS * abs(tilt)
     )
     still_tied = tied & (abs(strict.reduced) <= NUDGE * nudge)
     return _vertex_bound(strict, still_tied, weights).item(), True

@@ -3,12 +3,12 @@
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.solvers.rows import stacks
-from upcvx.solvers.rows.dual import Dual, Point
-from upcvx.solvers.rows.system import FEW_ROWS
+from upcvx.solvers.rows import batched
+from upcvx.solvers.rows.active import FEW_ROWS
+from upcvx.solvers.rows.dual import Dual, DualPoint
 
 
-def newton_multipliers(dual: Dual, point: Point, radius: Array, hessian: Array | None = None) -> Array:
+def newton_multipliers(dual: Dual, point: DualPoint, radius: Array, hessian: Array | None = None) -> Array:
     """The top of the dual's damped quadratic model, on the rows that are priced or most broken."""
     priced = ~dual.signed | (point.multipliers > 0)
     working = priced | _entering(np.where(priced, 0.0, point.excess), len(point.weights))
@@ -17,10 +17,10 @@ def newton_multipliers(dual: Dual, point: Point, radius: Array, hessian: Array |
     if len(working) > FEW_ROWS and not working.any(axis=1).all():
         rows = np.flatnonzero(working.any(axis=1))
     if hessian is None:
-        model = dual.hessian(point.weights, None if isinstance(rows, slice) else rows)
+        model = dual.hessian(point, None if isinstance(rows, slice) else rows)
     else:
         model = hessian[rows][:, rows].copy()
-    stacks.diagonal(model)[...] += damping
+    batched.diagonal(model)[...] += damping
     floors = np.where(dual.signed, -point.multipliers, -np.inf)
     multipliers = point.multipliers.copy()
     multipliers[rows] += _top_of_model(model, point.excess[rows], floors[rows], working[rows])
@@ -43,13 +43,13 @@ def _top_of_model(model: Array, gradient: Array, floors: Array, working: Array) 
     """
 
     def height(step: Array) -> Array:
-        return (step * (gradient - stacks.times(model, step) / 2)).sum(axis=0)
+        return (step * (gradient - batched.times(model, step) / 2)).sum(axis=0)
 
     step = np.zeros_like(gradient)
     while True:
         held = np.where(working, 0.0, step)
-        right = np.where(working, gradient - stacks.times(model, held), held)
-        top = np.where(working, stacks.solve(stacks.restricted(model, working), right), held)
+        right = np.where(working, gradient - batched.times(model, held), held)
+        top = np.where(working, batched.solve(batched.restricted(model, working), right), held)
         below = top < floors
         if not below.any():
             return top

@@ -6,10 +6,10 @@ from upcvx.base.inputs import EPS, Array
 from upcvx.canonical.form import Form
 from upcvx.penalties.separable import only
 from upcvx.solvers.certificate import RELATIVE_SLACK, Certificates, conclude, level_of, refuted
-from upcvx.solvers.rows.conditions import Conditions
 from upcvx.solvers.rows.energy import ALLOWANCE, Errors, energy_bound, errors_of
 from upcvx.solvers.rows.estimate import estimate
 from upcvx.solvers.rows.linear import linear_evidence
+from upcvx.solvers.rows.residuals import Residuals
 
 TIGHT = {"enclosure": 1e-13, "kkt": 1e-12}  # a smaller energy bound leaves the second method nothing to add
 
@@ -23,10 +23,10 @@ def certify(
     """
     if np.isnan(weights[0]).all():
         return refuted(form, weights, tol)
-    conditions = Conditions.at(form, weights, multipliers)
-    violation = np.maximum(form.domain.violation(weights), form.rows.breaches(conditions.excess))
+    residuals = Residuals.at(form, weights, multipliers)
+    violation = residuals.violation
     if form.is_linear:
-        linear = linear_evidence(conditions)
+        linear = linear_evidence(residuals)
         return conclude(
             form,
             weights,
@@ -37,13 +37,13 @@ def certify(
             tol=tol,
             unique=linear.unique,
         )
-    bound, errors = _tightened(conditions, energy_bound(conditions), tol, estimated)
+    bound, errors = _tightened(residuals, energy_bound(residuals), tol, estimated)
     return conclude(
         form,
         weights,
         error=errors.absolute / form.domain.size(weights),
         bound=bound,
-        gap=_first_order_gap(conditions, bound) * form.objective.gain,
+        gap=_first_order_gap(residuals, bound) * form.objective.gain,
         violation=violation,
         tol=tol,
         relative_error=errors.relative,
@@ -52,11 +52,11 @@ def certify(
 
 
 def _tightened(
-    conditions: Conditions, proved: Errors, tol: float, estimated: Array | None
+    residuals: Residuals, proved: Errors, tol: float, estimated: Array | None
 ) -> tuple[Array, Errors]:
     """The proved bound and the errors to judge by, after a second method where the energy bound is loose."""
-    form = conditions.form
-    weights = conditions.weights
+    form = residuals.form
+    weights = residuals.weights
     level = level_of(form)
     is_tight = proved.absolute <= min(TIGHT[level], tol) * form.domain.size(weights)
     loose = np.flatnonzero(~(is_tight & (proved.relative <= RELATIVE_SLACK * tol)))
@@ -65,11 +65,11 @@ def _tightened(
     if len(loose) < weights.shape[1]:
         form = form.take(loose)
         weights = weights[:, loose]
-        conditions = Conditions.at(form, weights, conditions.multipliers[:, loose])
+        residuals = Residuals.at(form, weights, residuals.multipliers[:, loose])
     if level == "enclosure":
         found = form.objective.penalty.error_bound(form.objective.over(form.domain), weights)
     else:
-        found = (estimate(conditions) if estimated is None else estimated[:, loose]) + EPS * weights
+        found = (estimate(residuals) if estimated is None else estimated[:, loose]) + EPS * weights
     second = errors_of(found, weights, form.domain.mass(weights) / len(weights))
     best = Errors(absolute=proved.absolute.copy(), relative=proved.relative.copy())
     best.absolute[loose] = np.fmin(best.absolute[loose], second.absolute)
@@ -77,17 +77,15 @@ def _tightened(
     return (best if level == "enclosure" else proved).absolute, best
 
 
-def _first_order_gap(conditions: Conditions, bound: Array) -> Array:
+def _first_order_gap(residuals: Residuals, bound: Array) -> Array:
     """By convexity the objective can fall by at most its slope times the distance to the optimum."""
-    weights = conditions.weights
-    domain = conditions.form.domain
-    unblocked = conditions.unblocked
+    weights = residuals.weights
+    domain = residuals.form.domain
+    unblocked = residuals.unblocked
     distance = np.fmin(bound, np.inf if domain.total is None else domain.total)
     gap = distance * unblocked.sum(axis=0)
     if not (bound < TIGHT["kkt"] * domain.size(weights)).all():  # a weight falls no further than to 0
-        falling = conditions.reduced > conditions.noise
+        falling = residuals.reduced > residuals.noise
         distances = np.where(falling, np.minimum(weights, distance), distance)
         gap = only(unblocked * distances, unblocked != 0).sum(axis=0)
-    gap += (abs(conditions.multipliers) * (abs(conditions.excess) + conditions.excess_noise)).sum(axis=0)
-    gap += abs(conditions.total_price) * (abs(conditions.surplus) + conditions.surplus_noise)
-    return ALLOWANCE * gap
+    return ALLOWANCE * (gap + residuals.priced_misses)

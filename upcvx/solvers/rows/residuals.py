@@ -20,7 +20,7 @@ from upcvx.penalties.separable import (
     pairwise_error,
     pick,
 )
-from upcvx.solvers.rows.system import System
+from upcvx.solvers.rows.active import ActiveRows
 
 ALL = slice(None)
 BLOCK = 16_384  # items; a dozen temporaries of this length fit the processor's cache
@@ -86,7 +86,7 @@ class Marginals:
 
 
 @dataclass(frozen=True, eq=False)
-class Conditions:
+class Residuals:
     """How far some weights and multipliers are from optimal. Each noise bounds a rounding error."""
 
     form: Form
@@ -136,10 +136,21 @@ class Conditions:
         """The rows that must be met exactly: equalities, and those with a price."""
         return self.form.rows.equal[:, None] | (self.multipliers > 0)
 
+    @property
+    def violation(self) -> Array:
+        """The largest breach of the domain or of a row."""
+        return np.maximum(self.form.domain.violation(self.weights), self.form.rows.breaches(self.excess))
+
+    @property
+    def priced_misses(self) -> Array:
+        """A bound on what the misses of the total and of the rows are worth at their prices."""
+        of_rows = (abs(self.multipliers) * (abs(self.excess) + self.excess_noise)).sum(axis=0)
+        return of_rows + abs(self.total_price) * (abs(self.surplus) + self.surplus_noise)
+
     @cached_property
-    def system(self) -> System:
+    def system(self) -> ActiveRows:
         """The equations that hold the free weights: the total, and the binding or broken rows."""
-        return System.of(self.form, self.sensitivities, self.binding | (self.excess > self.excess_noise))
+        return ActiveRows.of(self.form, self.sensitivities, self.binding | (self.excess > self.excess_noise))
 
     @cached_property
     def unblocked(self) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from upcvx.base.inputs import Array
 
-TINY = 12  # rows of a matrix, up to which a loop over them in Python can pay
+LOOPED_UP_TO = 12  # rows of a matrix, up to which a loop over them in Python can pay
 ITERATIVE_FROM = 800  # rows; Gram matrices this large come from dummies, and are close to their diagonal
 ITERATIVE_ACCURACY = 1e-6  # Newton's method corrects the rest in its next step
 ROWS_PER_ITERATION = 20  # a factorisation takes about as long as one product for each this many rows
@@ -43,7 +43,7 @@ def solve(matrices: Array, right: Array) -> Array:
         solution = _by_conjugate_gradients(matrices[..., 0], right[:, 0])
         if solution is not None:
             return solution[:, None]
-    if size > TINY or matrices.shape[2] < 8 * size**2:
+    if size > LOOPED_UP_TO or matrices.shape[2] < 8 * size**2:
         with contextlib.suppress(np.linalg.LinAlgError):  # one singular matrix must not stop the others
             return np.linalg.solve(matrices.transpose(2, 0, 1), right.T[..., None])[..., 0].T
     system = np.concatenate([matrices, right[:, None]], axis=1)
@@ -64,7 +64,7 @@ def invert_independent(grams: Array, wanted: Array) -> tuple[Array, Array]:
     lengths = np.sqrt(np.where(wanted, squares, 1.0))
     units = lengths[:, None] * lengths
     cosines = restricted(grams / units, wanted)
-    inverse, independent = _by_sweeps(cosines) if len(grams) <= TINY else _by_cholesky(cosines)
+    inverse, independent = _by_sweeps(cosines) if len(grams) <= LOOPED_UP_TO else _by_cholesky(cosines)
     independent &= wanted
     return np.where(independent[:, None] & independent, inverse / units, 0.0), independent
 

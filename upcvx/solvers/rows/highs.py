@@ -13,9 +13,9 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.operators import Dense
 from upcvx.canonical.rows import Rows
 from upcvx.penalties.separable import Separable, pairwise_sum
-from upcvx.solvers.rows.conditions import priced
 from upcvx.solvers.rows.farkas import refutes
 from upcvx.solvers.rows.greedy import cheapest_weights
+from upcvx.solvers.rows.residuals import priced
 from upcvx.solvers.rows.samples import miniature
 
 TOLERANCE = 1e-10  # the tightest that HiGHS accepts

@@ -13,7 +13,7 @@ from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 from upcvx.canonical.rows import Rows
 from upcvx.penalties.separable import pick
-from upcvx.solvers.rows import stacks
+from upcvx.solvers.rows import batched
 
 FEW_ROWS = 16  # up to this many, it costs more to set the idle rows aside than to keep them
 EXACT_MIX = 1e-13  # of the sizes of a mix's coefficients: what is left of a dependent row is rounding
@@ -22,7 +22,7 @@ NEAR_GRID = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class System:
+class ActiveRows:
     """Equations B: a row of ones, and below it the rows ``used`` less their ``centre``.
 
     Under a total, the ``centre`` is the pivot's column. A row that is constant on the moving items
@@ -50,7 +50,7 @@ class System:
         centre = rows.operator.centre(pivot) if form.domain.has_total else None
         gram = rows.operator.gram(scales, centre)
         active = np.vstack([np.full(scales.shape[1], form.domain.has_total), active_rows[used]])
-        inverse, independent = stacks.invert_independent(gram, active)
+        inverse, independent = batched.invert_independent(gram, active)
         return cls(
             scales=scales,
             used=used,
@@ -88,7 +88,7 @@ class System:
         if self.active[0].all():  # the total absorbs what all items share, which may dwarf the rest
             cost_change = cost_change - pick(cost_change, self.pivot)
         cost_change = np.where(self.scales > 0, cost_change, 0.0)
-        prices = -stacks.times(self.inverse, self.times(self.scales * cost_change) + wanted)
+        prices = -batched.times(self.inverse, self.times(self.scales * cost_change) + wanted)
         return -self.scales * (cost_change + self.costs(prices)), prices
 
     def dependencies(self) -> Iterator[tuple[Array, Array, Array]]:
@@ -99,7 +99,7 @@ class System:
         """
         dependent = self.active & ~self.independent
         for j in np.flatnonzero(dependent.any(axis=1)):
-            mix = -stacks.times(self.inverse, self.gram[j])
+            mix = -batched.times(self.inverse, self.gram[j])
             mix[j] = 1.0
             on_grid = np.round(mix / GRID) * GRID
             mix = np.where((abs(mix - on_grid) < NEAR_GRID).all(axis=0), on_grid, mix)
