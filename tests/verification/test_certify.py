@@ -108,6 +108,13 @@ def test_a_flat_optimum_is_judged_by_its_objective_in_any_units(unit, residual, 
     assert not up.certify(problem, [-0.1, 0.7, 0.4, 0]).ok
 
 
+def test_a_huge_typed_loss_hides_nothing():
+    losses = np.array([0.1, 0.1, 0.9, 1e9])
+    problem = up.WeightProblem.over(4).bounds(lower=0.02).penalize(lambda a: losses @ a + cp.pos(a[2] - 0.5))
+    assert up.certify(problem, [0.3, 0.66, 0.02, 0.02]).ok
+    assert not up.certify(problem, [0.3, 0.65, 0.03, 0.02]).ok
+
+
 def test_a_huge_loss_hides_nothing_beside_a_flat_penalty():
     X = np.array([[1.0, 1, 0, 0]])
     problem = up.WeightProblem([0, 0, 0, 1e10]).bounds(lower=0.01).least_squares(X, [0.5])

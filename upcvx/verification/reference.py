@@ -147,18 +147,18 @@ class Reference:
         rounding = TERM_ROUNDING * (abs(costs) + abs(prices)) @ abs(change) + _rounding(theirs, ours)
         of_penalties = abs(np.sum(theirs - ours))
         if excess > rounding:
-            excess -= min(of_penalties, self._play(weights, tol))
+            excess -= min(of_penalties, self._play(weights, moved, tol))
         if excess <= rounding:
             return 0.0
         unit = abs(costs + prices).max() * self.units[moved].max() + of_penalties
         return float(np.fmin((excess - rounding) / unit, np.inf))
 
-    def _play(self, weights: Array, tol: float) -> float:
-        """How much the penalties change when each weight moves by ``tol`` of itself, to the gentler side.
+    def _play(self, weights: Array, moved: Array, tol: float) -> float:
+        """How much the penalties change when each moved weight is off by ``tol`` of itself, at the least.
 
         A steep kink would excuse any excess, so it counts only as much as a parabola with the same rise.
         """
-        direction = weights * np.random.default_rng(0).normal(size=len(weights))
+        direction = moved * weights * np.random.default_rng(0).normal(size=len(weights))
         here = self._terms(weights, with_costs=False)
 
         def change(step: float) -> float:
