@@ -65,3 +65,7 @@ def test_results_go_back_in_the_kind_that_came():
     assert like(pd.Series(0, [7, 8, 9]), values, Axis("item", 3)).to_dict() == {7: 1, 8: 2, 9: 3}
     assert like([0, 0, 0], values, ITEMS) is values
     assert frames.stacked(np.array([values, -values]), None, ITEMS.labels, "weight")[1, "b"] == -2
+
+
+def test_a_table_made_from_pandas_keeps_its_index():
+    assert list(labels_of(pa.Table.from_pandas(pd.DataFrame(COLUMNS, ["u", "v"])), 0)) == ["u", "v"]

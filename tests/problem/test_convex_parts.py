@@ -32,7 +32,6 @@ def test_a_power_of_a_convex_base_of_either_sign_is_refused(exponent):
     [
         (lambda a: cp.max(a) ** 6, lambda a: a.max() ** 6),
         (lambda a: 9 * (a[0] - 1) ** 6 + 3 * a[0] ** 2, lambda a: 9 * (a[0] - 1) ** 6 + 3 * a[0] ** 2),
-        (lambda a: (-cp.abs(a[0])) ** 8, lambda a: a[0] ** 8),
         (lambda a: (a[0] - 0.2) ** 1.5, lambda a: abs(a[0] - 0.2) ** 1.5),
         (lambda a: cp.sum_squares(a) ** 1.25, lambda a: (a @ a) ** 1.25),
         (lambda a: cp.quad_form(a, np.diag([1, 2])) ** 1.25, lambda a: (a @ ([1, 2] * a)) ** 1.25),

@@ -308,3 +308,10 @@ def test_a_name_cannot_steer_a_terminal():
         problem.bounds(lower=0.4).solve()
     assert "\\x1b[2J" in repr(problem)
     assert "\x1b" not in repr(problem) + str(caught.value)
+
+
+@pytest.mark.parametrize("assume_PSD", [False, True])
+def test_the_bare_rows_of_a_square_frame_follow_its_columns(assume_PSD):
+    Q = pd.DataFrame(np.diag([3.0, 1]), columns=["b", "a"])
+    problem = up.WeightProblem.over(["a", "b"]).penalize(lambda a: cp.quad_form(a, Q, assume_PSD))
+    assert_allclose(problem.solve().weights, [0.75, 0.25])

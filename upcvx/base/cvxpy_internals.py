@@ -23,12 +23,17 @@ try:
     from cvxpy.atoms.affine.affine_atom import AffAtom
     from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression, multiply
     from cvxpy.atoms.affine.broadcast_to import broadcast_to
+    from cvxpy.atoms.affine.concatenate import Concatenate
+    from cvxpy.atoms.affine.diag import diag_mat, diag_vec
+    from cvxpy.atoms.affine.hstack import Hstack
     from cvxpy.atoms.affine.index import index, special_index
     from cvxpy.atoms.affine.promote import Promote
     from cvxpy.atoms.affine.reshape import reshape
     from cvxpy.atoms.affine.sum import Sum
     from cvxpy.atoms.affine.transpose import transpose
     from cvxpy.atoms.affine.unary_operators import NegExpression
+    from cvxpy.atoms.affine.upper_tri import upper_tri
+    from cvxpy.atoms.affine.vstack import Vstack
     from cvxpy.atoms.affine.wraps import Wrap, nonneg_wrap
     from cvxpy.atoms.elementwise.elementwise import Elementwise
     from cvxpy.atoms.elementwise.huber import HuberAtom
@@ -40,6 +45,8 @@ try:
     from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
 except ImportError as error:
     raise moved(error) from error
+
+MOVES = (Hstack, Vstack, Concatenate, broadcast_to, diag_vec, diag_mat, upper_tri)  # they only move entries
 
 
 class ExactGeoMean(GeoMean):

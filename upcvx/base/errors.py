@@ -60,11 +60,21 @@ class UnboundedError(UpcvxError):
 
 
 class SolveError(UpcvxError):
-    """No route gave a certified answer. ``attempts`` records what each one did."""
+    """No route gave a certified answer.
 
-    def __init__(self, message: str, attempts: Sequence[Any] = ()) -> None:
+    Attributes:
+        attempts: What each route did.
+        weights: The best point that was found, in the order of the items, or None. It is not certified.
+        certificate: What is known of that point.
+    """
+
+    def __init__(
+        self, message: str, attempts: Sequence[Any] = (), weights: Any = None, certificate: Any = None
+    ) -> None:
         super().__init__(message)
         self.attempts = tuple(attempts)
+        self.weights = weights
+        self.certificate = certificate
 
 
 class MissingExtraError(UpcvxError, ImportError):

@@ -54,9 +54,7 @@ def _exact(node: Any) -> Any:
 
 
 def _power(base: cp.Expression, exponent: float) -> cp.Expression:
-    if exponent > 0 and exponent % 2 == 0 and (base.is_affine() or base.is_nonpos()):
-        base = cp.abs(base)  # CVXPY would take it for increasing, and for defined from 0 up
-    elif base.ndim == 0 and not base.is_affine():
+    if base.ndim == 0 and not base.is_affine():
         base = cp.sum(base)  # some scalars compile to a vector of one entry, which a power cone refuses
     return cp.power(base, exponent, approx=False)
 

@@ -35,11 +35,6 @@ def is_index(labels: object) -> bool:
     return is_instance(labels, "pandas", "Index")
 
 
-def is_range(labels: object) -> bool:
-    """Whether pandas made up these labels."""
-    return is_instance(labels, "pandas", "RangeIndex")
-
-
 def pandas_classes() -> tuple[type, ...]:
     """Series and DataFrame, if anyone can have made one."""
     pandas = sys.modules.get("pandas")
@@ -57,10 +52,11 @@ def opened(values: Any) -> Any:
         return values
     if is_instance(values, "dask.dataframe", "Series", "DataFrame", "Index"):  # narwhals has no lazy Series
         return values.compute()
-    if is_instance(values, "pyarrow", "Array"):  # nor does it know pyarrow's unchunked containers
-        values = sys.modules["pyarrow"].chunked_array([values])
-    elif is_instance(values, "pyarrow", "RecordBatch"):
-        values = sys.modules["pyarrow"].table(values)
+    if is_instance(values, "pyarrow", "Table", "RecordBatch") and values.schema.pandas_metadata:
+        return values.to_pandas()  # which turns a column back into the index that it was
+    if is_instance(values, "pyarrow", "Array", "RecordBatch"):  # narwhals knows only their chunked kinds
+        pyarrow = sys.modules["pyarrow"]
+        values = pyarrow.table(values) if hasattr(values, "schema") else pyarrow.chunked_array([values])
     import narwhals as nw
 
     try:
@@ -95,6 +91,16 @@ def without_na(entries: NDArray[np.object_]) -> NDArray[np.object_]:
 def own_axes(values: Any) -> tuple[Labels | None, ...]:
     """The labels along each axis of a pandas object."""
     return tuple(None if axis.name == NO_INDEX else axis for axis in values.axes)
+
+
+def square_labels(rows: Labels | None, columns: Labels | None) -> tuple[Labels | None, Labels | None]:
+    """Those of a square matrix, of which an axis with none of its own is in the order of the other."""
+    if rows is None or columns is None:
+        return (columns, columns) if rows is None else (rows, rows)
+    is_made_up = [is_instance(labels, "pandas", "RangeIndex") for labels in (rows, columns)]
+    if not any(is_made_up) or set(rows) == set(columns):
+        return rows, columns
+    return (columns, columns) if is_made_up[0] else (rows, rows)
 
 
 def in_levels_of(ours: Any, labels: Any) -> Any:

@@ -141,9 +141,8 @@ class ProblemData:
 
     def varying(self) -> list[Varying]:
         """The data that have one value for each problem of a batch."""
-        return [
-            value for record in (self, *self.parts, *self.gaps) for value in varying.held_by(record).values()
-        ]
+        records = (self, *self.parts, *self.gaps)
+        return [value for record in records for value in varying.held_by(record).values()]
 
     def along(self, problems: Axis) -> Self:
         """This problem with what varies put in the order of ``problems``."""
@@ -161,11 +160,8 @@ class ProblemData:
         return is_finite & (varying.columns(self.prior_weights) > 0)
 
     def _mapped(self, change: Callable[[Varying], Any]) -> Self:
-        prior = self.prior_weights
-        gaps = tuple(varying.mapped(gap, change) for gap in self.gaps)
-        problem = self.changed(
-            prior_weights=change(prior) if isinstance(prior, Varying) else prior, gaps=gaps
-        )
+        own = {name: change(values) for name, values in varying.held_by(self).items()}
+        problem = self.changed(**own, gaps=tuple(varying.mapped(gap, change) for gap in self.gaps))
         return problem._with_same_work(tuple(varying.mapped(part, change) for part in self.parts))
 
     def _with_same_work(self, parts: tuple[Part, ...]) -> Self:

@@ -91,22 +91,16 @@ def _checked(node: Any, name: str) -> Any:
     elif isinstance(node, Power):
         _check_base(node, name)
     elif isinstance(node, QuadForm):
-        return _judged(node)
+        return _judged(node, name)
     return node
 
 
 def _check_base(power: Power, name: str) -> None:
     """DCP takes a power above 1 for increasing, which it is only where its base is at least 0."""
     base = power.args[0]
-    if (
-        power.p.parameters()
-        or power.p.value <= 1
-        or base.is_affine()
-        or base.is_nonneg()
-        or base.is_concave()
-    ):
+    if power.p.parameters() or power.p.value <= 1 or base.is_affine() or not base.is_convex():
         return
-    if base.is_convex() and not rebuilt(base, _with_known_sign).is_nonneg():
+    if not base.is_nonneg() and not rebuilt(base, _with_known_sign).is_nonneg():
         raise NonConvexError(
             f"{name} raises a convex expression that may be negative to the power {power.p.value}, "
             "which need not be convex. If only its positive part should count, put it in cp.pos."
@@ -117,7 +111,7 @@ def _with_known_sign(node: Any) -> Any:
     return cp.Variable(node.shape, nonneg=True) if isinstance(node, Weights) else node
 
 
-def _judged(form: QuadForm) -> cp.Expression:
+def _judged(form: QuadForm, name: str) -> cp.Expression:
     """With its matrix judged as `WeightProblem.quadratic` judges it.
 
     CVXPY's own test is slow, and its tolerance is absolute: a small matrix passes whatever its sign.
@@ -127,9 +121,12 @@ def _judged(form: QuadForm) -> cp.Expression:
         return form
     entries = Axis("entry", vector.size)
     values = matrices.read(matrix.value, entries, "Q", np.nan)
-    is_concave = values.diagonal().sum() < 0
-    known = np.ones(vector.size, dtype=bool)
-    convex = convex_form(-values if is_concave else values, known, entries, has_total=False)
+    is_concave = values.diagonal().min() < 0 and values.diagonal().max() <= 0
+    try:
+        convex = convex_form(-values if is_concave else values, entries, has_total=False)
+    except NonConvexError as error:
+        hint = "If the form is convex only where the sum is fixed, pass it to quadratic()."
+        raise NonConvexError(f"{name}: {error} {hint}", error.direction) from None
     judged = cp.quad_form(vector, convex.matrix, assume_PSD=True)
     return -judged if is_concave else judged
 

@@ -1,13 +1,14 @@
 """Read and check the arguments of the named convex parts."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from upcvx.base.containers import are_same, depth, is_sparse
+from upcvx.base.containers import axes_of, depth, is_sparse
 from upcvx.base.errors import InputError, NonConvexError, unknown
-from upcvx.base.frames import Labels, column_of, is_frame, is_range, opened
+from upcvx.base.frames import column_of, is_frame, opened, square_labels
 from upcvx.base.inputs import LARGEST, Array, choice, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
@@ -55,10 +56,8 @@ def _fit(matrix: Matrix, X: Any, y: Any, items: Axis) -> LeastSquares:
 
 def quadratic(name: str, Q: Any, strength: Any, reader: Reader) -> Cost:
     forms = each(_form, split_panel(opened(Q), "Q"), reader)
-    reader.note("Q", each(lambda form: form[1], forms))
-    return Cost(
-        name=name, term=each(lambda form: form[0], forms), strength=_strength(_numbers(strength, "strength"))
-    )
+    reader.note("Q", each(itemgetter(1), forms))
+    return Cost(name, each(itemgetter(0), forms), _strength(_numbers(strength, "strength")))
 
 
 def _form(Q: Any, reader: Reader) -> tuple[Quadratic, Array]:
@@ -66,12 +65,25 @@ def _form(Q: Any, reader: Reader) -> tuple[Quadratic, Array]:
     matrix = _square(opened(Q), reader)
     lacking = _lacking(matrix, reader)
     try:
-        return convex_form(matrix, ~lacking, reader.items, reader.problem.total is not None), lacking
+        return _on_the_rest(matrix, lacking, reader), lacking
     except NonConvexError:
         if not (reader.absent & ~lacking).any():
             raise
     lacking |= reader.absent  # the covariances of an asset with a short history need not fit the others
-    return convex_form(matrix, ~lacking, reader.items, reader.problem.total is not None), lacking
+    return _on_the_rest(matrix, lacking, reader), lacking
+
+
+def _on_the_rest(matrix: Matrix, lacking: Array, reader: Reader) -> Quadratic:
+    """The form with zeros in the rows and the columns of the ``lacking`` items."""
+    items = reader.items
+    has_total = reader.problem.total is not None
+    if not lacking.any():
+        return convex_form(matrix, items, has_total=has_total)
+    known = np.flatnonzero(~lacking)
+    rest = Axis("item", len(known), tuple(map(items.key, known)))
+    form = convex_form(matrix[known][:, known], rest, has_total=has_total)
+    places = matrices.memberships(known, np.arange(len(known)), (items.count, len(known)))
+    return Quadratic(places @ form.matrix @ places.T, None if form.tilt is None else places @ form.tilt)
 
 
 def _square(Q: Any, reader: Reader) -> Matrix:
@@ -83,7 +95,7 @@ def _square(Q: Any, reader: Reader) -> Matrix:
             f"A dense Q has {reader.items.count:,} items; the limit is {MAX_DENSE_ITEMS:,}. "
             "Pass a sparse Q, or pass its factor X, where Q = X.T @ X, to least_squares."
         )
-    rows, columns = _square_labels(Q)
+    rows, columns = square_labels(*axes_of(Q))
     items = reader.items = reader.items.adopting(columns, "Q")
     if columns is not None:
         Q = items.arranged(floats(Q, "Q"), columns, "Q", np.nan, copy=False)
@@ -92,19 +104,6 @@ def _square(Q: Any, reader: Reader) -> Matrix:
     if matrix.shape[0] != items.count:
         raise InputError(f"Q has shape {matrix.shape}, but needs a row and a column for each item.")
     return matrix
-
-
-def _square_labels(Q: Any) -> tuple[Labels | None, Labels | None]:
-    """The labels of the rows and the columns. An axis with none of its own is in the order of the other."""
-    rows = labels_of(Q, -2)
-    columns = labels_of(Q, -1)
-    if rows is None or columns is None:
-        return (columns, columns) if rows is None else (rows, rows)
-    if are_same(rows, columns) or set(rows) == set(columns):
-        return rows, columns
-    if is_range(rows):
-        return columns, columns
-    return (rows, rows) if is_range(columns) else (rows, columns)
 
 
 def _lacking(matrix: Matrix, reader: Reader) -> Array:
@@ -183,7 +182,7 @@ def divergence(name: str, at_most: Any, kind: str, base: Any, reader: Reader) ->
 
 def effective_size(name: str, at_least: Any) -> EffectiveSize:
     level = _numbers(at_least, "at_least")
-    if _least(level) <= 0:
+    if entries(level).min() <= 0:
         raise InputError(f"at_least is a number of items, so it must be positive; got {at_least!r}.")
     return EffectiveSize(name=name, level=level)
 
@@ -198,17 +197,13 @@ def _numbers(given: Any, name: str, *, most: float = LARGEST) -> Any:
 
 
 def _strength(strength: Any, name: str = "strength") -> Any:
-    if _least(strength) < 0:
-        raise NonConvexError(f"{name}={_least(strength):g} makes the term concave. Use {name} >= 0.")
+    if (least := entries(strength).min()) < 0:
+        raise NonConvexError(f"{name}={least:g} makes the term concave. Use {name} >= 0.")
     return strength
 
 
 def _level(given: Any, name: str) -> Any:
     level = _numbers(given, name, most=np.inf)
-    if _least(level) < 0:
-        raise InputError(f"{name} limits a distance, so it must be at least 0; got {_least(level):g}.")
+    if (least := entries(level).min()) < 0:
+        raise InputError(f"{name} limits a distance, so it must be at least 0; got {least:g}.")
     return level
-
-
-def _least(values: Any) -> float:
-    return values if isinstance(values, float) else entries(values).min()

@@ -7,9 +7,10 @@ import cvxpy as cp
 import numpy as np
 
 from upcvx.base import cvxpy_internals as atoms
-from upcvx.base.containers import Labels, is_index, listed
+from upcvx.base.containers import listed
 from upcvx.base.errors import InputError
 from upcvx.base.exact import with_arguments
+from upcvx.base.frames import Labels, taken
 from upcvx.base.inputs import Array
 from upcvx.base.labels import Axis
 
@@ -165,9 +166,7 @@ def _picked(axis: Axis | None, positions: Array) -> Axis | None:
     if axis is None or axis.labels is None:
         return None
     places = np.ravel(positions).astype(int)
-    labels: Any = axis.labels
-    picked = labels[places] if is_index(labels) else tuple(labels[place] for place in places)
-    return Axis(axis.kind, len(places), picked)
+    return Axis(axis.kind, len(places), taken(axis.labels, places))
 
 
 def refuse_if_shuffled(labels: Labels | None, notes: Notes) -> None:

@@ -17,18 +17,6 @@ DECIMALS_TRIED = 7  # from there on, `FLOAT64_ROUNDING` is the larger
 ERROR_NORM = 3.0  # n by n independent errors of size 1 have a norm of about 2 * sqrt(n)
 
 
-def convex_form(matrix: Matrix, known: Array, items: Axis, has_total: bool) -> Quadratic:
-    """``a @ matrix @ a`` on the ``known`` items, without the negative eigenvalues that rounding gave it."""
-    if known.all():
-        return _convex_form(matrix, items, has_total)
-    places = np.flatnonzero(known)
-    block = _convex_form(
-        matrix[places][:, places], Axis("item", len(places), tuple(map(items.key, places))), has_total
-    )
-    spread = matrices.memberships(places, np.arange(len(places)), (items.count, len(places)))
-    return Quadratic(spread @ block.matrix @ spread.T, None if block.tilt is None else spread @ block.tilt)
-
-
 def is_plainly_semidefinite(matrix: Matrix) -> bool:
     """Whether it is real, dense, symmetric and positive semidefinite as it stands."""
     if not isinstance(matrix, np.ndarray) or matrix.ndim != 2 or matrix.dtype.kind != "f":
@@ -36,8 +24,11 @@ def is_plainly_semidefinite(matrix: Matrix) -> bool:
     return np.array_equal(matrix, matrix.T) and _has_cholesky(matrix, _slack(matrix.diagonal()))
 
 
-def _convex_form(matrix: Matrix, items: Axis, has_total: bool) -> Quadratic:
-    """It is judged as a matrix of correlations, so that a large variance hides nothing among small ones."""
+def convex_form(matrix: Matrix, items: Axis, *, has_total: bool) -> Quadratic:
+    """``a @ matrix @ a``, without the negative eigenvalues that rounding gave it.
+
+    It is judged as a matrix of correlations, so that a large variance hides nothing among small ones.
+    """
     symmetric = (matrix + matrix.T) * 0.5
     least = SMALLEST_VARIANCE * abs(matrices.stored(symmetric)).max(initial=0.0)
     if least == 0:

@@ -17,9 +17,9 @@ import cvxpy as cp
 import numpy as np
 
 from upcvx.base.containers import axes_of, is_mask
-from upcvx.base.cvxpy_internals import GeoMean, QuadForm, index, moved, renumber
+from upcvx.base.cvxpy_internals import GeoMean, QuadForm, Wrap, index, moved, renumber
 from upcvx.base.errors import InputError
-from upcvx.base.frames import is_pandas, opened, pandas_classes
+from upcvx.base.frames import is_pandas, opened, pandas_classes, square_labels
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, is_integer, labels_of
 from upcvx.problem import operands
@@ -160,13 +160,15 @@ def _squaring(notes: Notes, method: Callable[..., None], form: QuadForm, x: Any,
 
     A matrix that we find semidefinite is marked so, which spares it that test and CVXPY's slower ones.
     """
-    if id(P) in notes.labels and P.ndim == 2:
-        rows, columns = notes.labels[id(P)]
+    matrix = P.args[0] if isinstance(P, Wrap) else P
+    if id(matrix) in notes.labels and P.ndim == 2:
+        rows, columns = notes.labels[id(matrix)] = square_labels(*notes.labels[id(matrix)])
         axis = Axis("label", P.shape[1], columns)
         if axis.is_matched_by(rows) and (order := axis.order(rows, "The matrix")) is not None:
-            P = cp.Constant(P.value[order])
-            notes.labels[id(P)] = (columns, columns)
-            notes.kept.append(P)
+            matrix = cp.Constant(P.value[order])
+            notes.labels[id(matrix)] = (columns, columns)
+            notes.kept.append(matrix)
+            P = P.copy([matrix]) if isinstance(P, Wrap) else matrix
     is_marked = isinstance(P, cp.Constant) and is_plainly_semidefinite(P.value)
     method(form, x, cp.psd_wrap(P) if is_marked else P)
 
