@@ -15,23 +15,24 @@ from upcvx.base.inputs import Array
 PerProblem: TypeAlias = float | Array  # one number for a whole batch, or one for each problem
 
 # NumPy meets the standard, but its functions take a microsecond to reach these, which a small problem feels.
-_REDUCTIONS = {"sum": np.add, "min": np.minimum, "max": np.maximum, "any": np.logical_or}
-NUMPY = SimpleNamespace(
-    **vars(np) | {name: partial(ufunc.reduce, axis=None) for name, ufunc in _REDUCTIONS.items()}
-)
-_NAMESPACES: dict[type, Any] = dict.fromkeys([np.ndarray, np.float64, float, int], NUMPY)
+_SHORTCUTS = {
+    "sum": partial(np.add.reduce, axis=None),
+    "min": partial(np.minimum.reduce, axis=None),
+    "max": partial(np.maximum.reduce, axis=None),
+    "any": partial(np.logical_or.reduce, axis=None),
+    "clip": lambda values, low, high, out=None: values.clip(low, high, out),
+}
+NUMPY = SimpleNamespace(**vars(np) | _SHORTCUTS)
+_IN_NUMPY = (np.ndarray, float, np.generic, int)
 
 
 def namespace(values: PerProblem) -> Any:
     """The functions of the array API for ``values``."""
-    kind = type(values)
-    if kind not in _NAMESPACES:
-        if issubclass(kind, np.ndarray | np.generic):
-            return NUMPY
-        from array_api_compat import array_namespace
+    if isinstance(values, _IN_NUMPY):
+        return NUMPY
+    from array_api_compat import array_namespace
 
-        _NAMESPACES[kind] = array_namespace(values)
-    return _NAMESPACES[kind]
+    return array_namespace(values)
 
 
 def varies(values: PerProblem) -> bool:
@@ -41,11 +42,11 @@ def varies(values: PerProblem) -> bool:
 
 def is_number(values: PerProblem, number: float) -> bool:
     """Whether ``values`` is this one ``number`` for the whole batch."""
-    return not varies(values) and bool(values == number)
+    return not getattr(values, "ndim", 0) and bool(values == number)
 
 
 def extremes(values: Any) -> tuple[float, float]:
-    if not varies(values):
+    if not getattr(values, "ndim", 0):
         return values, values
     xp = namespace(values)
     return float(xp.min(values)), float(xp.max(values))
@@ -61,10 +62,10 @@ def may_be_any(mask: Array) -> bool:
     return namespace(mask) is not NUMPY or bool(NUMPY.any(mask))
 
 
-def is_positive(values: Array) -> Array:
-    """1.0 where ``values`` are positive, else 0.0. It multiplies far more quickly than a mask selects."""
+def is_above(values: Any, limits: Any) -> Array:
+    """The mask ``values > limits``, in the dtype that the library multiplies by most quickly."""
     xp = namespace(values)
-    return (values > 0).astype(values.dtype) if xp is NUMPY else xp.ceil(xp.clip(values, 0.0, 1.0))
+    return values > limits if xp is NUMPY else xp.greater(values, limits, out=xp.empty_like(values))
 
 
 def dot(first: Array, second: Array) -> Array:

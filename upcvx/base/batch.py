@@ -35,7 +35,9 @@ Shaped = TypeVar("Shaped", bound=HasShape)
 Tensor = TypeVar("Tensor", bound=HasGradient)
 SameKind: TypeAlias = Any  # as was given; where an axis may go, no union could tell a type checker which
 
-CHUNK_ENTRIES = 65_536  # a kernel's temporaries then stay in the processor's cache
+LONG_ROW = 128  # items, from which a loop along each row costs less than transposing the batch twice
+# A kernel's temporaries then stay in the processor's cache, where a power of 2 would make its rows collide.
+CHUNK_ENTRIES = 60_000
 
 
 def chunks(problems: int, width: int, entries: int = CHUNK_ENTRIES) -> Iterator[slice]:
@@ -102,10 +104,14 @@ def _in_chunks(kernel: Callable[..., Any], arrays: list[Array], axis: int, reduc
     tables = [array.swapaxes(axis, -1).reshape(-1, array.shape[axis]) for array in arrays]
     result = np.empty(len(tables[0]) if reduces else tables[0].shape, dtype=arrays[0].dtype)
     for rows in chunks(*tables[0].shape):
-        result[rows] = kernel(*(items_first(table[rows]) for table in tables)).T
+        result[rows] = kernel(*(_as_columns(table[rows]) for table in tables)).T
     if reduces:
         return result.reshape(*shape[:-1], 1).swapaxes(axis, -1).squeeze(axis)
     return result.reshape(shape).swapaxes(axis, -1)
+
+
+def _as_columns(rows: Array) -> Array:
+    return items_first(rows) if rows.shape[1] < LONG_ROW else rows.T.astype(float, copy=False)
 
 
 def _lazily(function: Callable[[Array], Any], values: Any, axis: int, reduces: bool) -> Any:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,15 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 MAX_JACOBIAN_ENTRIES = 250_000_000  # 2 GB in float64
+
+Equivalent = TypeVar("Equivalent", covariant=True)
+
+
+class _Unifies(Protocol[Equivalent]):
+    """It lets a type checker see which paradigm `as_unified` gives."""
+
+    def check_columns(self, losses: Array) -> None: ...
+    def unified_for(self, losses: Array) -> Equivalent: ...
 
 
 @dataclass(frozen=True)
@@ -170,13 +179,15 @@ class Paradigm(Hooks):
         hook = self.shares_gradient if normalize else self.coefficients_gradient
         return self._product(hook, losses, v, axis, weights)
 
-    def as_unified(self, losses: Batch) -> "Paradigm":
+    def as_unified(self: "_Unifies[Equivalent]", losses: Batch) -> Equivalent:
         """The penalised paradigm whose weights are this one's normalised coefficients at ``losses``.
 
         For `ExponentialDecay` and `RootLoss` it is `Unified` with the lam' of Theorem 5.
         """
+        values = vector(losses)
         with np.errstate(all="ignore"):
-            return self._checked(self.unified_for, vector(losses))
+            self.check_columns(values)
+            return self.unified_for(values)
 
     def penalty(self, alpha: "cp.Expression") -> "cp.Expression":
         """The penalty on the weights ``alpha`` as a DCP expression, for a CVXPY model of your own."""

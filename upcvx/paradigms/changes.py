@@ -4,8 +4,15 @@ On tensors, autograd differentiates it again. So it never branches on a value, a
 passes through a function whose own slope is infinite there.
 """
 
-from upcvx.base.arrays import PerProblem, dot, is_number, is_positive, log, namespace, varies
+import math
+from typing import Any
+
+from upcvx.base.arrays import NUMPY, PerProblem, dot, is_number, log, may_be_any, namespace, varies
 from upcvx.base.inputs import Array
+
+# By the bytes of a float
+LARGEST_LOGS = {4: 88.0, 8: 709.0}  # of a finite number
+NEGLIGIBLE = {4: 1e-20, 8: 1e-50}  # a weight whose root is lost in rounding; it keeps the root's slope finite
 
 
 def rebalanced(responses: Array, moves: Array) -> Array:
@@ -28,15 +35,12 @@ def penalised_change(
     log_rate: PerProblem = -log(xp.where(strength > 0, strength, xp.inf) if varies(strength) else strength)
     if is_number(q, 1):
         change = rebalanced(weights, direction)
-    elif is_number(q, 2) and log_prior is None:
-        inside = is_positive(weights)
-        change = direction - dot(direction, inside) / xp.sum(inside, axis=0)
-        change *= inside
-    elif is_number(q, 1.5) and log_prior is None:
-        inside = is_positive(weights)
-        change = rebalanced(xp.sqrt(weights + (1 - inside)) * inside, direction)
+    elif log_prior is None and (is_number(q, 2) or is_number(q, 1.5)):
+        responses = _support(weights) if q == 2 else weights / xp.sqrt(weights + NEGLIGIBLE[weights.itemsize])
+        change = direction - dot(responses, direction) / xp.sum(responses, axis=0)
+        change *= responses
     else:
-        inside = is_positive(weights)
+        inside = _support(weights)
         logs = (2 - q) * xp.log(weights + (1 - inside) * xp.max(weights, axis=0))
         if log_prior is not None:
             logs = xp.where(inside > 0, logs + (q - 1) * log_prior, -xp.inf)
@@ -58,23 +62,20 @@ def inverse_powers_change(
     xp = namespace(losses)
     if decay in (0, xp.inf):
         return xp.zeros_like(weights)
-    inverses = reciprocals(losses)
-    if transpose:
-        change = rebalanced(weights, direction) * inverses * -decay
-    else:
-        change = rebalanced(weights, direction * inverses * -decay)
-    if decay != 1:
+    has_zero = may_be_any(losses == 0)
+    rates = over(-decay, losses) if has_zero else -decay / losses
+    change = rates * rebalanced(weights, direction) if transpose else rebalanced(weights, rates * direction)
+    if decay != 1 or not has_zero:
         return change
     lone_zero = xp.astype((losses == 0) & (weights == 1), weights.dtype)
     if transpose:
-        return change + lone_zero * dot(inverses, direction - dot(lone_zero, direction))
-    return change + dot(lone_zero, direction) * (inverses - lone_zero * xp.sum(inverses, axis=0))
+        return change - lone_zero * dot(rates, direction - dot(lone_zero, direction))
+    return change - dot(lone_zero, direction) * (rates - lone_zero * xp.sum(rates, axis=0))
 
 
-def reciprocals(values: Array) -> Array:
-    """``1 / values`` where they are positive, else 0."""
-    xp = namespace(values)
-    return 1 / xp.where(values > 0, values, xp.inf)
+def over(values: PerProblem, sizes: Array) -> Array:
+    """``values / sizes`` where the sizes are positive, and else 0."""
+    return values / namespace(sizes).where(sizes > 0, sizes, math.inf)
 
 
 def cost_change_with_lam(
@@ -88,8 +89,13 @@ def cost_change_with_lam(
     return direction + slopes * dot(lam_rates, direction)
 
 
-def _finite_exp(logs: PerProblem, like: Array) -> PerProblem:
+def _support(weights: Array) -> Array:
+    """1.0 where a weight is positive, and else 0.0. PyTorch rounds more quickly than it compares."""
+    xp = namespace(weights)
+    return (weights > 0).astype(float) if xp is NUMPY else xp.ceil(xp.clip(weights, 0.0, 1.0))
+
+
+def _finite_exp(logs: Any, like: Array) -> PerProblem:
     """It stays within the dtype of ``like``, so that its product with 0 is 0."""
-    xp = namespace(logs)
-    largest = log(float(namespace(like).finfo(like.dtype).max)) - 1
-    return xp.exp(xp.minimum(logs, largest))
+    largest = LARGEST_LOGS[like.itemsize]
+    return namespace(logs).exp(logs.clip(max=largest)) if varies(logs) else math.exp(min(logs, largest))

@@ -1,11 +1,11 @@
 """What a paradigm supplies to the rest of upcvx. docs/paradigms.md has the recipe for a new one."""
 
 from abc import ABC, abstractmethod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from upcvx.base.arrays import NUMPY, extremes, namespace
+from upcvx.base.arrays import extremes, namespace
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_losses
 from upcvx.canonical.objective import Objective
@@ -110,7 +110,7 @@ class Hooks(ABC):
         """The gradient of ``direction @ shares`` in the losses."""
 
     @abstractmethod
-    def unified_for(self, losses: Array) -> "Hooks":
+    def unified_for(self, losses: Array) -> Any:
         """The paradigm that `as_unified` gives for one problem."""
 
     @abstractmethod
@@ -139,9 +139,8 @@ class Hooks(ABC):
 
     def check_columns(self, losses: Array) -> None:
         """Refuse losses that no weights answer."""
-        xp = namespace(losses)
-        if xp is not NUMPY:  # two numbers tell, so no more need leave the device
-            losses = np.array([extremes(xp.min(losses, axis=0))])
+        if not isinstance(losses, np.ndarray):  # two numbers tell, so no more need leave the device
+            losses = np.array([extremes(namespace(losses).min(losses, axis=0))])
         check_losses(losses, self if self.needs_nonnegative else None)
 
     def check_derivative(self, losses: Array, weights: Array) -> None:  # noqa: B027

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class Penalised(DirectlyWeighted):
         elif self.power[0] == 0:
             refuse_ties(self, weights)
 
-    def unified_for(self, losses: Array) -> Paradigm:
+    def unified_for(self, losses: Array) -> Self:
         return self
 
     def lower(self, losses: Array, total: float | None) -> Objective:

@@ -13,7 +13,7 @@ from upcvx.base.inputs import Array, number
 from upcvx.base.means import log_ratio, log_sum_exp
 from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Explanation, Paradigm
-from upcvx.paradigms.changes import cost_change_with_lam, inverse_powers_change, reciprocals
+from upcvx.paradigms.changes import cost_change_with_lam, inverse_powers_change, over
 from upcvx.paradigms.hooks import uses_array_api
 from upcvx.paradigms.penalised import refuse_ties
 from upcvx.paradigms.unified import LogBarrier, Unified, unified_at
@@ -139,7 +139,7 @@ class ExponentialDecay(PowerLaw):
         shares = self.shares_at(weights)
         return inverse_powers_change(losses, shares, direction, self.gamma * self.decay, transpose=True)
 
-    def unified_for(self, losses: Array) -> Paradigm:
+    def unified_for(self, losses: Array) -> Unified:
         return self._at_lam_prime(losses, 1 / self.gamma)
 
     def lower(self, losses: Array, total: float | None) -> Objective:
@@ -166,8 +166,7 @@ class ExponentialDecay(PowerLaw):
         if self.gamma == 1:
             return np.where(losses < np.inf, direction, 0.0)
         levels = weights / np.exp(self.lower(losses, total=1.0).log_prior)  # type: ignore[arg-type]
-        rates = self.decay * reciprocals(losses)
-        return np.where(weights > 0, rates * levels ** (self.gamma - 1) * direction, 0.0)
+        return np.where(weights > 0, over(self.decay, losses) * levels ** (self.gamma - 1) * direction, 0.0)
 
     def explain(self) -> Explanation:
         forms = exponents(gamma=self.gamma)
@@ -239,7 +238,7 @@ class Concave(PowerLaw):
         if self.decay == 0:
             return np.zeros_like(losses)
         free = self.solve_columns(losses)
-        lam_rates = free * reciprocals(losses)  # of log(lam')
+        lam_rates = over(free, losses)  # of log(lam')
         levels = weights / (weights.sum(axis=0) * free.max(axis=0))
         slopes = np.where(weights > 0, -losses.min(axis=0) * levels ** (-1 / self.decay), 0.0)
         return cost_change_with_lam(losses, slopes, lam_rates, direction, transpose)
@@ -274,7 +273,7 @@ class RootLoss(Concave):
     def coefficients_of_columns(self, losses: Array) -> Array:
         return namespace(losses).where(losses < math.inf, self.p * losses ** (self.p - 1), 0.0)
 
-    def unified_for(self, losses: Array) -> Paradigm:
+    def unified_for(self, losses: Array) -> Unified:
         if self.p == 1:
             raise InputError(f"{self} is equal weights, which Unified reaches only as q -> -inf.")
         return self._at_lam_prime(losses, exponents(p=self.p).q)
@@ -310,7 +309,7 @@ class LogLoss(Concave):
     def coefficients_of_columns(self, losses: Array) -> Array:
         return 1 / abs(losses)  # abs takes -0.0 to 0.0
 
-    def unified_for(self, losses: Array) -> Paradigm:
+    def unified_for(self, losses: Array) -> LogBarrier | Unified:
         strength = losses.min() * self.solve_columns(losses).max()
         return LogBarrier(strength) if strength else Unified(0.0, 0.0)
 

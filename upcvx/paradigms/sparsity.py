@@ -12,11 +12,11 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, check_losses, integer, number, vector
 from upcvx.base.means import log_ratio
 from upcvx.canonical.objective import Objective
-from upcvx.paradigms.base import Explanation, Paradigm
-from upcvx.paradigms.changes import cost_change_with_lam, rebalanced
+from upcvx.paradigms.base import Explanation
+from upcvx.paradigms.changes import cost_change_with_lam, over, rebalanced
 from upcvx.paradigms.direct import DirectlyWeighted
 from upcvx.paradigms.hooks import uses_array_api
-from upcvx.paradigms.unified import unified_at
+from upcvx.paradigms.unified import Unified, unified_at
 from upcvx.penalties.power import Power
 
 
@@ -85,7 +85,7 @@ class KSparse(DirectlyWeighted):
         cut = self._cut(losses)
         gaps = cut.gaps(losses)
         weights = self._weights(losses, gaps)
-        return weights + dot(weights, gaps) / self.q * cut.gradient(_over(weights, gaps))
+        return weights + dot(weights, gaps) / self.q * cut.gradient(over(weights, gaps))
 
     def derivative_of_columns(
         self, losses: Array, weights: Array, direction: Array, transpose: bool = False
@@ -93,15 +93,15 @@ class KSparse(DirectlyWeighted):
         cut = self._cut(losses)
         scaled_gaps = (self.q - 1) * cut.gaps(losses)
         if transpose:
-            return cut.gradient(_over(rebalanced(weights, direction), scaled_gaps))
-        return rebalanced(weights, _over(cut.distances(direction), scaled_gaps))
+            return cut.gradient(over(rebalanced(weights, direction), scaled_gaps))
+        return rebalanced(weights, over(cut.distances(direction), scaled_gaps))
 
     def check_derivative(self, losses: Array, weights: Array) -> None:
         tied = (losses == losses.min(axis=0)).sum(axis=0)
         if ((tied > self.k) | ((tied > 1) & (tied == (losses < np.inf).sum(axis=0)))).any():
             raise InputError(f"The weights of {self} jump where the smallest losses tie across the cut.")
 
-    def unified_for(self, losses: Array) -> Paradigm:
+    def unified_for(self, losses: Array) -> Unified:
         top_gap = self._cut(losses).gaps(losses).max()
         top_weight = self.solve_columns(losses).max()
         return unified_at(np.log(top_gap) + (1 - self.q) * np.log(top_weight), self.q, self)
@@ -125,7 +125,7 @@ class KSparse(DirectlyWeighted):
         free = self._weights(losses, gaps)
         levels = weights / (weights.sum(axis=0) * free.max(axis=0))
         slopes = gaps.max(axis=0) * levels ** (self.q - 1)
-        lam_rates = cut.gradient(_over(free, gaps))  # of log(lam)
+        lam_rates = cut.gradient(over(free, gaps))  # of log(lam)
         return cost_change_with_lam(losses, slopes, lam_rates, direction, transpose)
 
     def explain(self) -> Explanation:
@@ -191,8 +191,3 @@ class _Cut(NamedTuple):
         items = xp.arange(len(direction), device=direction.device).reshape(-1, *[1] * (direction.ndim - 1))
         total = xp.sum(direction, axis=0)
         return 2 * total * (items == self.edge) - total * (items == self.mirror) - direction
-
-
-def _over(values: Array, gaps: Array) -> Array:
-    """``values / gaps`` for the items that are kept, and 0 for the others."""
-    return values / namespace(gaps).where(gaps > 0, gaps, math.inf)

@@ -1,5 +1,6 @@
 """Make a solve, with the formula for its gradient, an operation that PyTorch's transforms pass through."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -96,3 +97,7 @@ class _Solve(torch.autograd.Function):
             for tensor, dim in zip(inputs, dims[1:], strict=True)
         )
         return rule.mapped(*batched), 0
+
+
+# PyTorch asks for it in every call, which would take as long as a small solve.
+_Solve.forward.__signature__ = inspect.signature(_Solve.forward)  # type: ignore[attr-defined]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
-from upcvx.base.batch import apply
+from upcvx.base.batch import LONG_ROW, apply, chunks
 from upcvx.base.errors import SolveError
 from upcvx.base.inputs import Array
 from upcvx.paradigms.hooks import ARRAY_API_KINDS, Hooks
@@ -20,6 +20,9 @@ WEIGHTS = "solve_columns"
 VALUE = "value_of_columns"
 COEFFICIENTS = "coefficients_of_columns"
 SHARES = "shares_of_columns"
+
+PER_THREAD = 2**17  # entries in one step on the CPU; with fewer, starting each operation takes over
+PER_DEVICE = 2**25  # and on an accelerator, where each temporary then takes 256 MB
 
 
 @torch.compiler.assume_constant_result
@@ -32,8 +35,8 @@ def widest(device: torch.device) -> torch.dtype:
 
 
 def suits_numpy(losses: Tensor) -> bool:
-    """NumPy can read a tensor on the CPU in place, and runs the same kernels up to three times as quickly."""
-    return losses.is_cpu
+    """NumPy reads a CPU tensor in place, and runs the kernels more quickly than one thread of PyTorch."""
+    return losses.is_cpu and (torch.get_num_threads() == 1 or losses.numel() < PER_THREAD)
 
 
 @dataclass
@@ -107,11 +110,15 @@ def solve(kind: str, hook: str, numbers: Sequence[Number], inputs: Sequence[Tens
     if suits_numpy(losses):
         first, *others = (table.numpy(force=True) for table in tables)
         return torch.from_numpy(np.asarray(apply(kernel, first, -1, *others, reduces=hook == VALUE)))
-    found = kernel(*(table.reshape(-1, table.shape[-1]).to(widest(losses.device)).T for table in tables))
-    if found.isnan().any():
-        raise SolveError(f"The losses or the parameters of {kind} are beyond the range of {found.dtype}.")
     result = _empty_result(kind, hook, numbers, inputs)
-    return result.copy_(found.t().reshape(result.shape))
+    tables = [table.reshape(-1, table.shape[-1]) for table in tables]
+    found = result.view(-1) if hook == VALUE else result.view(tables[0].shape)
+    entries = PER_THREAD * torch.get_num_threads() if losses.is_cpu else PER_DEVICE
+    for rows in chunks(*tables[0].shape, entries):
+        found[rows] = kernel(*(_as_columns(table[rows]) for table in tables)).t()
+    if widest(losses.device) == torch.float32 and result.isnan().any():
+        raise SolveError(f"The losses or the parameters are beyond the range of float32 on {losses.device}.")
+    return result
 
 
 @solve.register_fake
@@ -130,6 +137,11 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
 
 
 solve.register_autograd(_backward, setup_context=_save)  # an exported graph holds the bare operator
+
+
+def _as_columns(rows: Tensor) -> Tensor:
+    columns = rows.T.contiguous() if rows.shape[1] < LONG_ROW else rows.T
+    return columns.to(widest(rows.device))
 
 
 def _made(kind: str, numbers: Sequence[Number], tuning: Sequence[Any]) -> Any:

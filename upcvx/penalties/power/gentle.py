@@ -4,16 +4,18 @@ With r = q - 1, an item's level is ``t * base**(1 / r)``, where ``base = 1 - r *
 ``gap`` is its cost above the best one, over the strength. The unknown is ``top = t**r``.
 """
 
-from functools import partial
+import math
+from dataclasses import dataclass
+from typing import Any
 
-from upcvx.base.arrays import PerProblem, extremes, is_number, is_positive, namespace, varies
+from upcvx.base.arrays import PerProblem, extremes, is_above, is_number, namespace, varies
 from upcvx.base.inputs import Array
 from upcvx.penalties.power.iteration import (
-    COARSE,
     Step,
     converge,
     in_float32,
     precision_of,
+    rough_start,
     starts_in_float32,
 )
 
@@ -30,6 +32,7 @@ def gentle_weights(gaps: Array, r: PerProblem, log_prior: Array | None) -> Array
     xp = namespace(gaps)
     precision = precision_of(gaps)
     least, most = extremes(abs(r))
+    has_edge = extremes(r)[0] > 0
     top: PerProblem = 1.0
     prior = least_top = None
     if log_prior is not None:  # it is scaled to a largest entry of 1, and the gaps to match
@@ -38,70 +41,69 @@ def gentle_weights(gaps: Array, r: PerProblem, log_prior: Array | None) -> Array
         prior = xp.exp(log_prior - largest)
         gaps = gaps * xp.exp(xp.clip(r * largest, -precision.log_range, precision.log_range))
         top = xp.sum(prior * (gaps == 0), axis=0) ** -r  # as if the best items were alone
-        least_top = xp.sum(prior, axis=0) ** -r if extremes(r)[0] > 0 else None  # as if all were tied
-    elif least > FLOAT32_FROM and starts_in_float32(gaps, most):
-        rough = _Levels(in_float32(gaps), in_float32(r), needs_log1p=False)
-        top = xp.astype(converge(partial(_step, rough), top, COARSE).unknown, xp.float64)
-    levels = _Levels(gaps, r, needs_log1p=least < NEAR_ENTROPY)
-    return converge(partial(_step, levels, prior=prior, least_top=least_top), top, precision.fine).weights()
+        least_top = xp.sum(prior, axis=0) ** -r if has_edge else None  # as if all were tied
+    elif starts_in_float32(gaps, most) and least > FLOAT32_FROM:
+        top = rough_start(_Newton(in_float32(gaps), in_float32(r), has_edge, needs_log1p=False).step, top)
+    newton = _Newton(gaps, r, has_edge, least < NEAR_ENTROPY, prior, least_top)
+    return converge(newton.step, top, precision.fine).weights()
 
 
-class _Levels:
-    """The levels over that of the best item, as a function of ``top``."""
+@dataclass
+class _Newton:
+    gaps: Array
+    r: PerProblem
+    has_edge: bool  # whether r > 0, so that a base can reach 0
+    needs_log1p: bool
+    prior: Array | None = None
+    least_top: Array | None = None
 
-    def __init__(self, gaps: Array, r: PerProblem, needs_log1p: bool) -> None:
-        self.gaps = gaps
-        self.r = r
-        self.needs_log1p = needs_log1p
-        self.has_edge = extremes(r)[0] > 0
-        self.floor: PerProblem = 0.0  # keeping the bases off 0 avoids the slow paths of log and exp
+    def __post_init__(self) -> None:
+        self.xp = namespace(self.gaps)
+        self.is_square = is_number(self.r, 0.5)
+        self.floor: Any = 0.0  # keeping the bases off 0 avoids the slow paths of log and exp
         if self.has_edge:
-            xp = namespace(r)
-            precision = precision_of(gaps)
-            floor = xp.maximum(precision.edge * r, xp.exp(-precision.log_range * r))
-            self.floor = floor if varies(r) else float(floor)
+            edge, _, log_range, _ = precision_of(self.gaps)
+            larger = self.xp.maximum if varies(self.r) else max
+            self.floor = larger(edge * self.r, math.e ** (-log_range * self.r))
 
-    def __call__(self, top: PerProblem) -> tuple[Array, Array, Array]:
-        """``base``, ``base**(1 / r)`` and ``base**(1 / r - 1)``."""
-        xp = namespace(self.gaps)
-        bases = self.gaps * (-self.r / top)
-        logs = xp.log1p(xp.maximum(bases, self.floor - 1)) if self.needs_log1p else None
+    def step(self, top: PerProblem) -> Step:
+        xp = self.xp
+        r = self.r
+        bases, shares, slopes = self._relative_levels(self.gaps * (-r / top))
+        if self.prior is not None:
+            shares = shares * self.prior
+            slopes = slopes * self.prior
+        total = xp.sum(shares, axis=0)
+        change = (total**-r - top) * total / xp.sum(slopes, axis=0)
+        size = change / top
+
+        def weights() -> Array:
+            moved = slopes - shares
+            moved *= size / r
+            moved += shares
+            if self.has_edge:
+                moved *= bases > xp.maximum(-size / r, self.floor)
+            moved /= xp.sum(moved, axis=0)
+            return moved
+
+        new_top = top + change if self.least_top is None else xp.maximum(top + change, self.least_top)
+        return Step(new_top, size, weights)
+
+    def _relative_levels(self, drops: Array) -> tuple[Array, Array, Array]:
+        """``base = 1 + drop``, ``base**(1 / r)`` and ``base**(1 / r - 1)``. It overwrites ``drops``."""
+        xp = self.xp
+        logs = xp.log1p(xp.maximum(drops, self.floor - 1)) if self.needs_log1p else None
+        bases = drops
         bases += 1
-        if is_number(self.r, 0.5):
+        if self.is_square:
             xp.clip(bases, 0.0, 1.0, out=bases)
             return bases, bases * bases, bases
         if self.has_edge:
-            inside = is_positive(bases - self.floor if self.needs_log1p else bases)
-            xp.clip(bases, self.floor, 1.0, out=bases)
+            inside = is_above(bases, self.floor)
+            xp.maximum(bases, self.floor, out=bases)
         shares = xp.log(bases) if logs is None else logs
         shares *= 1 / self.r
         xp.exp(shares, out=shares)
         if self.has_edge:
-            shares *= inside
+            shares *= inside  # a mask multiplies several times as quickly as it selects
         return bases, shares, shares / bases
-
-
-def _step(
-    levels: _Levels, top: PerProblem, prior: Array | None = None, least_top: Array | None = None
-) -> Step:
-    xp = namespace(levels.gaps)
-    r = levels.r
-    bases, shares, slopes = levels(top)
-    if prior is not None:
-        shares = shares * prior
-        slopes = slopes * prior
-    total = xp.sum(shares, axis=0)
-    change = (total**-r - top) * total / xp.sum(slopes, axis=0)
-    size = change / top
-
-    def weights() -> Array:
-        moved = slopes - shares
-        moved *= size / r
-        moved += shares
-        if levels.has_edge:
-            moved *= bases > xp.maximum(-size / r, levels.floor)
-        moved /= xp.sum(moved, axis=0)
-        return moved
-
-    new_top = top + change if least_top is None else xp.maximum(top + change, least_top)
-    return Step(new_top, size, weights)

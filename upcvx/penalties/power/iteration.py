@@ -52,3 +52,10 @@ def converge(iterate: Callable[[PerProblem], Step], unknown: PerProblem, tol: fl
             return step
         unknown = step.unknown
     raise SolveError("The weights did not converge; the losses or the prior span too wide a range.")
+
+
+def rough_start(iterate: Callable[[PerProblem], Step], unknown: PerProblem, tol: float = COARSE) -> Array:
+    """The unknown, in float64, at which an iteration in float32 ends."""
+    found = converge(iterate, in_float32(unknown), tol).unknown
+    xp = namespace(found)
+    return xp.astype(found, xp.float64)

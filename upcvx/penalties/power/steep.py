@@ -19,6 +19,7 @@ from upcvx.penalties.power.iteration import (
     converge,
     in_float32,
     precision_of,
+    rough_start,
     starts_in_float32,
 )
 
@@ -109,8 +110,7 @@ def _on_the_support(
     log_level = -xp.log(xp.sum(mask, axis=0))
     if starts_in_float32(gaps, most):
         levels = partial(_levels, *map(in_float32, (gaps, mask, r)))
-        rough = converge(partial(_step, levels, 1.0), in_float32(log_level), COARSE / SHARPER)
-        log_level = xp.astype(rough.unknown, xp.float64)
+        log_level = rough_start(partial(_step, levels, 1.0), log_level, COARSE / SHARPER)
     return converge(partial(_step, partial(_levels, gaps, mask, r), 1.0), log_level, tol).weights()
 
 
