@@ -311,6 +311,37 @@ def test_the_value_with_penalties_has_a_gradient_and_a_hessian(paradigm):
     assert gradgradcheck(value, leaf(), atol=1e-6, fast_mode=True)
 
 
+@pytest.mark.parametrize("paradigm", [CELLS[0], CELLS[1], up.Entropy(0.7), FERMI_DIRAC], ids=repr)
+@pytest.mark.parametrize("make", [lambda paradigm: up.WeightProblem.over(4, paradigm), gate])
+def test_limits_across_rows_hold_over_the_whole_batch_and_pass_gradcheck(paradigm, make):
+    losses = np.random.default_rng(0).uniform(size=(2, 2, 4)) + np.array([0, 0.5, 0.6, 1])
+    learn = () if paradigm is FERMI_DIRAC else paradigm.parameters
+    layer = WeightLayer(make(paradigm).across_rows(at_most=1.15), learn=learn)
+    assert layer(leaf(losses)).sum(dim=(0, 1)).max().item() == pytest.approx(1.15)
+    check_with_parameters(layer, losses, leaf([1.0, 2.0, 1.5, 1.0]))
+
+
+def test_exact_totals_under_the_entropy_are_sinkhorn():
+    def sinkhorn(losses):
+        plan = (-losses).exp()
+        for _ in range(100):
+            plan = plan / plan.sum(0) / 2
+            plan = plan / plan.sum(1, keepdim=True)
+        return plan
+
+    layer = WeightLayer(up.WeightProblem.over(4, up.Entropy(1)).across_rows(exactly=0.5))
+    assert_close(layer(leaf()), sinkhorn(leaf()))
+    assert_close(torch.func.jacrev(layer)(leaf()), torch.func.jacrev(sinkhorn)(leaf()))
+
+
+@pytest.mark.parametrize("paradigm", [None, up.KSparse(2), up.ExponentialDecay(2), up.RootLoss()], ids=repr)
+def test_under_constraints_a_tie_or_a_zero_stops_no_other_row(paradigm):
+    layer = WeightLayer(up.WeightProblem.over(4, paradigm).bounds(upper=0.45))
+    found = gradient(lambda losses: layer(losses)[0], leaf([LOSSES[0], [1, 1, 1, 1], [0, 1, 2, 3]]))
+    assert_close(found[0], gradient(layer, leaf(LOSSES[0])))
+    assert not found[1:].any()
+
+
 @pytest.mark.parametrize("make", [lambda paradigm: paradigm, gate], ids=["paradigm", "gate"])
 def test_a_paradigm_can_be_replaced(make):
     layer = WeightLayer(make(up.Entropy(2)))

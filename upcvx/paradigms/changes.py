@@ -98,4 +98,6 @@ def _support(weights: Array) -> Array:
 def _finite_exp(logs: Any, like: Array) -> PerProblem:
     """It stays within the dtype of ``like``, so that its product with 0 is 0."""
     largest = LARGEST_LOGS[like.itemsize]
-    return namespace(logs).exp(logs.clip(max=largest)) if varies(logs) else math.exp(min(logs, largest))
+    if isinstance(logs, float):
+        return math.exp(min(logs, largest))
+    return namespace(logs).exp(logs.clip(max=largest))

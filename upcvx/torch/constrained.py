@@ -49,10 +49,11 @@ class Constrained(Rule):
         gradient = gradient[..., None]
         slopes = self.problem.paradigm.coefficients_at(weights)
         gradients = [gradient * slopes, *self._in_tuning(weights, gradient, inputs)]
-        if self.problem.across is None:
+        prices = self.found[0].item_prices
+        if prices is None:
             return gradients
         # Only the sum of the values is least. One row's also moves with what it takes of each item.
-        traded = of_weights.pull_back(weights, gradient * like(self.found[0].item_prices, losses), *inputs)
+        traded = of_weights.pull_back(weights, gradient * like(prices, losses), *inputs)
         return [own + change for own, change in zip(gradients, traded, strict=True)]
 
     def mapped(self, *inputs: Tensor) -> NoReturn:
@@ -64,9 +65,7 @@ class Constrained(Rule):
         if not np.isfinite(gradient).all():
             return np.full(gradient.shape, np.nan)
         stack = gradient.reshape(-1, *solutions.weights.shape).astype(float)
-        return np.reshape(
-            [solutions.jacobian_product(each, transpose=True) for each in stack], gradient.shape
-        )
+        return np.reshape([solutions.weight_change(each, transpose=True) for each in stack], gradient.shape)
 
     def _in_tuning(self, weights: Tensor, incoming: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
         """``incoming`` is the gradient in the value, or for the weights the one that reached the losses."""

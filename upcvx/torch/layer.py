@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from upcvx.base.errors import InputError
 from upcvx.paradigms import Paradigm, Unified
 from upcvx.paradigms.base import require_paradigm
-from upcvx.paradigms.tensors.calls import items_last, on_device, real_tensor, restored, solved
+from upcvx.paradigms.tensors.calls import is_on_device, items_last, on_device, real_tensor, restored, solved
 from upcvx.paradigms.tensors.rules import VALUE, WEIGHTS, widest
 from upcvx.problem import varying
 from upcvx.problem.builder import WeightProblem
@@ -151,7 +151,7 @@ class WeightLayer(nn.Module):
 
 
 def _is_strict_power(paradigm: Paradigm) -> bool:
-    return paradigm.power is not None and paradigm.power[0] > 0
+    return is_on_device(paradigm) and paradigm.power is not None and paradigm.power[0] > 0
 
 
 def _aligned_prior(prior: Tensor, losses: Tensor, dim: int) -> Tensor:

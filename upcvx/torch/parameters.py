@@ -60,6 +60,8 @@ class Exponent(Learnt):
     """q, which stays below 0, between 0 and 1, or above 1."""
 
     def forward(self) -> Tensor:
+        if self.start in (0, 1):
+            raise InputError(f"The state has rounded q to {self.start:g}. Load it in its own precision.")
         if 0 < self.start < 1:
             odds = self.start / (1 - self.start)
             moved = odds * self.factor(MIN_MARGIN / odds, 1 / (MIN_MARGIN * odds))

@@ -22,10 +22,13 @@ def call(paradigm: Hooks, hook: str, losses: Any, dim: int) -> Tensor | dict[Has
     return result
 
 
+def is_on_device(paradigm: Hooks) -> bool:
+    return ARRAY_API_KINDS.get(type(paradigm).__name__) is type(paradigm)
+
+
 def solved(paradigm: Hooks, hook: str, losses: Tensor) -> Tensor:
-    kind = type(paradigm)
-    if ARRAY_API_KINDS.get(kind.__name__) is kind:
-        return on_device(kind.__name__, hook, constants(*vars(paradigm).values()), losses)
+    if is_on_device(paradigm):
+        return on_device(type(paradigm).__name__, hook, constants(*vars(paradigm).values()), losses)
     return _through_cpu(paradigm, hook, losses)
 
 
