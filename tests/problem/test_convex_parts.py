@@ -105,3 +105,10 @@ def test_one_negative_lower_bound_is_refused():
     with pytest.raises(up.InputError, match="never negative"):
         PAIR.bounds(lower=-1)
     assert_allclose(PAIR.bounds(lower=[-0.1, 0.2]).bounds(lower=-np.inf).solve().weights, [0.8, 0.2])
+
+
+def test_prices_are_those_of_the_form_as_it_was_given():
+    # On a = (t, total - t) the cost is -2 * strength * t * (total - t), which is least at half the total.
+    solution = up.WeightProblem.over(2, total=3).quadratic([[0, -1], [-1, 0]], 5).solve()
+    assert solution.value == pytest.approx(-5 * 3**2 / 2)
+    assert solution.shadow_prices == pytest.approx({"sum": -5 * 3, "quadratic": -(3**2) / 2})

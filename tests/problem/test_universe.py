@@ -130,3 +130,9 @@ def test_a_cell_of_a_cross_table_may_be_empty():
         people, exactly=pd.Series([0.2, 0.3, 0.5, 0], cells)
     )
     assert_allclose(problem.solve().weights, [0.2, 0.5, 0.3])
+
+
+def test_a_row_without_data_fails_alone():
+    solutions = up.WeightProblem.over(2, PARADIGM).prior([[1, 1], [1, np.nan]]).solve_many(on_error="nan")
+    assert list(solutions.errors) == [1]
+    assert_allclose(solutions.weights[0], 0.5)

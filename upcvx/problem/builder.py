@@ -41,7 +41,8 @@ class WeightProblem(ProblemData):
             item, which gets weight 0 whatever its bounds.
         paradigm: How losses become weights. Without one there is no penalty.
         domain: "simplex", or "orthant" to leave the sum of the weights free.
-        total: What the weights sum to on the simplex. The default is 1.
+        total: What the weights sum to on the simplex. The default is 1. Under a paradigm with no fixed
+            penalty, it multiplies the weights and the value.
         names: Names for the items of a plain sequence.
 
     >>> problem = WeightProblem({"hog": 1, "lbp": 2, "gist": 4}, up.Unified(lam=1, q=2))
@@ -137,9 +138,9 @@ class WeightProblem(ProblemData):
     ) -> Self:
         """Limit the total weight of each category, by one number or by ``{category: limit}``.
 
-        ``categories`` has one for each item; in a frame of several columns, it is a row's tuple.
-        A category that the limits leave out is free. They may name one that has no items, if they leave
-        none out or a categorical column declares it.
+        ``categories`` has one for each item; in a frame of several columns, it is a row's tuple. A vector
+        of limits follows their sorted order. A category that the limits leave out is free. They may name
+        one that has no items, if they leave none out or a categorical column declares it.
 
         >>> problem = WeightProblem([1, 2, 4]).group_by(["oil", "oil", "tech"], at_most={"oil": 0.7})
         >>> problem.solve().weights
@@ -274,7 +275,9 @@ class WeightProblem(ProblemData):
     ) -> Self:
         """Add what ``constraints(a)`` returns: a DCP constraint, or a list of them.
 
-        ``a`` is a CVXPY variable that takes item names as indices, and aligns the pandas objects it meets.
+        ``a``, and a vector made from it, takes names and masks as indices, and aligns the labelled data
+        that it meets. A slice counts positions. So does a lone integer on a vector made from ``a``,
+        unless it is also a label; write ``[[2021]]`` for the label.
         """
         from upcvx.problem import expressions
 
@@ -354,7 +357,7 @@ class WeightProblem(ProblemData):
             solver: Any solver that CVXPY has installed, or "analytic". The default is Clarabel, or the
                 analytic route for more than 100 items, for named parts, and from a ``start``.
             fallback: Whether other routes may step in if that one falls short.
-            tol: The largest error of a weight, or scaled gap, that is accepted.
+            tol: The largest ``certificate.error`` that is accepted.
             start: The solution or the weights of a nearby problem. It only saves time.
             time_limit: Seconds for all routes together.
             progress: Whether to report each iteration on standard error.
@@ -363,7 +366,7 @@ class WeightProblem(ProblemData):
         Raises:
             InfeasibleError: The constraints conflict; it names them.
             UnboundedError: There is no minimiser.
-            SolveError: No route could be certified in time; it carries the attempts.
+            SolveError: No route could be certified in time; it carries the attempts and the best point.
         """
         request = Request(
             solver=solver,
@@ -387,7 +390,12 @@ class WeightProblem(ProblemData):
     ) -> Solutions:
         """Solve and certify this model for each row of ``loss_rows``, in place of its own losses.
 
-        To vary a prior, a limit or a part's data by row, give it to the builder with a leading axis.
+        To vary a prior, a limit or a part's data by row, give it to the builder with a leading axis:
+
+        - Where a vector would have an entry for each item, one number for each row is a column.
+        - Matrices are a 3-D array, a list of tables, or a dict of them by row, with a like dict for ``y``.
+          The tables of ``X`` may differ in length, and ``Q`` may be what ``rolling().cov()`` gives.
+        - Categories are a 2-D array, or a frame whose columns are the items.
 
         Args:
             loss_rows: Rows by items; labels are matched on both axes. Leave it out to keep the
