@@ -4,8 +4,10 @@ from functools import partial
 
 import cvxpy as cp
 import numpy as np
+from sklearn.cluster import SpectralClustering
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.preprocessing import scale
+from sklearn.semi_supervised import LabelSpreading
 
 import upcvx as up
 from benchmarks import problems
@@ -67,7 +69,7 @@ def cmeans(_):
     import skfuzzy
 
     X, rounds = problems.blobs(100_000, 16, 10, 1.0)[0], 20
-    for gamma in (2.0, 1.5, 1.3):
+    for gamma in (2.0, 1.3):
         paradigm = up.ExponentialDecay(gamma)
         model = models.FuzzyCMeans(10, paradigm=paradigm, max_iter=rounds, tol=0, random_state=0)
 
@@ -110,19 +112,33 @@ def mfeat(data):
     yield compare("clustering mfeat", ours, peers, _nmi(loaded.labels), "NMI")
 
 
-def large_clustering(_):
-    from sklearn.cluster import SpectralClustering
+def clustering(_):
+    for samples in (1000, 30_000):
+        views, labels = problems.views(samples)
+        peer = SpectralClustering(10, affinity="nearest_neighbors", eigen_solver="lobpcg", random_state=0)
+        yield compare(
+            f"clustering {samples} samples, 3 views of 16",
+            partial(models.MultiViewSpectralClustering(10, random_state=0).fit_predict, views),
+            {"scikit-learn, views joined": partial(peer.fit_predict, np.hstack(views))},
+            _nmi(labels),
+            "NMI",
+        )
 
-    views, labels = problems.views(100_000)
-    peer = SpectralClustering(10, affinity="nearest_neighbors", eigen_solver="lobpcg", random_state=0)
-    ours = partial(models.MultiViewSpectralClustering(10, random_state=0).fit_predict, views)
+
+def propagation(_):
+    views, labels = problems.views(10_000)
+    some = np.where(np.arange(len(labels)) % 20, -1, labels)
     yield compare(
-        "clustering 100000 samples, 3 views of 16",
-        ours,
-        {"scikit-learn": partial(peer.fit_predict, np.hstack(views))},
-        _nmi(labels),
-        "NMI",
+        "propagation, 10000 samples, 3 views of 16",
+        partial(models.MultiGraphPropagation().fit, views, some),
+        {
+            "`LabelSpreading`, views joined": partial(
+                LabelSpreading("knn", n_neighbors=20).fit, np.hstack(views), some
+            )
+        },
+        lambda model: f"{(model.transduction_ == labels).mean():.3f}",
+        "accuracy",
     )
 
 
-rows = table(minimize, multitask, cmeans, mfeat, large_clustering)
+rows = table(minimize, multitask, cmeans, mfeat, clustering, propagation)

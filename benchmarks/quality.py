@@ -1,7 +1,9 @@
 """How well the estimators do on real data, with default settings and shuffled samples."""
 
+import sys
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from scipy.io import loadmat
@@ -12,7 +14,8 @@ from sklearn.semi_supervised import LabelSpreading
 
 import upcvx as up
 from upcvx import models
-from upcvx.models.graph.scaling import dense, scaler_for
+from upcvx.base.containers import dense
+from upcvx.models.graph.scaling import scaler_for
 
 FILES = (
     "100Leaves.mat",
@@ -23,7 +26,8 @@ FILES = (
     "WebKB.mat",
     "mfeat.npz",
 )
-SEEDS = 5
+SEEDS = 3
+SPLITS = 5
 PEER_NEIGHBORS = 20
 MISSING_SHARE = 0.3
 TRAINING_SHARE = 0.7
@@ -40,15 +44,18 @@ def _joined(views):
     return np.hstack([view / np.linalg.norm(view) for view in scaled])
 
 
-def _as_given(views, rng):
+def _as_given(views, k, rng):
     return views
 
 
-def _with_shuffled_copies(views, rng):
-    return views + [view[rng.permutation(view.shape[0])] for view in views]
+def _with_bad_views(views, k, rng):
+    """A shuffled copy of each view, and one view with ``k`` clear but irrelevant clusters."""
+    n = views[0].shape[0]
+    irrelevant = 8 * np.eye(k)[rng.integers(k, size=n)] + rng.normal(size=(n, k))
+    return [*views, *(view[rng.permutation(n)] for view in views), irrelevant]
 
 
-def _with_gaps(views, rng):
+def _with_gaps(views, k, rng):
     """Samples are missing from each view at random, but each keeps at least one view."""
     missing = rng.random((len(views), views[0].shape[0])) < MISSING_SHARE
     lost = np.flatnonzero(missing.all(axis=0))
@@ -56,8 +63,11 @@ def _with_gaps(views, rng):
     return [np.where(gaps[:, None], np.nan, dense(view)) for view, gaps in zip(views, missing, strict=True)]
 
 
+CLEAN_AND_BAD = {"as given": _as_given, "with bad views": _with_bad_views}
+
+
 def _table(data, methods, conditions):
-    """``methods[name](views, labels, seed)`` gives a score. A cell has one for each condition."""
+    """``methods[name](views, labels, seed)`` gives a score. A row has its mean under each condition."""
     scores = np.zeros((len(FILES), len(methods), len(conditions)))
     for row, name in zip(scores, FILES, strict=True):
         loaded = up.io.load_views(data / name)
@@ -65,14 +75,19 @@ def _table(data, methods, conditions):
             rng = np.random.default_rng(seed)
             order = rng.permutation(len(loaded.labels))
             clean = [view[order].astype(float) for view in loaded.views]
-            inputs = [condition(clean, rng) for condition in conditions]
+            inputs = [condition(clean, len(set(loaded.labels)), rng) for condition in conditions.values()]
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Dropped view")
                 for cell, method in zip(row, methods.values(), strict=True):
                     cell += [method(views, loaded.labels[order], seed) / SEEDS for views in inputs]
-    for name, row in zip((*FILES, "**mean**"), (*scores, scores.mean(axis=0)), strict=True):
-        cells = [" / ".join(f"{score:.3f}" for score in cell) for cell in row]
-        yield {"file": name} | dict(zip(methods, cells, strict=True))
+        print(name, *row.round(3).tolist(), file=sys.stderr)
+    behind = (scores.max(axis=1, keepdims=True) - scores).max(axis=2)
+    for method, means, gaps in zip(methods, scores.mean(axis=0), behind.T, strict=True):
+        yield {
+            "method": method,
+            **{condition: f"{mean:.3f}" for condition, mean in zip(conditions, means, strict=True)},
+            "furthest behind the best": f"{gaps.max():.3f}, on {Path(FILES[gaps.argmax()]).stem}",
+        }
 
 
 def _our_nmi(views, y, seed, paradigm=None):
@@ -94,7 +109,7 @@ def clustering(data, only):
         "AMGL": partial(_our_nmi, paradigm=up.RootLoss(0.5)),
         "scikit-learn, joined": _joined_nmi,
     }
-    return _table(data, methods, [_as_given, _with_shuffled_copies])
+    return _table(data, methods, CLEAN_AND_BAD)
 
 
 def missing(data, only):
@@ -102,7 +117,9 @@ def missing(data, only):
         filled = [np.where(np.isnan(view), np.nanmean(view, axis=0), view) for view in views]
         return _our_nmi(filled, y, seed)
 
-    return _table(data, {"rows of NaN": _our_nmi, "means filled in": after_filling}, [_with_gaps])
+    return _table(
+        data, {"rows of NaN": _our_nmi, "means filled in": after_filling}, {"30% missing": _with_gaps}
+    )
 
 
 def _accuracy(views, y, seed, model, prepare=list):
@@ -124,7 +141,7 @@ def propagation(data, only):
         "AMGL": partial(_accuracy, model=ours(paradigm=up.RootLoss(0.5))),
         "`LabelSpreading`, joined": partial(_accuracy, model=peer, prepare=_joined),
     }
-    return _table(data, methods, [_as_given, _with_shuffled_copies])
+    return _table(data, methods, CLEAN_AND_BAD)
 
 
 def _calibrated(X, y, new):
@@ -165,7 +182,7 @@ def school(data, only):
         "pooled ridge": _pooled_ridge,
     }
     for name, method in methods.items():
-        errors = [_test_error(method, X, y, seed) for seed in range(SEEDS)]
+        errors = [_test_error(method, X, y, seed) for seed in range(SPLITS)]
         yield {
             "method": name,
             "test RMSE": f"{np.mean(errors):.2f}",

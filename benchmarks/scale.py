@@ -1,15 +1,10 @@
 """Time and peak memory at one size and at ten times that."""
 
-import multiprocessing
-import sys
-import timeit
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import upcvx as up
 from benchmarks import large, problems
+from benchmarks.timing import growth
 from upcvx import models
 
 
@@ -68,44 +63,12 @@ JOBS = {
     "`solve`, n items with bounds and a group": (one_problem, 1_000_000),
     "`solve`, n items under caps with no penalty": (cvar, 1_000_000),
     "entropy balancing, n x 10 (80 bytes of input an item)": (balancing, 1_000_000),
-    "raking, n x 500 dummies (80 bytes of input an item)": (raking, 1_000_000),
+    "raking, n x 500 dummies (80 bytes of input an item)": (raking, 200_000),
     "`solve_many`, n rows": (solve_many, 20_000),
     "`minimize`, 8 sources of n x 20": (minimize, 200),
     "multi-task, 20 x 100 x n": (multitask, 200),
-    "c-means, n x 16, 20 rounds": (cmeans, 100_000),
-    "clustering, n samples": (clustering, 10_000),
+    "c-means, n x 16, 20 rounds": (cmeans, 50_000),
+    "clustering, n samples in 3 views": (clustering, 4_000),
 }
 
-
-def _resident(field):
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) / 1024
-
-
-def _measure(make, size):
-    """Seconds, and megabytes of peak resident memory beyond the input. Linux only."""
-    warnings.simplefilter("ignore")
-    make(size // 10)()  # loads the libraries
-    job = make(size)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = _resident("VmRSS")
-    job()
-    memory = _resident("VmHWM") - before
-    # The first call also waits for the system to hand out fresh pages, which varies from run to run.
-    return min(timeit.repeat(job, number=1, repeat=2)), memory
-
-
-def rows(data, only):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for job, (make, size) in JOBS.items():
-            if only in job:
-                seconds, memory = pool.submit(_measure, make, size).result()
-                more_seconds, more_memory = pool.submit(_measure, make, 10 * size).result()
-                print(job, file=sys.stderr)
-                yield {
-                    "job": job,
-                    "n": f"{size:,}",
-                    "seconds at n, 10 n": f"{seconds:.3g}, {more_seconds:.3g}",
-                    "growth": f"{more_seconds / seconds:.1f}x",
-                    "peak MB at n, 10 n": f"{memory:.0f}, {more_memory:.0f}",
-                }
+rows = growth(JOBS)

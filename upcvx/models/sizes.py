@@ -1,4 +1,4 @@
-"""The sizes up to which a fit takes about two minutes and 6 GB. docs/estimators.md gives the measurements."""
+"""The sizes up to which a fit takes about two minutes and 6 GB."""
 
 from dataclasses import dataclass
 

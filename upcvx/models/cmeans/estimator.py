@@ -47,7 +47,8 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         n_clusters: The number of centres.
         paradigm: How distances become memberships. The default is ``ExponentialDecay(2)``, or a
             smaller gamma if centres collapse under that.
-        init: "k-means++", or the starting centres.
+        init: "k-means++", or the starting centres. The first runs on a sample of at least 4,096 distinct
+            points, which favours those far from the mean, so that a small, distant cluster is seen.
         n_init: The number of k-means++ starts, of which the best is kept.
         max_iter: The most rounds.
         tol: Stop once no centre moves by more than this times the clusters' spread.

@@ -39,12 +39,14 @@ PARAMETERS = """
         max_weight: An upper bound on each view's weight.
         views: Column groups of X, if X is one matrix: a list or dict of lists, slices or masks.
         affinity: "adaptive" (weights fall linearly to 0 at the next neighbour), "gaussian", or
-            "precomputed" if the views are affinity matrices.
+            "precomputed" if the views are affinity matrices. Those are symmetrised and lose their loops;
+            the default paradigm also brings them to one mean degree and makes up for gaps.
         n_neighbors: The default is 25, or fewer where a view's groups are smaller on average.
         scaling: "features" or "samples" (standardised), "tfidf", "none", or "auto": tf-idf without
             units for a non-negative view that is at least 3/4 zeros, otherwise "features".
         laplacian: "unnormalized" or "normalized". The default is the first, except in clustering
-            precomputed affinities under the default paradigm.
+            precomputed affinities under the default paradigm. The second suits a kernel, whose uneven
+            degrees would make single outliers into clusters.
         exact_neighbors: Search exactly even in dense views of more than 8,000 samples.
         max_iter: The most rounds.
         tol: Stop once a round moves the weights and losses by less. The default is 1e-6, or 1e-3

@@ -80,7 +80,7 @@ class MultiGraphPropagation(ClassifierMixin, MultiGraphModel):
         transduction_: The class of each sample, or -1 if no label reaches it.
         label_distributions_: Class probabilities; uniform where no label reaches.
         unreached_: Whether no label reaches each sample.
-        scores_: F.
+        scores_: F, which is never balanced.
         weights_: The weight of each view; further attributes are those of the spectral models.
     """
 
