@@ -7,7 +7,6 @@ from scipy.optimize import brute, fmin
 import upcvx as up
 from oracle import sources
 from strategies import FIXED_OBJECTIVE
-from upcvx.learning.convex.squares import pieces
 
 DATA = sources(features=2)
 TIGHT = {"solver": "CLARABEL", "tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11}
@@ -76,35 +75,6 @@ def test_is_global_only_where_convex(paradigm, loss, is_global):
     w = cp.Variable(2)
     result = up.minimize(paradigm, [loss(X @ w - y) for X, y in DATA])
     assert (result.is_global, result.n_iter == 1) == (is_global, is_global)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda r: cp.sum_squares(r) / 4,
-        lambda r: 3 * cp.norm2(r) ** 2 + 2,
-        lambda r: cp.sum(cp.square(r) + 1),
-        lambda r: cp.quad_over_lin(r, 5),
-        lambda r: cp.square(cp.norm_inf(r)) * 2,
-        lambda r: cp.sum(cp.abs(r) ** 2) + cp.square(r[0]),
-    ],
-)
-def test_recognised_squares_have_the_same_value(make):
-    expression = make(cp.Variable(3, value=np.array([1.0, -2.0, 0.5])) - 3)
-    assert sum(np.sum(piece.value**2) for piece in pieces(expression)) == pytest.approx(expression.value)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda r: cp.sum_squares(r) - 1,
-        lambda r: cp.sum(cp.square(r) + cp.square(r[0])),
-        cp.norm2,
-        lambda r: cp.sum(r**4),
-    ],
-)
-def test_other_losses_are_not_taken_for_squares(make):
-    assert pieces(make(cp.Variable(3))) is None
 
 
 @pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm1])

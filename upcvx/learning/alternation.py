@@ -8,10 +8,11 @@ import numpy as np
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, distinct, integer
-from upcvx.learning.layout import Layout
 from upcvx.learning.learner import Callback, Learner, Start
-from upcvx.learning.result import JointResult
+from upcvx.learning.point import Layout
+from upcvx.learning.result import JointResult, X
 from upcvx.learning.weighing import WeightModel
+from upcvx.learning.worst_case import Adversary
 from upcvx.paradigms import Paradigm
 from upcvx.paradigms.base import require_paradigm
 from upcvx.problem.data import NO_PENALTY
@@ -34,10 +35,11 @@ def random_coefficients(shape: tuple[int, ...], n_starts: int, seed: int) -> lis
 
 def alternate(
     paradigm: Paradigm | None,
-    fit: Callable[[Any, Any], Any],
+    fit: Callable[[Any, Any], X],
     losses: Callable[[Any], Any],
     x0: Any = None,
     *,
+    worst_case: bool = False,
     n_losses: int | tuple[int, int] | None = None,
     names: Sequence[Hashable] | None = None,
     regularizer: Callable[[Any], float] | None = None,
@@ -50,33 +52,40 @@ def alternate(
     tol: float = 1e-9,
     callback: Callback | None = None,
     progress: bool = False,
-) -> JointResult:
+) -> JointResult[X]:
     """Minimise ``paradigm.value(losses(x)) + regularizer(x)`` by refitting x to its coefficients.
 
-    The answer is local. A `ConvergenceWarning` says if the rounds run out or ``fit`` raises the
-    objective.
+    The answer is local, but for the worst case. A `ConvergenceWarning` says if the rounds run out,
+    or if ``fit`` raises the objective; the run then stops at the round before.
 
     Args:
         paradigm: How losses become weights. None is no penalty, as in `WeightProblem`.
         fit: ``fit(coefficients, x)`` returns a model with a lower
             ``sum(coefficients * losses(x)) + regularizer(x)``. The coefficients are an array in the
             shape of the losses. They have their true scale if there is a regularizer or a matrix
-            of losses. Otherwise, on the simplex, they sum to 1.
+            of losses. Otherwise, on the simplex, they sum to 1, so that a gamma of 1000 works.
         losses: ``losses(x)`` returns one loss per item; or a matrix with one weight problem in
-            each row, whose values are summed.
+            each row, whose values are summed. A loss of +inf leaves its item out.
         x0: The model to start from. Without it the first call is ``fit(equal, None)`` if
             ``n_losses`` or ``names`` is given, and otherwise ``fit(None, None)``.
+        worst_case: Minimise the most of ``a @ losses(x) - penalty(a)`` over the weights a, so that
+            larger losses get more weight. It needs a penalised paradigm or None, and finite losses.
+            ``result.gap`` assumes that ``fit`` returns an exact minimiser, and closes if that is
+            unique and the losses are convex.
         n_losses: The number of losses, or the shape of their matrix.
         names: The order of the items in the coefficients and the result. By default it is that of
             the first labelled losses, with which all later ones are aligned.
         regularizer: The penalty that ``fit`` adds to the weighted losses, as a function of x.
         weight_model: Adds constraints to the weights: ``lambda problem: problem.bounds(upper=0.5)``.
+            For a matrix it gets the problem of the first row, and serves all through ``solve_many``.
+            For the worst case that problem holds the negated losses.
         starts: Further models to start from. The best run is returned.
         n_starts: Adds ``n_starts - 1`` runs from random coefficients.
         seed: Of those coefficients.
         n_jobs: The number of joblib workers for the starts.
         max_iter: The most fits in one run.
-        tol: Stop once a round moves no weight, and no share of the weighted loss, by more.
+        tol: Stop once a round moves no weight, and no share of the weighted loss, by more;
+            for the worst case, once the gap is within this share of the weighted losses.
         callback: Gets the result so far after each fit; returning True stops the run.
         progress: Show a progress bar.
 
@@ -91,7 +100,7 @@ def alternate(
         if not callable(function):
             raise InputError(f"{name} must be a function, got {function!r}.")
     paradigm = NO_PENALTY if paradigm is None else require_paradigm(paradigm)
-    learner = Learner(
+    learner = (Adversary if worst_case else Learner)(
         paradigm=paradigm, fit=fit, losses=losses, regularizer=regularizer, weight_model=weight_model
     )
     order = None if names is None else distinct(list(names))

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -10,7 +10,7 @@ from upcvx.base.inputs import Array
 from upcvx.learning.alternation import equal_coefficients, random_coefficients
 from upcvx.learning.learner import Callback, Learner, Settings, Start
 from upcvx.learning.result import JointResult
-from upcvx.learning.rounds import Rounds
+from upcvx.learning.rounds import INEXACT, Rounds
 from upcvx.learning.weighing import WeightModel
 from upcvx.paradigms import Paradigm
 from upcvx.problem.data import NO_PENALTY
@@ -29,6 +29,7 @@ def minimize(
     regularizer: "cp.Expression | None" = None,
     constraints: "Sequence[cp.Constraint] | None" = (),
     *,
+    worst_case: bool = False,
     weight_model: WeightModel | None = None,
     x0: "Mapping[cp.Variable | str, ArrayLike] | ArrayLike | None" = None,
     solver: str | None = None,
@@ -39,20 +40,25 @@ def minimize(
     tol: float = 1e-9,
     callback: Callback | None = None,
     progress: bool = False,
-) -> JointResult:
+) -> JointResult[Any]:
     """Minimise ``paradigm.value(losses) + regularizer`` over CVXPY variables, and set their values.
 
-    Two cases are convex and get one conic solve, with ``is_global=True``: `RootLoss` with
-    p >= 1/2, and `Unified` with q <= -1 when the multiplier of ``sum(a) = 1`` is not positive;
-    both need squared norms as losses. All else is alternated from equal weights, and is local.
-    ``result.x`` is the value of the only variable, or a dict of values by variable name. The
-    answer is checked against the losses, constraints and variable attributes as they were typed.
+    These cases are convex, and get one conic solve and ``is_global=True``: the worst case;
+    ``RootLoss(1)``; and, without a ``weight_model`` and for squared norms as losses, `RootLoss` with
+    p >= 1/2, and `Unified` with q <= -1 when the multiplier of ``sum(a) = 1`` is not positive.
+    All else is alternated from equal weights, and is local.
+
+    ``result.x`` is the value of the only variable, or a dict of values by variable name. Variables
+    that share a name appear as "w" and "w #2", in the order they were made.
 
     Args:
         paradigm: How losses become weights. None is no penalty, as in `WeightProblem`.
-        losses: A list or dict of convex scalar expressions.
+        losses: A convex vector expression, or a list or dict of convex scalar ones. Variables may
+            have any attribute but ``integer`` and ``boolean``. ``partial_optimize`` is refused.
         regularizer: A convex scalar expression.
         constraints: DCP constraints on the variables.
+        worst_case: As in `alternate`. A gap within 1e-7 of the weighted losses counts as closed
+            whatever ``tol`` is, and starts play no part.
         weight_model: Adds constraints to the weights: ``lambda problem: problem.bounds(upper=0.5)``.
         x0: ``{variable: value}``, or an earlier ``result.x``. Its losses give the first coefficients.
         solver: The solver of each fit. By default plain least squares are solved directly.
@@ -63,12 +69,12 @@ def minimize(
     >>> round(float(x.value), 6), result.is_global
     (2.0, True)
     """
-    from upcvx.learning.convex import forms
+    from upcvx.learning.convex import duality, forms
     from upcvx.learning.convex.model import CvxpyModel
 
     model = CvxpyModel(losses, regularizer, constraints, solver)
     paradigm = NO_PENALTY if paradigm is None else paradigm
-    learner = model.learner(paradigm, weight_model)
+    learner = model.learner(paradigm, weight_model, worst_case)
     settings = Settings(max_iter=max_iter, tol=tol, progress=progress)
     if callback is not None:
         settings["callback"] = lambda result: callback(replace(result, x=model.unknowns.publish(result.x)))
@@ -80,17 +86,21 @@ def minimize(
     others = random_coefficients((model.count,), n_starts, seed)
     starts = [Start(coefficients=coefficients) for coefficients in (first, *others)]
 
-    x = forms.minimizer(model, paradigm) if weight_model is None else None
-    result = None if x is None else _confirmed(learner, x, settings)
-    if result is not None and forms.is_exact(paradigm, result.losses):
-        result = replace(result, is_global=result.converged)
+    if worst_case:
+        settings["tol"] = max(tol, INEXACT)
+        result = learner.best_of([duality.start(model, learner)], None, **settings)
     else:
-        result = learner.best_of(starts if x is None else [*starts, Start(x)], n_jobs, **settings)
+        x = forms.minimizer(model, paradigm) if weight_model is None else None
+        result = None if x is None else _confirmed(learner, x, settings)
+        if result is not None and forms.is_exact(paradigm, result.losses):
+            result = replace(result, is_global=result.converged)
+        else:
+            result = learner.best_of(starts if x is None else [*starts, Start(x)], n_jobs, **settings)
     model.check(result.x, result.losses)
     return replace(result, x=model.unknowns.publish(result.x))
 
 
-def _confirmed(learner: Learner, x: Array, settings: Settings) -> JointResult:
+def _confirmed(learner: Learner, x: Array, settings: Settings) -> JointResult[Any]:
     """A conic answer stands if one more fit cannot improve it; otherwise rounds finish the job."""
     point = learner.point(x)
     checked = learner.refit(point)

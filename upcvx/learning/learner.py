@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, NotRequired, TypeAlias, TypedDict, Unpack
+from typing import Any, NamedTuple, NotRequired, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from upcvx.base.errors import ConvergenceWarning, InputError
 from upcvx.base.inputs import Array, number
 from upcvx.base.jobs import spread
 from upcvx.learning import escapes
-from upcvx.learning.layout import Layout
-from upcvx.learning.point import Point
+from upcvx.learning.point import Layout, Point
 from upcvx.learning.result import JointResult
 from upcvx.learning.rounds import INEXACT, ROUNDING, Rounds, run_rounds
-from upcvx.learning.weighing import WeightModel, weigh
+from upcvx.learning.weighing import Weighing, WeightModel, coefficients_of, solved, weight_problem
 from upcvx.paradigms import Paradigm
 
-Callback: TypeAlias = Callable[[JointResult], object]
+Callback: TypeAlias = Callable[[JointResult[Any]], object]
+P = TypeVar("P", bound=Point)
 
 NOTHING_TO_FIT = (
     "Every weight is 0, so there is nothing to fit the model to. Start from a model with smaller losses, "
@@ -65,17 +65,30 @@ class Learner:
         renews_lam = not self.paradigm.has_weight_variable and self.weight_model is not None
         return self.paradigm.has_fixed_objective and not renews_lam
 
+    def weigh(self, losses: Array, layout: Layout) -> Weighing:
+        """Solve the weight problem of ``losses``, or of each of its rows."""
+        if self.weight_model is None:
+            weights = self.paradigm.weights(losses)
+            value = float(np.sum(self.paradigm.value(losses)))
+        else:
+            is_matrix = losses.ndim == 2
+            problem = weight_problem(self.paradigm, losses, layout, self.weight_model, keeps_losses=is_matrix)
+            weights, value = solved(problem, losses if is_matrix else problem.losses)
+        with np.errstate(all="ignore"):
+            coefficients = coefficients_of(
+                self.paradigm,
+                losses,
+                weights,
+                is_constrained=self.weight_model is not None,
+                has_regularizer=self.regularizer is not None,
+            )
+        return Weighing(weights, coefficients, value)
+
     def point(self, x: Any, layout: Layout | None = None) -> Point:
         given = self.losses(x)
         layout = layout or self.layout or Layout.of(given)
         losses = layout.aligned(given)
-        weighing = weigh(
-            self.paradigm,
-            losses,
-            names=layout.items.names,
-            weight_model=self.weight_model,
-            has_regularizer=self.regularizer is not None,
-        )
+        weighing = self.weigh(losses, layout)
         penalty = 0.0 if self.regularizer is None else number(float(self.regularizer(x)), "regularizer(x)")
         return Point(
             x=copy.deepcopy(x),  # a fit may change its model in place, and a round may have to be undone
@@ -95,6 +108,9 @@ class Learner:
             coefficients = point.coefficients
         elif self.regularizer is None:  # a fit may count on their sum
             coefficients = coefficients * (point.coefficients.sum() / coefficients.sum())
+        return self.fitted(coefficients, point)
+
+    def fitted(self, coefficients: Array, point: Point) -> Point:
         return self.point(self.fit(coefficients.copy(), copy.deepcopy(point.x)), point.layout)
 
     def first_model(self, start: Start) -> Any:
@@ -114,30 +130,42 @@ class Learner:
     def run(self, x0: Any, first: Array | None = None, **settings: Unpack[Settings]) -> Rounds[Point]:
         """Alternate from ``x0``, or from a fit to the coefficients ``first``."""
         start = self.point(self.first_model(Start(x0, first)))
+        done = 1 if x0 is None or first is not None else 0
+        rounds = self.loop(start, self.refit, done, self._escape_after(start), **settings)
+        if not rounds.state.weights.any():
+            return replace(rounds, converged=False, problem=NOTHING_TO_FIT)
+        return rounds
+
+    def loop(
+        self,
+        start: P,
+        advance: Callable[[P], P],
+        done: int,
+        escape: Callable[[P], P | None] = lambda state: None,
+        **settings: Unpack[Settings],
+    ) -> Rounds[P]:
+        """`run_rounds`, with the user's callback."""
         callback = settings.get("callback")
 
         def report(count: int, point: Point) -> object:
             so_far = Rounds(point, [point.value], n_iter=count, movement=math.nan, converged=False)
             return callback and callback(JointResult.of(so_far))
 
-        rounds = run_rounds(
+        return run_rounds(
             start,
-            self.refit,
+            advance,
             max_iter=settings["max_iter"],
             tol=settings["tol"],
-            done=1 if x0 is None or first is not None else 0,
+            done=done,
             descends=self.descends,
-            escape=self._escape_after(start),
+            escape=escape,
             callback=report if callback else None,
             progress=settings.get("progress", False),
         )
-        if not rounds.state.weights.any():
-            return replace(rounds, converged=False, problem=NOTHING_TO_FIT)
-        return rounds
 
     def best_of(
         self, starts: Sequence[Start], n_jobs: int | None, **settings: Unpack[Settings]
-    ) -> JointResult:
+    ) -> JointResult[Any]:
         """The lowest of the runs from ``starts``."""
         runs = spread(partial(self.run, **settings), starts, n_jobs)
         best = min(runs, key=lambda rounds: self._rank(rounds.state))

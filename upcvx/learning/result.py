@@ -1,11 +1,11 @@
 """What learning a model with its weights returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 import numpy as np
 
-from upcvx.base.errors import require
+from upcvx.base.frames import pandas_of, stacked
 from upcvx.base.inputs import Array, Names
 from upcvx.base.results import LazyRows, Result, Table
 from upcvx.learning.point import Point
@@ -14,28 +14,34 @@ from upcvx.learning.rounds import Rounds
 if TYPE_CHECKING:
     import pandas as pd
 
+X = TypeVar("X")
+
 
 @dataclass(frozen=True, eq=False)
-class JointResult(Result):
+class JointResult(Result, Generic[X]):
     """A model and its weights.
 
     Attributes:
         x: The model.
-        weights: The weights at ``x``, in the shape of the losses.
+        weights: The weights at ``x``, in the shape of the losses. For the worst case they are those that
+            balance there: ``x`` is also the best fit to them.
         coefficients: What multiplies each loss at ``x``, scaled to sum to 1. For a matrix of
             losses they are as ``fit`` gets them.
         losses: The losses at ``x``.
         value: The objective, with the regularizer.
         history: The objective at the start and after each round.
         converged: Whether the run stopped because nothing moved any more.
-        is_global: Whether the problem was recognised as convex. Otherwise the answer is local.
-        stationarity: How far the last round moved the weights and the losses, without units.
+        is_global: Whether the problem was recognised as convex, or a worst case's ``gap`` has closed.
+            Otherwise the answer is local.
+        stationarity: How far the last round moved the weights and the losses, without units. For the
+            worst case it is the ``gap`` relative to the weighted losses.
         n_iter: The number of fits.
         names: The names of the losses, if they have any.
         row_names: The labels of the rows of a matrix of losses, if they have any.
+        gap: For the worst case, ``value`` less the lower bound that a fit to ``weights`` gives; else inf.
     """
 
-    x: Any
+    x: X
     weights: Array
     coefficients: Array
     losses: Array
@@ -47,13 +53,14 @@ class JointResult(Result):
     n_iter: int
     names: Names | None
     row_names: Names | None = None
+    gap: float = np.inf
 
     def __post_init__(self) -> None:
         """``x`` is the user's to change, so it is not made read-only."""
 
     @classmethod
     def of(cls, rounds: Rounds[Point]) -> Self:
-        """The local result of a run."""
+        """The result of a run."""
         point = rounds.state
         rows = point.layout.rows
         coefficients = point.coefficients
@@ -67,28 +74,23 @@ class JointResult(Result):
             value=rounds.history[-1],
             history=np.array(rounds.history),
             converged=rounds.converged,
-            is_global=False,
+            is_global=rounds.converged and point.gap < np.inf,
             stationarity=rounds.movement,
             n_iter=rounds.n_iter,
             names=point.layout.items.names,
             row_names=None if rows is None else rows.names,
+            gap=point.gap,
         )
 
-    def to_series(self) -> "pd.Series | pd.DataFrame":
-        """The weights, labelled by item. For a matrix of losses it is the same as `to_frame`."""
+    def to_series(self) -> "pd.Series":
+        """The weights, labelled by item; for a matrix of losses, by row and item."""
         if self.weights.ndim == 2:
-            return self.to_frame()
-        return self.to_frame().iloc[0].rename("weight")
+            return stacked(self.weights, self.row_names, self.names, "weight")
+        return pandas_of(self.weights, self.names, name="weight")
 
     def to_frame(self) -> "pd.DataFrame":
         """The weights, with a row for each weight problem and a column for each item."""
-        pandas = require("pandas", "pandas")
-
-        def index(names: Names | None) -> "pd.Index | None":
-            return None if names is None else pandas.Index(names, tupleize_cols=False)
-
-        weights = np.atleast_2d(self.weights)
-        return pandas.DataFrame(weights, index=index(self.row_names), columns=index(self.names), copy=True)
+        return pandas_of(np.atleast_2d(self.weights), self.row_names, self.names)
 
     def table(self) -> Table:
         items = self.names or range(self.losses.shape[-1])
@@ -100,7 +102,8 @@ class JointResult(Result):
         def of_row(index: int) -> tuple[object, ...]:
             return rows[index], *self.weights[index]
 
-        notes = [f"value {self.value:.10g}; {self.n_iter} fits; stationarity {self.stationarity:.1e}"]
+        evidence = f"gap {self.gap:.1e}" if self.gap < np.inf else f"stationarity {self.stationarity:.1e}"
+        notes = [f"value {self.value:.10g}; {self.n_iter} fits; {evidence}"]
         if self.losses.ndim == 1:
             header = ("item", "loss", "weight", "coefficient")
             return Table(self._title(), header, LazyRows(len(items), of_item), notes)
@@ -109,4 +112,4 @@ class JointResult(Result):
     def _title(self) -> str:
         if self.is_global:
             return "Global optimum"
-        return "Local solution" if self.converged else "Not converged (local search)"
+        return "Local solution" if self.converged else "Not converged"

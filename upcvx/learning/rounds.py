@@ -24,13 +24,14 @@ class State(Protocol):
 
 
 S = TypeVar("S", bound=State)
+S_co = TypeVar("S_co", bound=State, covariant=True)
 
 
 @dataclass(frozen=True)
-class Rounds(Generic[S]):
+class Rounds(Generic[S_co]):
     """Where a run ended. ``problem`` is the warning that the caller owes its user, if any."""
 
-    state: S
+    state: S_co
     history: list[float]
     n_iter: int
     movement: float

@@ -1,13 +1,13 @@
 """The first half of a round: from losses to weights, and to the coefficients of the next fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from upcvx.base.errors import InputError, SolveError
-from upcvx.base.inputs import Array, Names
+from upcvx.base.inputs import Array
+from upcvx.learning.point import Layout
 from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
 
@@ -17,8 +17,7 @@ STIFFEST = 1e12  # times the largest finite coefficient stands in for an infinit
 FLOAT_RANGE = (1e-290, 1e290)  # leaves a fit room to multiply the coefficients by its data
 
 
-@dataclass(frozen=True, eq=False)
-class Weighing:
+class Weighing(NamedTuple):
     """The ``value`` is summed over the rows of a matrix of losses."""
 
     weights: Array
@@ -26,39 +25,21 @@ class Weighing:
     value: float
 
 
-def weigh(
-    paradigm: Paradigm,
-    losses: Array,
-    *,
-    names: Names | None,
-    weight_model: WeightModel | None,
-    has_regularizer: bool,
-) -> Weighing:
-    """Solve the weight problem of ``losses``, or of each of its rows."""
-    if weight_model is None:
-        weights = paradigm.weights(losses)
-        values = paradigm.value(losses)
-    else:
-        problem = _built(weight_model, paradigm, losses, names)
-        solution = problem.solve("analytic") if losses.ndim == 1 else problem.solve_many(losses)
-        weights = solution.weights
-        values = solution.value
-    with np.errstate(all="ignore"):
-        coefficients = _coefficients(
-            paradigm,
-            losses,
-            weights,
-            is_constrained=weight_model is not None,
-            has_regularizer=has_regularizer,
-        )
-    return Weighing(weights=weights, coefficients=coefficients, value=float(np.sum(values)))
+def solved(problem: WeightProblem, losses: Array) -> tuple[Array, float]:
+    """The weights of ``problem`` for a vector of ``losses``, or for each of their rows; and its value."""
+    solution = (
+        problem.with_losses(losses).solve("analytic") if losses.ndim == 1 else problem.solve_many(losses)
+    )
+    return solution.weights, float(np.sum(solution.value))
 
 
-def _built(
-    weight_model: WeightModel, paradigm: Paradigm, losses: Array, names: Names | None
+def weight_problem(
+    paradigm: Paradigm, losses: Array, layout: Layout, weight_model: WeightModel | None, keeps_losses: bool
 ) -> WeightProblem:
+    """What ``weight_model`` makes of the problem of ``losses``, or of their first row."""
+    names = layout.items.names
     plain = WeightProblem(np.atleast_2d(losses)[0], paradigm, names=names)
-    problem = weight_model(plain)
+    problem = plain if weight_model is None else weight_model(plain)
     if not isinstance(problem, WeightProblem):
         raise InputError(f"weight_model must return the WeightProblem that it builds, got {problem!r}.")
     # Another penalty may stand in wherever the coefficients are proportional to the weights.
@@ -68,14 +49,15 @@ def _built(
     is_reordered = names is not None and problem.names not in (None, names)
     if is_reordered or problem.losses.shape != plain.losses.shape:
         raise InputError("weight_model must keep the items of the problem that it gets, in their order.")
-    if losses.ndim == 2 and not np.array_equal(problem.losses, plain.losses):
+    if keeps_losses and not np.array_equal(problem.losses, plain.losses):
         raise InputError(
-            "With a matrix of losses, weight_model serves every row, so it must keep the losses."
+            "weight_model must keep the losses where it serves every row of a matrix, or the worst case."
         )
-    return problem
+    is_labelled = layout.rows is not None and layout.rows.labels is not None
+    return problem.along(layout.rows) if is_labelled else problem
 
 
-def _coefficients(
+def coefficients_of(
     paradigm: Paradigm, losses: Array, weights: Array, *, is_constrained: bool, has_regularizer: bool
 ) -> Array:
     """The gradient of the value in the losses, rescaled only where no fit can tell."""

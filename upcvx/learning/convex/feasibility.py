@@ -41,7 +41,7 @@ def conflict(
     constraints: Sequence[cp.Constraint], terms: Sequence[cp.Expression], route: rescaled.Route
 ) -> InfeasibleError | None:
     """The error that names a minimal set of conflicting ``constraints``, if they do conflict."""
-    domains = [term <= cp.Variable() for term in terms]
+    domains = [term <= cp.Variable(term.shape) for term in terms]
 
     def is_infeasible(indices: list[int]) -> bool:
         problem = cp.Problem(cp.Minimize(0), [constraints[index] for index in indices] + domains)

@@ -5,15 +5,19 @@
 """
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import cvxpy as cp
 import numpy as np
 
 from upcvx.base.errors import UpcvxError
+from upcvx.base.exact import as_typed
 from upcvx.base.inputs import Array
 from upcvx.learning.alternation import equal_coefficients
 from upcvx.learning.convex.model import CvxpyModel
 from upcvx.paradigms import Paradigm
+
+Groups: TypeAlias = list[tuple[Array, cp.Expression]]  # as `Squares.by_length` gives them
 
 # A relaxed sum of weights this near 1 changes the value in its ninth digit, which a conic fit may miss too.
 TIGHT_SUM = 1 - 3e-5
@@ -34,15 +38,15 @@ def minimizer(model: CvxpyModel, paradigm: Paradigm) -> Array | None:
     inverse = _inverse(paradigm)
     if p == 1:
         return model.fit(np.ones(model.count), None)
-    if (p is None and inverse is None) or not model.has_square_losses:
+    if (p is None and inverse is None) or model.losses.squares is None:
         return None
-    units = np.where(model.sizes_at_zero > 0, model.sizes_at_zero, 1.0)[: model.count]
+    sizes = model.losses.sizes_at_zero
+    units = sizes + (np.median(sizes) or sizes.max() or 1.0)  # one sample's loss may be near 0 by chance
     with model.unknowns.borrowed():
-        roots = [model.root(index, np.sqrt(unit)) for index, unit in enumerate(units)]
-        form = _inverse_form(roots, units, *inverse) if inverse else _root_form(roots, units, p or 1.0)
-        objective = cp.Minimize((form.value + model.regularizer) / form.size)
+        groups = list(model.losses.squares.by_length(units))
+        form = _inverse_form(groups, units, *inverse) if inverse else _root_form(groups, units, p or 1.0)
         try:
-            return model.solve(cp.Problem(objective, model.constraints + form.constraints))
+            return model.solve(model.problem(form.value / form.size, 1 / form.size, form.constraints))[0]
         except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
             return model.fit(equal_coefficients((model.count,)), None)
 
@@ -73,20 +77,29 @@ def _inverse(paradigm: Paradigm) -> tuple[float, float] | None:
     return (curvature / (q * (q - 1)), q) if q <= -1 else None
 
 
-def _root_form(roots: list[cp.Expression], units: Array, p: float) -> ConvexForm:
-    norms = cp.hstack([cp.norm2(root) for root in roots])
-    powers = norms if p == 0.5 else cp.power(norms, 2 * p, approx=False)
+def _root_form(groups: Groups, units: Array, p: float) -> ConvexForm:
     sizes = units**p
-    return ConvexForm(value=sizes @ powers, size=sizes.sum(), constraints=[])
+    value = cp.Constant(0.0)
+    for items, roots in groups:
+        norms = cp.abs(roots[:, 0]) if roots.shape[1] == 1 else cp.norm2(roots, axis=1)
+        value += sizes[items] @ (norms if p == 0.5 else as_typed(norms ** (2 * p)))
+    return ConvexForm(value=value, size=sizes.sum(), constraints=[])
 
 
-def _inverse_form(roots: list[cp.Expression], units: Array, lam: float, q: float) -> ConvexForm:
+def _inverse_form(groups: Groups, units: Array, lam: float, q: float) -> ConvexForm:
     n = len(units)
-    s = cp.Variable(n, nonneg=True)
-    weighted = sum(units[i] / n * cp.quad_over_lin(root, s[i]) for i, root in enumerate(roots))
+    s = cp.Variable(n)
+    ratios = cp.Variable(n)  # each loss, in its unit, over s
+    constraints = [cp.sum(cp.inv_pos(s)) <= n]
+    for items, typed in groups:
+        roots = typed if typed.is_affine() else cp.Variable(typed.shape)
+        if roots is not typed:
+            constraints.append(typed <= roots)
+        legs = cp.hstack([2 * roots, cp.reshape(ratios[items] - s[items], (-1, 1), order="F")])
+        constraints.append(cp.SOC(ratios[items] + s[items], legs, axis=1))
     powers = s if q == -1 else cp.power(s, -q, approx=False)
     return ConvexForm(
-        value=weighted + lam * n**-q * cp.sum(powers),
+        value=units / n @ ratios + lam * n**-q * cp.sum(powers),
         size=units.mean() + lam * n ** (1 - q),
-        constraints=[cp.sum(cp.inv_pos(s)) <= n],
+        constraints=constraints,
     )

@@ -12,6 +12,7 @@ from upcvx.base.inputs import Array
 from upcvx.solvers.conic.running import SOLVED, TIGHT, default_solvers
 
 RESCALABLE = ("CLARABEL", "SCS")  # they share one layout of cone data
+SHORT_STEP = 0.9  # of the way to a cone's edge; nearer, Clarabel stalls on many exponential or power cones
 SWEEPS = 30  # of the balancing; the scales need only be right within a factor of a few
 NOISE = 1e-14  # of the largest entry of the right-hand side; smaller ones say nothing about units
 
@@ -36,12 +37,18 @@ class Route:
         return f"{self.solver}, rescaled" if self.is_balanced else self.solver
 
 
+# Where a gap checks the answer, the last digits are not worth their steps.
+_ENOUGH = {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "tol_feas": 1e-9}
+QUICK = Route(cp.CLARABEL, _ENOUGH | ACCEPTABLE[cp.CLARABEL], is_balanced=True)
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """``values`` maps the id of each variable to its value, if the problem was solved."""
+    """The values of the variables and the multipliers of the constraints, by their ids."""
 
     status: str
     values: Mapping[int, Array] = field(default_factory=dict)
+    multipliers: Mapping[int, Array] = field(default_factory=dict)
     unit: float = 1.0  # the typical size of the solver's unknowns
 
 
@@ -58,14 +65,16 @@ def routes(solver: str | None) -> Iterator[Route]:
 
 def solve(problem: cp.Problem, route: Route) -> Outcome:
     """Hold `exclusive` around it. It leaves the values of variables and constraints alone."""
+    afresh = not problem.is_dpp()
     try:
-        data, chain, inverses = problem.get_problem_data(
-            route.solver, ignore_dpp=not problem.is_dpp(), solver_opts={}
-        )
-        units: Array | float = 1.0
+        data, chain, inverses = problem.get_problem_data(route.solver, ignore_dpp=afresh, solver_opts={})
+        units = rows = np.ones(1)
         if route.is_balanced:
-            data, units = _balanced(data)
-        raw = chain.solve_via_data(problem, data, solver_opts=dict(route.options))
+            data, units, rows = _balanced(data)
+        options = dict(route.options)
+        if route.solver == cp.CLARABEL and (data["dims"].exp or data["dims"].p3d):
+            options["max_step_fraction"] = SHORT_STEP
+        raw = chain.solve_via_data(problem, data, solver_opts=options)
     except Exception as error:  # what CVXPY cannot compile or solve, it refuses with errors of many kinds
         return Outcome(f"{cp.SOLVER_ERROR} ({type(error).__name__}: {str(error)[:200]})")
     solution = chain.solver.invert(raw, inverses[-1])
@@ -74,29 +83,34 @@ def solve(problem: cp.Problem, route: Route) -> Outcome:
         return Outcome(str(solution.status))
     # The units must be back before the other reductions clip a variable to its bounds.
     solution.primal_vars = {key: units * np.asarray(value) for key, value in solution.primal_vars.items()}
+    start = 0
+    for key, multiplier in solution.dual_vars.items() if route.is_balanced else ():  # in the rows' order
+        solution.dual_vars[key] = multiplier * rows[start : start + np.size(multiplier)].squeeze()
+        start += np.size(multiplier)
     for reduction, inverse in zip(chain.reductions[-2::-1], inverses[-2::-1], strict=True):
         solution = reduction.invert(solution, inverse)
-    return Outcome(cp.OPTIMAL, solution.primal_vars, unit=float(np.median(units)))
+    return Outcome(cp.OPTIMAL, solution.primal_vars, solution.dual_vars, unit=float(np.median(units)))
 
 
-def _balanced(data: dict[str, Any]) -> tuple[dict[str, Any], Array]:
-    """The same cone program with entries of A and b near 1, and the unit of each of its unknowns."""
+def _balanced(data: dict[str, Any]) -> tuple[dict[str, Any], Array, Array]:
+    """The same cone program with entries of A and b near 1, its unknowns' units and its rows' factors."""
     cones = _cone_of_each_row(data["dims"], len(data["b"]))
     b = np.where(abs(data["b"]) > NOISE * abs(data["b"]).max(initial=0.0), data["b"], 0.0)
-    entries = sp.coo_array(sp.hstack([data["A"], sp.coo_array(b[:, None])]))
+    entries = sp.hstack([data["A"], sp.csc_array(b[:, None])], format="csc")
     entries.eliminate_zeros()
     cone_logs, column_logs = _log_scales(entries, cones)
     rows = np.exp(cone_logs[cones] + column_logs[-1])
     units = np.exp(column_logs[:-1] - column_logs[-1])
-    to_units = sp.diags_array(units)
-    scaled = {
-        "A": sp.csc_array(sp.diags_array(rows) @ data["A"] @ to_units),
-        "b": rows * data["b"],
-        "c": units * data["c"],
-    }
+    scaled = {"A": _scaled(data["A"], rows, units), "b": rows * data["b"], "c": units * data["c"]}
     if "P" in data:
-        scaled["P"] = sp.csc_array(to_units @ data["P"] @ to_units)
-    return data | scaled, units
+        scaled["P"] = _scaled(data["P"], units, units)
+    return data | scaled, units, rows
+
+
+def _scaled(matrix: sp.sparray, rows: Array, columns: Array) -> sp.csc_array:
+    scaled = sp.csc_array(matrix, copy=True)
+    scaled.data *= rows[scaled.indices] * np.repeat(columns, np.diff(scaled.indptr))
+    return scaled
 
 
 def _cone_of_each_row(dims: Any, count: int) -> Array:
@@ -106,15 +120,15 @@ def _cone_of_each_row(dims: Any, count: int) -> Array:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
-def _log_scales(entries: sp.coo_array, cones: Array) -> tuple[Array, Array]:
+def _log_scales(entries: sp.csc_array, cones: Array) -> tuple[Array, Array]:
     """Logs of scales for the cones and the columns that bring the logs of the entries nearest to 0.
 
     This is Curtis and Reid's least-squares scaling, so it undoes any change of units.
     """
     shape = (cones.max(initial=0) + 1, entries.shape[1])
-    places = (cones[entries.row], entries.col)
-    counts = sp.csr_array((np.ones(entries.nnz), places), shape=shape)
-    logs = sp.csr_array((np.log(abs(entries.data)), places), shape=shape)
+    places = (cones[entries.indices], entries.indptr)
+    counts = sp.csc_array((np.ones(entries.nnz), *places), shape=shape)
+    logs = sp.csc_array((np.log(abs(entries.data)), *places), shape=shape)
     cone_sums = logs.sum(axis=1)
     column_sums = logs.sum(axis=0)
     cone_counts = np.maximum(counts.sum(axis=1), 1)

@@ -16,6 +16,8 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
 from upcvx.solvers.conic.running import exclusive
 
+ENTRYWISE = {"nonneg", "nonpos", "pos", "neg", "bounds"}
+
 
 class Unknowns:
     """x stacks the variables in Fortran order, and is complex if one of them is."""
@@ -32,6 +34,11 @@ class Unknowns:
             for name, value in variable.attributes.items()
             if value is not None and value is not False
         }
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether the variables' attributes leave every entry a real unknown of its own."""
+        return self.attributes <= ENTRYWISE
 
     @property
     def names(self) -> list[str]:
@@ -104,7 +111,8 @@ class Unknowns:
 
     def vector(self) -> cp.Expression:
         """x as an expression."""
-        return cp.hstack([cp.vec(variable, order="F") for variable in self.variables])
+        vectors = [each if each.ndim == 1 else cp.vec(each, order="F") for each in self.variables]
+        return vectors[0] if len(vectors) == 1 else cp.hstack(vectors)  # each node costs CVXPY time
 
     def _save(self, values: Sequence[Array | None]) -> None:
         for variable, value in zip(self.variables, values, strict=True):

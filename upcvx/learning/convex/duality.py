@@ -1,0 +1,109 @@
+"""The worst case of a CVXPY model as one conic problem, by the dual of its weight problem.
+
+With the weights a among its unknowns v, a weight problem is to minimise ``v'Pv/2 + c'v - t'a`` with
+``b - Av`` in a cone. By duality its negative is the least ``w'Pw/2 + b'z`` with z in the dual cone, where
+``Pw + A'z + c`` is t in the places of a, and 0 elsewhere. The multipliers of ``losses <= t`` are the weights.
+
+``cvxpy.suppfunc`` does the same, but makes one constraint for each cone, and a cone of each quadratic.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from upcvx.base.cvxpy_internals import ConeDims, cone_data
+from upcvx.base.errors import UpcvxError
+from upcvx.base.inputs import Array
+from upcvx.learning.alternation import equal_coefficients
+from upcvx.learning.convex.model import CvxpyModel
+from upcvx.learning.convex.rescaled import QUICK
+from upcvx.learning.learner import Learner, Start
+from upcvx.learning.point import Layout
+from upcvx.learning.weighing import weight_problem
+from upcvx.problem.builder import WeightProblem
+
+
+def start(model: CvxpyModel, learner: Learner) -> Start:
+    """x and its weights, to a solver's accuracy; or else equal weights."""
+    if model.solver is None:  # with direct fits, rounds are a quicker fallback than other solvers
+        model.routes = [QUICK] if model.is_least_squares else [QUICK, *model.routes]
+    equal = equal_coefficients((model.count,))
+    unit = model.size(equal, model.fit(equal, None) if model.is_least_squares else None)
+    costs = np.full(model.count, unit)  # without any, a barrier on the orthant would have no minimum
+    inner = weight_problem(learner.paradigm, costs, Layout(model.items), learner.weight_model, True)
+    with model.unknowns.borrowed():
+        order, losses = model.losses.over(unit)
+        t, value, constraints = _dual(inner, order, unit)
+        balance = losses <= (t - 1 if inner.total is None else t)
+        try:
+            x, multipliers = model.solve(model.problem(value, 1 / unit, [balance, *constraints]))
+        except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
+            return Start(coefficients=equal)
+    return Start(x, np.ravel(multipliers[balance.id])[np.argsort(order)])
+
+
+def _dual(
+    problem: WeightProblem, order: Array, unit: float
+) -> tuple[cp.Expression, cp.Expression, list[cp.Constraint]]:
+    """t in that ``order`` and the dual objective, both over ``unit``; and the dual constraints."""
+    inner, weights = problem.to_cvxpy()
+    marker = cp.Variable()
+    if not inner.objective.expr.is_zero():  # it is scaled, and the cost of a marker shows by how much
+        inner, weights = problem.penalize(lambda _: marker).to_cvxpy()
+    n = weights.size
+    a = cp.Variable(n)
+    data, columns = cone_data(cp.Problem(inner.objective, [weights == a, *inner.constraints]), True)
+    marked = [columns[marker.id]] if marker.id in columns else []
+    scale = unit * data["c"][marked].prod()
+    rows, limits, dims = sp.csr_array(data["A"]), data["b"], data["dims"]
+
+    # The first rows only show which unknown each weight is a multiple of.
+    _, places, gains = sp.find(rows[order].maximum(0))
+    others = np.delete(np.arange(rows.shape[1]), [*places, *marked, *(columns[a.id] + np.arange(n))])
+    # The rows a >= 0 need no multipliers: they are what makes an inequality of losses <= t.
+    is_floor = (np.diff(rows.indptr) == 1) & (rows[:, places].sum(axis=1) < 0) & (limits == 0)
+    is_floor[: dims.zero] = is_floor[dims.zero + dims.nonneg :] = False
+    kept = n + np.flatnonzero(~is_floor[n:])
+
+    blocks, cones = zip(*_dual_cones(dims, dims.zero - n, dims.nonneg - is_floor.sum()), strict=True)
+    z = cp.hstack([cp.vec(block, order="F") for block in blocks])
+    value = limits[kept] @ z
+    slopes = rows[kept].T.tocsr()
+    if "P" in data and len(curved := np.flatnonzero(data["P"].diagonal())):
+        w = cp.Variable(len(curved))
+        curvature = data["P"][:, curved] / scale
+        value += cp.quad_form(w, curvature[curved] / 2, assume_PSD=True)
+        slopes, z = sp.hstack([slopes, curvature], format="csr"), cp.hstack([z, w])
+    costs = data["c"] / scale
+    constraints = [cone for cone in cones if cone is not None]
+    if len(others):
+        constraints.append(slopes[others] @ z == -costs[others])
+    return (slopes[places] / gains[:, None]) @ z + costs[places] / gains, value, constraints
+
+
+def _dual_cones(
+    dims: ConeDims, free: int, nonneg: int
+) -> Iterator[tuple[cp.Expression, cp.Constraint | None]]:
+    """The multipliers of Clarabel's rows, in its order with a cone in each column, and their constraints."""
+    z = cp.Variable(free + nonneg)
+    yield z, z[free:] >= 0 if nonneg else None
+    for size, run in groupby(dims.soc):
+        z = cp.Variable((size, len(list(run))))
+        yield z, cp.SOC(z[0], z[1:])
+    for order in dims.psd:
+        z = cp.Variable((order, order), symmetric=True)
+        row, column = np.tril_indices(order)
+        yield cp.multiply(np.where(row == column, 1, np.sqrt(2)), z[row, column]), z >> 0
+    if dims.exp:
+        z = cp.Variable((3, dims.exp))
+        yield z, cp.ExpCone(z[0] - z[1], -z[0], z[2])
+    if dims.p3d:
+        z = cp.Variable((3, len(dims.p3d)))
+        exponents = np.array(dims.p3d)
+        yield z, cp.PowCone3D(z[0] / exponents, z[1] / (1 - exponents), z[2], exponents)
+    for exponents in map(np.array, dims.pnd):
+        z = cp.Variable(len(exponents) + 1)
+        yield z, cp.PowConeND(z[:-1] / exponents, z[-1], exponents)

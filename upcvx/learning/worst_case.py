@@ -1,0 +1,184 @@
+"""Rounds against the worst case: the least, over x, of the most of ``a @ losses(x) - cost(a)`` over a.
+
+Any x gives an upper bound. Any feasible weights give a lower one, by one fit to them. Refitting to the
+worst weights at x would circle, so the rounds climb that lower bound instead. It is concave in the
+weights, its slopes are the losses at their fit, and its curvature is learned from the last steps.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, Unpack
+
+import numpy as np
+
+from upcvx.base.errors import InputError
+from upcvx.base.inputs import EPS, SMALLEST_NORMAL, Array
+from upcvx.learning.learner import Learner, Settings, Start
+from upcvx.learning.point import Layout, Point, is_same_array
+from upcvx.learning.rounds import ROUNDING, Rounds
+from upcvx.learning.weighing import Weighing, solved, weight_problem
+
+MEMORY = 30  # steps from which the curvature is learned; its rank is at most the number of unknowns in x
+CANCELLED = 16 * EPS  # of the terms that are taken off a value again, to leave the cost of its weights
+RIDGE = 1e-8  # keeps the curvature finite where two steps are nearly parallel
+STIFFER = 4  # multiplies the damping after a step that lowered the bound
+SOFTER = 3  # divides it after a step that met little more curvature than expected
+AS_EXPECTED = 1.3
+PROGRESS = 0.999  # a round must bring the gap below this share of what it was
+PATIENCE = 15  # rounds without that; in fewer, the damping may still be finding its size
+NOISY_GAP = 1e-5  # relative; up to this, the noise of a numerical fit explains a gap that stays
+
+
+class Bid(NamedTuple):
+    """Weights, their penalty, and the losses of their fit. Weights that may be infeasible cost +inf."""
+
+    weights: Array
+    cost: float
+    losses: Array
+
+    def value_at(self, point: Point) -> float:
+        return float(np.vdot(self.weights, point.losses)) + point.penalty - self.cost
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Saddle(Point):
+    """The model with the lowest value so far, and the weights with the highest bound."""
+
+    bid: Bid
+    bound: float = -math.inf
+    damping: float
+    steps: tuple[tuple[Array, Array], ...] = ()  # each a move of the weights, and the fall of the losses
+    idle: int = 0  # rounds since the last progress
+    harm: float = 0.0  # by how much the last fit was worse than the model it started from
+    has_moved: bool = False  # whether any fit changed x by more than rounding
+
+    @property
+    def gap(self) -> float:
+        return max(self.value - self.bound, 0.0)
+
+    @property
+    def unit(self) -> float:
+        return max(float(np.vdot(self.weights, abs(self.losses))) + abs(self.penalty), SMALLEST_NORMAL)
+
+    def change_from(self, previous: Self) -> tuple[float, float]:
+        """The gap is taken from the value before the last fit, which so has to confirm that model."""
+        gap = max(previous.value - self.bound - ROUNDING * abs(self.value), 0.0)
+        rise = self.harm / self.unit
+        return (rise if rise > NOISY_GAP else 0.0), (gap / self.unit if self.idle < PATIENCE else 0.0)
+
+
+@dataclass(frozen=True)
+class Adversary(Learner):
+    """A learner whose weights go to the larger losses. No fit can resolve a gap below ``least_gap``."""
+
+    least_gap: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.paradigm.is_penalised:
+            raise InputError(
+                f"worst_case=True needs a fixed penalty on the weights, which {self.paradigm} does not have: "
+                "its weights are defined only for favouring small losses. Use None, Entropy, Unified, "
+                "LogBarrier or Custom."
+            )
+
+    def weigh(self, losses: Array, layout: Layout) -> Weighing:
+        if np.isinf(losses).any():
+            raise InputError(
+                "With worst_case=True every loss must be finite. Bound a weight to leave it out."
+            )
+        weighing = super().weigh(-losses, layout)
+        return weighing._replace(value=-weighing.value)
+
+    def run(self, x0: Any, first: Array | None = None, **settings: Unpack[Settings]) -> Rounds[Point]:
+        """Climb from the model ``x0`` and the weights ``first``, which need not be feasible."""
+        point = self.point(self.first_model(Start(None, first)) if x0 is None else x0)
+        typical = point.weights.mean() or 1.0
+        spread = point.losses.std() + abs(point.losses).mean() or 1.0
+        weights = np.full_like(point.weights, typical) if first is None else first
+        start = Saddle(**vars(point), bid=Bid(weights, math.inf, point.losses), damping=spread / typical)
+        rounds = self.loop(start, self._advance, int(x0 is None), **settings)
+
+        end = rounds.state
+        rounds = replace(rounds, movement=end.gap / end.unit)
+        least_gap = max(self.least_gap, ROUNDING * start.unit, NOISY_GAP * end.unit)
+        if end.idle < PATIENCE or end.gap <= least_gap or not end.has_moved:
+            return rounds
+        problem = (
+            f"The gap stopped closing at {end.gap:.3g}, beside a value of {end.value:.10g}. That happens if "
+            "the fit is inexact, if it has several minimisers, or if the losses are not convex."
+        )
+        return replace(rounds, converged=False, problem=problem)
+
+    def _advance(self, state: Saddle) -> Saddle:
+        """Move the weights, fit a model to them, and keep what improves either bound."""
+        weights, cost, expected = self._step(state)
+        fitted = self.fitted(weights, state)
+        bid = Bid(weights, cost, fitted.losses)
+        # An inexact fit overstates its bound, so each bound also answers to the other model.
+        old_bound = min(state.bound, state.bid.value_at(fitted))
+        new_bound = min(bid.value_at(fitted), bid.value_at(state))
+        has_risen = new_bound >= old_bound - ROUNDING * (state.unit + abs(cost))
+        leader, bound = (bid, new_bound) if has_risen else (state.bid, old_bound)
+
+        move = weights - state.bid.weights
+        fall = state.bid.losses - fitted.losses
+        met = np.vdot(move, fall)
+        damping = state.damping
+        if not has_risen:
+            damping *= STIFFER
+        elif met < AS_EXPECTED * expected:
+            damping /= SOFTER
+        # The rows of a matrix are solved apart, so no curvature can couple them.
+        is_telling = met > 0 and state.bound > -math.inf and move.ndim == 1
+
+        best = fitted if fitted.value < state.value else state
+        return replace(
+            state,
+            **{name: getattr(best, name) for name in ("x", "losses", "penalty", "value")},
+            weights=leader.weights,
+            coefficients=leader.weights,
+            bid=leader,
+            bound=bound,
+            damping=damping,
+            steps=(*state.steps, (move, fall))[-MEMORY:] if is_telling else state.steps,
+            idle=0 if best.value - bound < PROGRESS * state.gap else state.idle + 1,
+            harm=bid.value_at(fitted) - new_bound,
+            has_moved=state.has_moved or not is_same_array(fitted.x, state.x),
+        )
+
+    def _step(self, state: Saddle) -> tuple[Array, float, float]:
+        """The weights at the top of a quadratic model of the bound, their cost, and the curvature on the way.
+
+        They solve the user's weight problem with a further penalty, and so are certified to be feasible.
+        """
+        import cvxpy as cp
+
+        centre, _, slopes = state.bid
+        problem = weight_problem(self.paradigm, -slopes, state.layout, self.weight_model, keeps_losses=True)
+        # What is linear in the penalty goes with the losses, where it may differ from row to row.
+        pull = slopes + state.damping * centre
+        problem = problem.penalize(lambda a: state.damping / 2 * cp.sum_squares(a))
+        root = _root_of_curvature(state.steps) if state.steps else np.zeros((0, centre.shape[-1]))
+        if state.steps:
+            problem = problem.penalize(lambda a: cp.sum_squares(root @ a - root @ centre) / 2)
+        weights, value = solved(problem, -pull)
+
+        move = weights - centre
+        bend = np.sum((move @ root.T) ** 2)
+        cost = value + np.vdot(pull - state.damping / 2 * weights, weights) - bend / 2
+        cost += CANCELLED * np.vdot(abs(pull), weights)
+        return weights, float(cost), float(bend + state.damping * np.vdot(move, move))
+
+
+def _root_of_curvature(steps: tuple[tuple[Array, Array], ...]) -> Array:
+    """L, such that ``L.T @ L`` maps each move to its fall if the bound is quadratic (Nystrom's method).
+
+    How far ``moves @ falls.T`` is from symmetric shows how far it is not, and lessens what is believed.
+    """
+    moves, falls = np.stack(steps, axis=1)
+    lengths = np.sqrt(np.vecdot(moves, falls))[:, None]
+    falls = falls / lengths
+    products = (moves / lengths) @ falls.T
+    eigenvalues, directions = np.linalg.eigh((products + products.T) / 2)
+    doubts = np.linalg.norm((products - products.T) / 2 @ directions, axis=0)
+    return (directions / np.sqrt(abs(eigenvalues) + doubts + RIDGE)).T @ falls
