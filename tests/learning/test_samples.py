@@ -75,7 +75,7 @@ def test_the_roots_of_squares_are_least_absolute_deviations(unit):
 
 
 @pytest.mark.parametrize("name", ["row sums", "uneven groups", "shifted", "mixed list"])
-@pytest.mark.parametrize("paradigm", [up.RootLoss(0.7), up.Unified(50, -1)], ids=repr)
+@pytest.mark.parametrize("paradigm", [up.RootLoss(0.7), up.Unified(500, -1)], ids=repr)
 def test_a_convex_form_ends_where_rounds_of_cvxpys_own_fits_stand_still(name, paradigm):
     X, y = regression(60)
     w = cp.Variable(3)

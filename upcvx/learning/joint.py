@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import Array, number
 from upcvx.learning.alternation import equal_coefficients, random_coefficients
 from upcvx.learning.learner import Callback, Learner, Settings, Start
 from upcvx.learning.result import JointResult
@@ -87,15 +87,16 @@ def minimize(
     starts = [Start(coefficients=coefficients) for coefficients in (first, *others)]
 
     if worst_case:
-        settings["tol"] = max(tol, INEXACT)
+        settings["tol"] = max(number(tol, "tol"), INEXACT)
         result = learner.best_of([duality.start(model, learner)], None, **settings)
+    elif weight_model is not None or (x := forms.minimizer(model, paradigm)) is None:
+        result = learner.best_of(starts, n_jobs, **settings)
     else:
-        x = forms.minimizer(model, paradigm) if weight_model is None else None
-        result = None if x is None else _confirmed(learner, x, settings)
-        if result is not None and forms.is_exact(paradigm, result.losses):
+        result = _confirmed(learner, x, settings)
+        if forms.is_exact(paradigm, result.losses):
             result = replace(result, is_global=result.converged)
         else:
-            result = learner.best_of(starts if x is None else [*starts, Start(x)], n_jobs, **settings)
+            result = learner.best_of([*starts, Start(x)], n_jobs, **settings)
     model.check(result.x, result.losses)
     return replace(result, x=model.unknowns.publish(result.x))
 

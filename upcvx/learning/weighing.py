@@ -53,8 +53,7 @@ def weight_problem(
         raise InputError(
             "weight_model must keep the losses where it serves every row of a matrix, or the worst case."
         )
-    is_labelled = layout.rows is not None and layout.rows.labels is not None
-    return problem.along(layout.rows) if is_labelled else problem
+    return problem if layout.rows is None or layout.rows.labels is None else problem.along(layout.rows)
 
 
 def coefficients_of(

@@ -12,20 +12,21 @@ from typing import Any, NamedTuple, Self, Unpack
 import numpy as np
 
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import EPS, SMALLEST_NORMAL, Array
+from upcvx.base.inputs import EPS, Array
 from upcvx.learning.learner import Learner, Settings, Start
 from upcvx.learning.point import Layout, Point, is_same_array
 from upcvx.learning.rounds import ROUNDING, Rounds
 from upcvx.learning.weighing import Weighing, solved, weight_problem
 
-MEMORY = 30  # steps from which the curvature is learned; its rank is at most the number of unknowns in x
+MEMORY = 20  # steps from which the curvature is learned; older ones mislead more than they tell
 CANCELLED = 16 * EPS  # of the terms that are taken off a value again, to leave the cost of its weights
 RIDGE = 1e-8  # keeps the curvature finite where two steps are nearly parallel
 STIFFER = 4  # multiplies the damping after a step that lowered the bound
 SOFTER = 3  # divides it after a step that met little more curvature than expected
 AS_EXPECTED = 1.3
 PROGRESS = 0.999  # a round must bring the gap below this share of what it was
-PATIENCE = 15  # rounds without that; in fewer, the damping may still be finding its size
+PATIENCE = 40  # rounds without that; in fewer, the damping may still be finding its size
+NOISY_PATIENCE = 10  # and where noise explains the gap
 NOISY_GAP = 1e-5  # relative; up to this, the noise of a numerical fit explains a gap that stays
 
 
@@ -51,6 +52,7 @@ class Saddle(Point):
     idle: int = 0  # rounds since the last progress
     harm: float = 0.0  # by how much the last fit was worse than the model it started from
     has_moved: bool = False  # whether any fit changed x by more than rounding
+    least_gap: float
 
     @property
     def gap(self) -> float:
@@ -58,13 +60,22 @@ class Saddle(Point):
 
     @property
     def unit(self) -> float:
-        return max(float(np.vdot(self.weights, abs(self.losses))) + abs(self.penalty), SMALLEST_NORMAL)
+        sizes = abs(self.losses)
+        return float(np.vdot(self.weights, sizes) + abs(self.penalty) or sizes.max() or 1.0)
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.idle >= (NOISY_PATIENCE if self.is_noise(self.gap) and self.has_moved else PATIENCE)
 
     def change_from(self, previous: Self) -> tuple[float, float]:
         """The gap is taken from the value before the last fit, which so has to confirm that model."""
         gap = max(previous.value - self.bound - ROUNDING * abs(self.value), 0.0)
-        rise = self.harm / self.unit
-        return (rise if rise > NOISY_GAP else 0.0), (gap / self.unit if self.idle < PATIENCE else 0.0)
+        rise = 0.0 if self.is_noise(self.harm) else self.harm / self.unit
+        return rise, (0.0 if self.is_stalled else gap / self.unit)
+
+    def is_noise(self, difference: float) -> bool:
+        """Where no fit ever moved x beyond rounding, as on data without noise, all differences are."""
+        return not self.has_moved or difference <= max(self.least_gap, NOISY_GAP * self.unit)
 
 
 @dataclass(frozen=True)
@@ -95,13 +106,18 @@ class Adversary(Learner):
         typical = point.weights.mean() or 1.0
         spread = point.losses.std() + abs(point.losses).mean() or 1.0
         weights = np.full_like(point.weights, typical) if first is None else first
-        start = Saddle(**vars(point), bid=Bid(weights, math.inf, point.losses), damping=spread / typical)
+        start = Saddle(
+            **vars(point),
+            bid=Bid(weights, math.inf, point.losses),
+            damping=spread / typical,
+            least_gap=max(self.least_gap, ROUNDING * spread),
+        )
         rounds = self.loop(start, self._advance, int(x0 is None), **settings)
-
         end = rounds.state
-        rounds = replace(rounds, movement=end.gap / end.unit)
-        least_gap = max(self.least_gap, ROUNDING * start.unit, NOISY_GAP * end.unit)
-        if end.idle < PATIENCE or end.gap <= least_gap or not end.has_moved:
+        if rounds.problem and rounds.n_iter < settings["max_iter"]:
+            end = replace(end, bound=-math.inf)  # a fit that did harm is not exact, and proves nothing
+        rounds = replace(rounds, state=end, movement=end.gap / end.unit)
+        if not end.is_stalled or end.is_noise(end.gap):
             return rounds
         problem = (
             f"The gap stopped closing at {end.gap:.3g}, beside a value of {end.value:.10g}. That happens if "
@@ -125,7 +141,7 @@ class Adversary(Learner):
         met = np.vdot(move, fall)
         damping = state.damping
         if not has_risen:
-            damping *= STIFFER
+            damping = max(STIFFER * damping, expected / (np.vdot(move, move) or 1.0))
         elif met < AS_EXPECTED * expected:
             damping /= SOFTER
         # The rows of a matrix are solved apart, so no curvature can couple them.

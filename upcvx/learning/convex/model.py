@@ -110,7 +110,7 @@ class CvxpyModel:
             pairs = zip(self.parts, np.split(factors, [self.count]), strict=False)
             new = least_squares([part.residuals.weighted_rows(own) for part, own in pairs if part.residuals])
         else:
-            ceiling = np.inf if x is None else factors @ before + FAILED_RISE
+            ceiling = np.inf if x is None else float(factors @ before) + FAILED_RISE
             with self.unknowns.borrowed():
                 new = self.solve(self._weighted(coefficients, unit), factors, ceiling)[0]
         if x is not None and factors @ (self._values(new) - before) > NOISE_RISE * (factors @ abs(before)):
