@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from upcvx.base.containers import listed
 from upcvx.base.errors import InputError
-from upcvx.base.labels import listed
 from upcvx.io.cells import INDEX_NAME, are_ids, could_label, counts, is_number, is_text, kind, kinds
 from upcvx.io.files import check_size
 

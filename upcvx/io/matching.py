@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
 
+from upcvx.base.containers import listed
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
-from upcvx.base.labels import Axis, listed
+from upcvx.base.labels import Axis
 from upcvx.io.cells import Labels, counts, has_repeats
 from upcvx.io.files import PathLike, read_bytes, reading
 from upcvx.io.lines import AmbiguousLayoutError

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from upcvx.base.containers import listed
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import distinct, floats
-from upcvx.base.labels import listed
 from upcvx.io.cells import Labels, has_repeats
 from upcvx.io.classes import classes_in, header_of_classes
 from upcvx.io.files import PathLike, read_bytes, reading

@@ -8,9 +8,10 @@ from typing import Unpack
 
 import numpy as np
 
+from upcvx.base.containers import listed
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, choice, distinct
-from upcvx.base.labels import Axis, listed
+from upcvx.base.labels import Axis
 from upcvx.io.cells import INDEX_NAME, Labels, are_ids, could_label, counts, has_repeats, is_text, kinds
 from upcvx.io.files import PathLike, read_bytes, reading
 from upcvx.io.lines import AmbiguousLayoutError, Row

@@ -9,9 +9,9 @@ from typing import Unpack
 
 import numpy as np
 
+from upcvx.base.containers import listed
 from upcvx.base.errors import InputError, unknown
 from upcvx.base.inputs import Array, choice
-from upcvx.base.labels import listed
 from upcvx.io.arrays import ARRAY_SUFFIXES, Matrix, load_arrays
 from upcvx.io.cells import Labels
 from upcvx.io.classes import CLASS_NAME, as_classes, is_class_file, load_classes
