@@ -40,6 +40,7 @@ PROBLEMS = [
     ("My losses\nloss\n0.5\n1.25\n-3\n", None),
     ("loss\r\n0,5\r\n1,25\r\n-3\r\n", None),
     ("0.5 1.25  -3\n", None),
+    ("view,loss\n,0.5\n,1.25\n,-3\n", None),
     ("# name: f\n# rows: 1\n# columns: 3\n 0.5 1.25 -3\n", None),
     (",0\n0,0.5\n1,1.25\n2,-3\n", None),
     ("café,0.5\nhog,1.25\ngist,-3\n", NAMES),

@@ -38,10 +38,9 @@ def is_number(cell: str) -> bool:
     return kind(cell) in NUMBERS
 
 
-def is_text(cells: Iterable[str]) -> bool:
+def is_text(cells: Collection[str]) -> bool:
     """Whether a column has words or dates, and no number."""
-    found = kinds(cells)
-    return bool(found & {"word", "date"}) and not found & NUMBERS
+    return not any(map(is_number, cells)) and any(kind(cell) in ("word", "date") for cell in cells)
 
 
 def has_repeats(cells: Collection[str]) -> bool:

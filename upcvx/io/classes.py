@@ -66,7 +66,7 @@ def load_classes(path: Path, count: int) -> NumberTable:
 
 
 def header_of_classes(content: bytes, count: int) -> Layout:
-    """Text cannot tell a header from classes, but its usual names can, and so can a known ``count`` of rows."""
+    """Text cannot tell a header from classes, but its usual names can, or a known ``count`` of rows."""
     bare: Layout = {"header": False, "decimal": "point"}
     sheet = parse_sheet(content, bare)
     if not sheet.rows or len(sheet.sample) < 2:

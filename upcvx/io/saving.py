@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array
 from upcvx.base.results import printable
@@ -15,6 +17,7 @@ from upcvx.io.files import STANDARD_INPUT, PathLike
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 NEEDS_QUOTES = re.compile(r'[,;|"]')  # each could be taken for a separator
+BLOCK_SIZE = 100_000  # of the numbers that are Python objects at one time
 NOT_CSV = (".xlsx", ".xls", ".parquet")
 
 
@@ -55,12 +58,13 @@ def write_csv(
     path: PathLike, header: Sequence[object], values: Array, labels: Iterable[object] | None
 ) -> None:
     """Save rows of numbers with every digit. The first of ``header`` stands above any ``labels``."""
-    lines = (",".join(map(repr, row.tolist())) for row in values)
-    if labels is not None:
-        lines = (f"{_quoted(label)},{line}" for label, line in zip(labels, lines, strict=True))
-    names = ",".join(map(_quoted, header[labels is None :]))
+    blocks = np.array_split(values, 1 + values.size // BLOCK_SIZE)
+    numbers = chain.from_iterable(map(repr, block.ravel().tolist()) for block in blocks)
+    columns = [numbers] * values.shape[1]  # each takes the next number in turn
+    rows = zip(*columns, strict=True) if labels is None else zip(map(_quoted, labels), *columns, strict=True)
+    names = map(_quoted, header[1:] if labels is None else header)
     with written_whole(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        file.writelines(f"{line}\n" for line in chain([names], lines))
+        file.writelines(",".join(cells) + "\n" for cells in chain([names], rows))
 
 
 def as_cell(label: object) -> str:
@@ -70,5 +74,7 @@ def as_cell(label: object) -> str:
 
 
 def _quoted(label: object) -> str:
+    if (text := str(label)).isalnum():  # as most are, and it is quick to tell
+        return text
     text = as_cell(label)
     return '"' + text.replace('"', '""') + '"' if NEEDS_QUOTES.search(text) else text

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any, TypedDict
@@ -53,9 +53,13 @@ class Sheet:
     decimal: str = "."
     notes: tuple[str, ...] = ()
     rows: Callable[[], Iterator[Row]] | None = None  # reads the cells again, as they are written
+    _texts: dict[int, Labels] = field(default_factory=dict, init=False)
 
     def texts(self, column: int) -> Labels:
-        return tuple(map(str.strip, map(str, np.asarray(self.cells.take([column], axis=1))[:, 0].tolist())))
+        if column not in self._texts:
+            cells = np.asarray(self.cells.take([column], axis=1)).ravel().tolist()
+            self._texts[column] = tuple(map(str.strip, map(str, cells)))
+        return self._texts[column]
 
     def numbers(self, columns: Sequence[int]) -> Array:
         cells = np.asarray(self.cells.take(columns, axis=1))
@@ -201,15 +205,19 @@ def _frame(body: str, sample: Array, separator: str, decimal: str) -> Any:
     """All the rows. Words and codes stay as they are written, so that True is not 1, and 007 is not 7."""
     import pandas as pd
 
-    is_plain = [is_number(cells[0]) and not any(map(PADDED.match, cells)) for cells in sample.T]
-    is_plain[0] &= not are_ids(sample[:, 0])
+    def is_written(column: int) -> bool:
+        cells = sample[:, column]
+        is_code = cells[0].isdecimal() and (any(map(PADDED.match, cells)) or (column == 0 and are_ids(cells)))
+        return is_code or not is_number(cells[0])
+
+    columns = range(sample.shape[1])
     is_exact = np.lib.NumpyVersion(pd.__version__) >= "3.1.0"  # before that, the last digit could be off
     return pd.read_csv(
         io.BytesIO(body.encode()),
         sep=separator,
         decimal=decimal,
-        names=range(len(is_plain)),
-        dtype={j: object for j, plain in enumerate(is_plain) if not plain},
+        names=columns,
+        dtype=dict.fromkeys(filter(is_written, columns), object),
         na_filter=False,
         skipinitialspace=True,
         low_memory=False,  # otherwise a column can be of one type above and another below

@@ -179,7 +179,7 @@ def key_columns(sheet: Sheet, layout: Layout, lone: int | None) -> tuple[list[in
     index = layout.get("index")
     if index is None and first in free:
         index = first in keys or lone is not None or _is_index(sheet, first, is_picked, bool(keys))
-    keys = keys | {first} if index else keys - {first}
+    keys = keys | {first} if index and first in free else keys - {first}
     return sorted(keys), [j for j in filled if j not in keys]
 
 
@@ -225,7 +225,7 @@ def labelled(sheet: Sheet, values: Array, keys: list[int], layout: Layout, *, pi
         cells = sample[:, column]
         return has_repeats(cells), column in defaults or (not told and counts(cells))
 
-    complete = keys[:1] + [j for j in keys[1:] if all(sample[:, j])]
+    complete = [j for j in keys if (any if j == keys[0] else all)(sample[:, j])]
     texts = {j: sheet.texts(j) for j in sorted(complete, key=weakness)[:2]}
     usable = [
         cells
