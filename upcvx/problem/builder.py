@@ -14,7 +14,7 @@ from upcvx.base.labels import Axis, is_integer, labels_of
 from upcvx.canonical.form import Form
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.problem import categories as groups
-from upcvx.problem import diagnosis, limits, lowering, many, named, sizes, solving
+from upcvx.problem import diagnosis, limits, lowering, many, named, solving
 from upcvx.problem.data import NO_PENALTY, DomainName, Numbers, ProblemData, total_on
 from upcvx.problem.limits import Sides
 from upcvx.problem.parts import Part, Rows
@@ -287,7 +287,7 @@ class WeightProblem(ProblemData):
             written = expressions.call(function, problem.variable, problem.items, label, has_constraints=True)
             for constraint in written.made if isinstance(written.made, list | tuple) else [written.made]:
                 label = problem._new_name(name or "subject_to constraint")
-                part = expressions.constraint_part(constraint, written, label, sizes.rows_left(problem))
+                part = expressions.constraint_part(constraint, written, label, limits.rows_left(problem))
                 problem = problem.changed(items=written.notes.items)._with(part)
         return problem
 
@@ -418,7 +418,7 @@ class WeightProblem(ProblemData):
             problem = problem.changed(items=reader.items, gaps=reader.gaps)
             problem.check_gaps(self.losses[:, None])
         if isinstance(part, Rows):
-            sizes.check_rows(problem)
+            limits.check_rows(problem)
         return problem
 
     def _with_variable(self) -> Self:

@@ -11,12 +11,16 @@ from upcvx.base.frames import Labels, opened
 from upcvx.base.inputs import SMALLEST_NORMAL, Array, floats
 from upcvx.base.labels import Axis, labels_of
 from upcvx.problem import matrices
+from upcvx.problem.data import ProblemData
 from upcvx.problem.matrices import Matrix
 from upcvx.problem.parts import FLOAT32_ROUNDING, Across, Bound, Rows
 from upcvx.problem.reader import Reader, aligned_limits
 from upcvx.problem.varying import PerProblem, Varying, each, entries, per_problem, split
 
 LARGEST_EXPONENT = 1000  # 2**1000 and its inverse are both ordinary floats
+# Within these limits on a problem's linear rows, a solve takes less than 6 GB and two minutes.
+MAX_ROWS = 5_000  # the solvers factorise a dense matrix of this order
+MAX_PRODUCTS = 200_000_000_000  # rows times stored entries: the work of forming that matrix
 
 
 @dataclass(frozen=True)
@@ -147,15 +151,7 @@ def rows(name: str, matrix: Matrix | Varying, axis: Axis, sides: Sides, *, parti
     }
     if isinstance(matrix, Varying):
         scaling = {field: Varying(matrix.name, values, matrix.labels) for field, values in scaling.items()}
-
-    return Rows(
-        name=name,
-        rows=axis,
-        at_least=floors,
-        at_most=caps,
-        rounding=sides.rounding,
-        **scaling,
-    )
+    return Rows(name=name, rows=axis, at_least=floors, at_most=caps, rounding=sides.rounding, **scaling)
 
 
 def _least_sizes(floors: Array | Varying, caps: Array | Varying) -> Array:
@@ -193,3 +189,24 @@ def _rounding(given: Any) -> float:
     if is_nested(given):
         return max(map(_rounding, given))
     return FLOAT32_ROUNDING if floats(given, "A limit").dtype == np.float32 else 0.0
+
+
+def rows_left(problem: ProblemData) -> int:
+    return MAX_ROWS - sum(part.rows.count for part in problem.parts if isinstance(part, Rows))
+
+
+def check_rows(problem: ProblemData) -> None:
+    rows = MAX_ROWS - rows_left(problem)
+    if rows > MAX_ROWS:
+        raise InputError(
+            f"{rows:,} linear rows exceed the limit of {MAX_ROWS:,}. Limits on single weights belong in "
+            "bounds(), and subject_to takes any number of rows."
+        )
+    scaled = [part.scaled for part in problem.parts if isinstance(part, Rows)]
+    stored = sum((matrix.take(0) if isinstance(matrix, Varying) else matrix).size for matrix in scaled)
+    most = min(matrices.MAX_ENTRIES, MAX_PRODUCTS // rows)
+    if stored > most:
+        raise InputError(
+            f"{rows:,} linear rows store {stored:,} entries; the limit for that many rows is {most:,}. "
+            "A sparse matrix stores only its nonzeros."
+        )

@@ -129,10 +129,12 @@ def holdings(previous: Any, reader: Reader, *, is_complete: bool) -> tuple[PerPr
     items = reader.meet(previous, "previous")
     held = items.with_strangers(labels_of(previous))
     amounts = held.align(previous, "previous", np.nan)
-    kept = np.nansum(amounts[..., : items.count], axis=-1, keepdims=True)
-    is_whole = is_complete | (abs(kept / (reader.problem.total or np.nan) - 1) <= FLOAT32_ROUNDING)
-    amounts[np.isnan(amounts) & is_whole] = 0.0
     lacking = ~np.isfinite(amounts)
+    if lacking.any():
+        kept = np.nansum(amounts[..., : items.count], axis=-1, keepdims=True)
+        holds_the_total = abs(kept / (reader.problem.total or np.nan) - 1) <= FLOAT32_ROUNDING
+        amounts[np.isnan(amounts) & (is_complete | holds_the_total)] = 0.0
+        lacking = ~np.isfinite(amounts)
     if held is not items and lacking.ndim == 1 and (new := lacking[: items.count] & ~reader.absent).any():
         stranger = unknown("item", held.key(items.count), items.names or ())
         raise InputError(
@@ -153,7 +155,7 @@ def turnover_cost(name: str, distance: PerProblem, held: Axis, cost: Any, reader
     else:
         axis = held if held.count > items.count and labels_of(cost) is not None else items
         costs = axis.align(cost, "cost", np.nan)
-        costs = np.pad(costs, [(0, 0)] * (costs.ndim - 1) + [(0, held.count - axis.count)])
+        costs = np.append(costs, np.zeros((*costs.shape[:-1], held.count - axis.count)), axis=-1)
         costs = reader.filled(costs, ~np.isfinite(costs), 0.0, cost, "cost")
     return Cost(name=name, term=distance, strength=_strength(costs, "cost"))
 

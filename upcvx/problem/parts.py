@@ -44,10 +44,14 @@ class Bound:
     limits: PerProblem
     rounding: float = 0.0  # how far, relative to its size, a limit may be from the one that was meant
 
-    def __str__(self) -> str:
+    @property
+    def real_limits(self) -> Array:
+        """The limits other than those that stand for none."""
         limits = entries(self.limits)
-        idle = np.inf if self.is_upper else 0.0
-        return f"{self.name} ({shown(np.unique(limits[limits != idle]))})"
+        return limits[limits != (np.inf if self.is_upper else 0.0)]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({shown(np.unique(self.real_limits))})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +64,9 @@ class Across:
 
     def as_bounds(self) -> tuple[Bound, ...]:
         """What it means for a batch of one problem."""
-        lower = Bound("across_rows at_least", False, self.lower, self.rounding)
-        upper = Bound("across_rows at_most", True, self.upper, self.rounding)
-        return (lower,) * bool(self.lower.any()) + (upper,) * bool(np.isfinite(self.upper).any())
+        lower = Bound("across_rows at_least", is_upper=False, limits=self.lower, rounding=self.rounding)
+        upper = Bound("across_rows at_most", is_upper=True, limits=self.upper, rounding=self.rounding)
+        return tuple(bound for bound in (lower, upper) if len(bound.real_limits))
 
     def __str__(self) -> str:
         return f"across_rows ({describe_limits(np.where(self.lower > 0, self.lower, -np.inf), self.upper)})"

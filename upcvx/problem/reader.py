@@ -65,8 +65,8 @@ class Reader:
 
     def note(self, name: str, lacking: PerProblem) -> None:
         """Record the items for which the argument ``name`` has no data."""
-        if isinstance(lacking, Varying):
-            lacking = Varying(name, np.array(lacking.values.tolist(), dtype=bool), lacking.labels)
+        if isinstance(lacking, Varying) and lacking.values.dtype == object:  # as `each` leaves it
+            lacking = Varying(name, np.array(list(lacking.values)), lacking.labels)
         if entries(lacking).any():
             self.gaps += (Gap(name, lacking),)
 
