@@ -52,11 +52,12 @@ def test_the_index_of_a_dask_series_is_its_labels():
     assert_array_equal(ITEMS.align(series, "x"), [1, 2, 3])
 
 
-@pytest.mark.parametrize("kind", [pd.Series, dict, lambda marks: list(marks.values())])
+@pytest.mark.parametrize("kind", [pd.Series, dict, lambda marks: pl.Series(list(marks.values()))])
 def test_zeros_and_ones_are_not_read_as_positions(kind):
     with pytest.raises(InputError, match="mask"):
         ITEMS.select(kind({"a": 0, "b": 1, "c": 1}), "x")
-    assert ITEMS.select([1, 0], "x").tolist() == [1, 0]
+    assert ITEMS.select(np.triu_indices(3, 1)[0], "x").tolist() == [0, 0, 1]
+    assert ITEMS.select(pd.Series([0, 1, 1, 0]), "x").tolist() == [0, 1, 1, 0]
 
 
 def test_results_go_back_in_the_kind_that_came():

@@ -3,6 +3,8 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
 from scipy.spatial.distance import cdist
@@ -112,3 +114,15 @@ def test_prices_are_those_of_the_form_as_it_was_given():
     solution = up.WeightProblem.over(2, total=3).quadratic([[0, -1], [-1, 0]], 5).solve()
     assert solution.value == pytest.approx(-5 * 3**2 / 2)
     assert solution.shadow_prices == pytest.approx({"sum": -5 * 3, "quadratic": -(3**2) / 2})
+
+
+@given(st.integers(0, 999), st.integers(2, 9), st.sampled_from([1e-9, 1, 1e9]))
+def test_a_form_keeps_its_values_whatever_is_added_along_the_sum(seed, count, unit):
+    rng = np.random.default_rng(seed)
+    factor = rng.normal(size=(rng.integers(1, 12), count))
+    along = 10 * rng.normal(size=count)
+    Q = unit * (factor.T @ factor + along + along[:, None])
+    (cost,) = up.WeightProblem.over(count, total=2).quadratic(Q).parts
+    weights = 2 * rng.dirichlet(np.ones(count))
+    assert cost.function(2).value(weights) == pytest.approx(weights @ Q @ weights, abs=1e-9 * unit)
+    assert np.linalg.eigvalsh(cost.term.matrix)[0] > -1e-11 * unit

@@ -110,17 +110,22 @@ class Axis:
             if np.isnan(marks).any():
                 raise InputError(f"{name} is neither True nor False for {self.listed(np.isnan(marks))}.")
             return np.flatnonzero(marks)
-        self.refuse_dummies(keys, name)
+        self.refuse_dummies(chosen, name)
         return self._locate(keys)
 
-    def refuse_dummies(self, keys: Any, name: str) -> None:
-        """A 0 or a 1 for each of ours is most likely a mask, but would be read as positions."""
-        is_labelled = labels_of(keys) is not None
-        if depth(keys) != 1 or not (len(keys) == self.count or is_labelled) or is_mask(keys):
+    def refuse_dummies(self, chosen: Any, name: str) -> None:
+        """A table's column with a 0 or a 1 for each of ours is most likely a mask, and not positions."""
+        keys = opened(chosen)
+        labels = labels_of(keys)
+        if depth(keys) != 1 or is_mask(keys) or (labels is None and keys is chosen):  # NumPy's rules hold
             return
-        entries = as_tuple(keys.values() if isinstance(keys, Mapping) else keys)
-        is_ambiguous = len(entries) > 2 or (is_labelled and len(entries) == self.count)
-        if is_ambiguous and all(isinstance(entry, Real) and entry in (0, 1) for entry in entries):
+        is_ours = len(keys) == self.count or (labels is not None and all(map(self.has, labels)))
+        entries = keys.values() if isinstance(keys, Mapping) else keys
+        if (
+            is_ours
+            and len(keys) > 1
+            and all(isinstance(entry, Real) and entry in (0, 1) for entry in entries)
+        ):
             raise InputError(
                 f"{name} holds only 0 and 1, which may be a mask or may be positions. "
                 "Write values == 1 for a mask."

@@ -151,7 +151,8 @@ class Distance:
         count = len(self.previous)
         if isinstance(strength, np.ndarray):
             return replace(
-                functions.distance(self.previous, strength[:count]), constant=strength[count:] @ self.sold
+                functions.distance(self.previous, strength[:count]),
+                constant=float(strength[count:] @ self.sold),
             )
         return replace(functions.distance(self.previous, strength), constant=strength * self.sold.sum())
 

@@ -19,7 +19,7 @@ import numpy as np
 from upcvx.base.containers import axes_of, is_mask
 from upcvx.base.cvxpy_internals import GeoMean, QuadForm, Wrap, index, moved, renumber
 from upcvx.base.errors import InputError
-from upcvx.base.frames import is_pandas, opened, pandas_classes, square_labels
+from upcvx.base.frames import opened, pandas_classes, square_labels
 from upcvx.base.inputs import Array, floats
 from upcvx.base.labels import Axis, is_integer, labels_of
 from upcvx.problem import operands
@@ -114,14 +114,15 @@ def _selecting(
     notes: Notes, method: Callable[..., Any], expression: cp.Expression, key: Any
 ) -> cp.Expression:
     """Labels and labelled masks pick from a vector by the labels that its entries have."""
-    key = tuple(map(opened, key)) if isinstance(key, tuple) else opened(key)
     axis = None if expression.ndim != 1 or _is_positional(key) else operands.axis_of(expression, notes)
     if axis is None:
-        for entry in filter(is_pandas, key if isinstance(key, tuple) else (key,)):
-            Axis("entry", len(entry)).refuse_dummies(entry, "The index")
-            if is_mask(entry):
+        entries = key if isinstance(key, tuple) else (key,)
+        for entry, count in zip(entries, expression.shape, strict=False):
+            Axis("entry", count).refuse_dummies(entry, "The index")
+        for entry in entries:
+            if is_mask(opened(entry)):
                 operands.refuse_if_shuffled(labels_of(entry), notes)
-        return method(expression, key)
+        return method(expression, tuple(map(opened, key)) if isinstance(key, tuple) else opened(key))
     if is_integer(key) and expression is not notes.weights:
         # Python's own loops over an expression ask for positions, from 0 up.
         if key == 0 and not axis.has(key):
@@ -132,7 +133,7 @@ def _selecting(
                 "a slice for the position, and cp.sum in place of a loop."
             )
         return method(expression, key)
-    if axis is notes.items and is_mask(key):
+    if axis is notes.items and is_mask(opened(key)):
         axis = notes.items = axis.adopting(labels_of(key), "The index")
     positions = axis.select(key, "The index")
     is_several = np.iterable(key) and not isinstance(key, str | tuple)
