@@ -171,8 +171,7 @@ def test_more_rows_than_items_match_mpmath(lam):
     rng = np.random.default_rng(0)
     losses, matrix = rng.random(12), rng.random((400, 12))
     limits = matrix.mean(axis=1) + 0.01
-    form = up.WeightProblem(losses, up.Unified(lam, 2)).linear(matrix, at_most=limits).to_form()
-    weights = affine.solve(form, 1e-8).weights[:, 0]
+    weights = analytic(up.WeightProblem(losses, up.Unified(lam, 2)).linear(matrix, at_most=limits)).weights
     rows = np.vstack([matrix, np.ones(12)]), np.append(limits, 1), np.arange(401) == 400
     assert error(weights, exact_under_rows(losses, lam, 2, *rows, weights)) < 1e-11
 
@@ -243,3 +242,13 @@ def test_the_time_limit_stops_the_ascent():
     form = up.WeightProblem([1, 2, 4], up.Unified()).group([0], at_most=0.5).to_form()
     with pytest.raises(up.SolveError, match="time_limit"):
         affine.solve(form, 1e-8, watch=Watch(time_limit=0))
+
+
+@pytest.mark.parametrize("total", [1e-6, 1e12])
+@pytest.mark.parametrize("q", [-1, 0.5, 2, 3])
+def test_a_total_and_a_skewed_prior_under_a_group(total, q):
+    prior = np.array([1e-9, 1e-4, 0.3, 0.7])
+    problem = up.WeightProblem.over(4, up.Unified(convex_lam(total ** (1 - q), q), q), total=total)
+    weights = analytic(problem.prior(prior).group([0, 1], at_least=0.5 * total)).weights
+    expected = np.append(prior[:2] / prior[:2].sum(), prior[2:]) / 2  # equal losses follow the prior
+    assert_allclose(weights / total, expected, rtol=1e-9, atol=1e-13)

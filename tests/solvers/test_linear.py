@@ -1,5 +1,8 @@
 """Problems with no penalty: ties, uniqueness, and a gap that outliers do not loosen."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,7 +11,10 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import upcvx as up
+from upcvx.base.jobs import Watch
 from upcvx.solvers import affine
+from upcvx.solvers.rows import highs, linear
+from upcvx.solvers.rows.farkas import refutes
 
 
 def judged(problem, weights, multipliers=()):
@@ -79,3 +85,57 @@ def test_a_box_takes_every_item_that_pays():
 def test_caps_of_one_in_k_select_exactly_k_items(count, total):
     problem = up.WeightProblem(np.arange(2.0 * count), total=total).bounds(upper=total / count)
     assert np.count_nonzero(problem.solve().weights) == count
+
+
+def test_a_row_is_judged_by_its_own_terms():
+    problem = up.WeightProblem([9, 0, 1, 2]).linear([1e9, 1, 0, 0], at_most=0.25)
+    solution = problem.solve("analytic", fallback=False)
+    assert_allclose(solution.weights, [0, 0.25, 0.75, 0], atol=1e-15)
+    assert solution.unique is True
+    assert not judged(problem, [0, 1, 0, 0], [0]).ok  # it breaks the row by 1e-9 of the largest entry
+
+
+def test_a_priced_row_with_room_is_not_optimal():
+    problem = up.WeightProblem([9, 0, 1, 2]).linear([1e9, 1, 0, 0], at_most=0.25)
+    assert not judged(problem, [0, 0.125, 0.875, 0], [2.0**30]).ok
+
+
+def test_other_weights_are_called_as_good_only_with_a_witness(monkeypatch):
+    problem = up.WeightProblem([0, 0, 1]).group([0], exactly=0.5)
+    monkeypatch.setattr(linear, "vertex", lambda form, watch: (np.array([[1.0], [0.0]]), np.zeros((1, 1))))
+    monkeypatch.setattr(linear, "_vertex_bound", lambda *_: np.full(1, np.inf))
+    assert judged(problem, [0.5, 0.5, 0], [0]).unique is None
+
+
+def test_a_direction_is_called_unbounded_only_if_it_meets_the_rows(monkeypatch):
+    form = up.WeightProblem([-1, 1], domain="orthant").linear([1, -0.5], at_most=1).to_form()
+    monkeypatch.setattr(highs, "minimise", lambda *_: (np.array([[1.0], [0.0]]), np.zeros((1, 1))))
+    with np.errstate(all="ignore"):
+        assert not len(affine.escaping_items(form))
+
+
+def test_a_small_entry_keeps_the_orthant_feasible():
+    problem = up.WeightProblem([1, 1], domain="orthant").linear([-1, 1e-13], at_least=1)
+    with np.errstate(all="ignore"):  # the second weight can be 1e13
+        assert not refutes(problem.to_form(), np.ones((1, 1)))
+
+
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, up.SolveError])
+def test_highs_stops_when_it_is_told_to(interruption):
+    class Interrupting(Watch):
+        looks = 0
+
+        @property
+        def remaining(self):
+            self.looks += 1
+            if self.looks == 5 and interruption is KeyboardInterrupt:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return 1.0 if self.looks < 5 or interruption is KeyboardInterrupt else 0.0
+
+    rng = np.random.default_rng(0)
+    matrix = rng.random((400, 1500))
+    form = up.WeightProblem(rng.random(1500)).linear(matrix, exactly=matrix.mean(axis=1)).to_form()
+    watch = Interrupting()
+    with pytest.raises(interruption):
+        highs.minimise(form.objective.costs[:, 0], form.rows, form.domain, watch)
+    assert watch.looks < 400  # a vertex takes a step for each row at least

@@ -25,6 +25,7 @@ class Objective:
     gain: PerProblem = 1.0  # the user's value is gain * objective + offset
     offset: PerProblem = 0.0
     penalty_scale: PerProblem = 1.0  # what multiplies a penalty of the user's
+    has_ties: bool | Array = False  # whether it picks one of several weights that the user's objective ties
 
     @property
     def log_w(self) -> Array:

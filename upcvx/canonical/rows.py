@@ -49,6 +49,18 @@ class Rows:
             return self.matrix.toarray()
         return self.matrix[..., 0] if self.matrix.ndim == 3 else self.matrix
 
+    def nonzeros(self) -> tuple[Array, Array, Array]:
+        """The row, the item and the value of each entry of a single problem, row by row."""
+        if isinstance(self.matrix, np.ndarray):
+            array = self.as_array()
+            return (*np.nonzero(array), array[array != 0])
+        entries = self.matrix.tocoo()
+        entries.eliminate_zeros()
+        return entries.row, entries.col, entries.data
+
+    def magnitudes(self) -> Self:
+        return replace(self, matrix=abs(self.matrix))
+
     def times(self, weights: Array) -> Array:
         return self.operator.times(weights)
 

@@ -170,7 +170,7 @@ def _solve_together(
         is_all = len(rows) == len(is_valid)
         own = columns if is_all else columns[:, rows]
         lowered = lower_columns(problem if is_all else problem.take(rows), own)
-        if not lowered.form.objective.penalty.is_regular:
+        if not lowered.form.objective.penalty.is_regular or affine.is_tall(lowered.form):
             return []
         is_feasible = ~affine.bounds_conflict(lowered.form)
         is_linear = np.broadcast_to(lowered.form.objective.strength == 0, rows.shape)

@@ -1,6 +1,8 @@
 """Forms with no coupled parts: their analytic answer, the certificate of any answer, and its derivative."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,58 +12,63 @@ from upcvx.canonical.form import Form
 from upcvx.canonical.objective import Objective
 from upcvx.penalties.base import prior_of
 from upcvx.solvers.answer import Answer
-from upcvx.solvers.certificate import joined, refuted, with_violation
-from upcvx.solvers.rows import curved, descent, feasibility, highs
+from upcvx.solvers.certificate import refuted, with_violation
+from upcvx.solvers.rows import curved, descent, feasibility
 from upcvx.solvers.rows.active import ActiveRows
+from upcvx.solvers.rows.ascent import maximise, maximise_by_stages, maximise_with_care
 from upcvx.solvers.rows.farkas import Conflict
 from upcvx.solvers.rows.greedy import cheapest_weights
 from upcvx.solvers.rows.proof import certify
 from upcvx.solvers.rows.redundancy import without_idle_prices, without_implied
 from upcvx.solvers.rows.residuals import Marginals, Residuals, free_sensitivities, priced
 from upcvx.solvers.rows.samples import is_large, singles
+from upcvx.solvers.rows.vertex import vertex
 
-__all__ = [
-    "Conflict",
-    "bounds_conflict",
-    "confined",
-    "conflict",
-    "escaping_items",
-    "is_infeasible",
-    "judge",
-    "marginal_costs",
-    "minimise",
-    "solve",
-    "weight_change",
-]
+Method = Callable[[Form, float, Array, Watch], Answer]
 
-TALL_BATCH = 100  # inequalities; with more, each problem of a batch would carry the active rows of all others
+TALL = 100  # inequalities; the ascent meets the kinks of fewer in about the time of a conic solve
 
 
 def solve(form: Form, tol: float, start: Array | None = None, watch: Watch | None = None) -> Answer:
-    """The analytic answer to a batch, certified or not. ``start`` is a guess at the rows' multipliers.
+    """The quick answer to a batch, certified or not. ``start`` is a guess at the rows' multipliers.
 
-    The problems of a batch are all linear, or none is.
+    The problems of a batch are all linear, or none is. A single one that gets lost is soon given up.
     """
-    form = confined(form)
-    essential, kept = without_implied(form)
-    multipliers = np.zeros_like(form.rows.limits)
-    if essential is form:
-        return _solve(form, tol, multipliers if start is None else start, watch or Watch())
-    answer = _solve(essential, tol, multipliers[kept], watch or Watch())
-    multipliers[kept] = answer.multipliers
-    certificate = with_violation(answer.certificate, form, answer.weights)
-    return Answer(weights=answer.weights, multipliers=multipliers, certificate=certificate)
+    return _by(_quickly, form, tol, start, watch)
 
 
-def judge(form: Form, weights: Array, multipliers: Array, tol: float) -> Answer:
+def solve_by_stages(form: Form, tol: float, start: Array | None = None, watch: Watch | None = None) -> Answer:
+    """A rescue for a penalty that is far weaker than the costs."""
+    return _by(partial(_by_ascent, climb=maximise_by_stages), form, tol, None, watch)
+
+
+def solve_by_descent(
+    form: Form, tol: float, start: Array | None = None, watch: Watch | None = None
+) -> Answer:
+    """A rescue for a single problem under a steep penalty, such as q = 6 or q = -9."""
+    return _by(_by_descent, form, tol, None, watch)
+
+
+def has_rescues(form: Form) -> bool:
+    return len(form.rows) > 0 and not form.is_linear
+
+
+def is_tall(form: Form) -> bool:
+    """Whether the inequalities so outnumber the items that an interior-point method is the quicker."""
+    inequalities = int(np.count_nonzero(~form.rows.equal))
+    return inequalities > max(len(form.objective.costs), TALL) and not form.is_linear
+
+
+def judge(form: Form, weights: Array, multipliers: Array, tol: float, watch: Watch | None = None) -> Answer:
     """Near-optimal ``weights`` from anywhere, with their certificate."""
     form = confined(form)
+    watch = watch or Watch()
     multipliers = without_idle_prices(form, weights, multipliers)
     essential, kept = without_implied(form)
     if essential is form:
-        return _judged(form, weights, multipliers, tol)
+        return _judged(form, weights, multipliers, tol, watch)
     own_multipliers = Residuals.at(essential, weights, multipliers[kept]).newton_step()[1]
-    certificate = with_violation(certify(essential, weights, own_multipliers, tol), form, weights)
+    certificate = with_violation(certify(essential, weights, own_multipliers, tol, watch), form, weights)
     return Answer(weights=weights, multipliers=multipliers, certificate=certificate)
 
 
@@ -119,9 +126,9 @@ def is_infeasible(form: Form) -> bool:
     return conflict(form) is not None
 
 
-def escaping_items(form: Form) -> Array:
+def escaping_items(form: Form, watch: Watch | None = None) -> Array:
     """The items of a single orthant problem that lower the objective for ever as they grow."""
-    return feasibility.escaping_items(confined(form), Watch())
+    return feasibility.escaping_items(confined(form), watch or Watch())
 
 
 def confined(form: Form) -> Form:
@@ -136,26 +143,31 @@ def confined(form: Form) -> Form:
     return replace(form, domain=replace(form.domain, lower=lower, upper=upper))
 
 
-def _solve(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
+def _by(method: Method, form: Form, tol: float, start: Array | None, watch: Watch | None) -> Answer:
+    """``method``'s answer without the rows that the others imply, which are then only checked."""
+    form = confined(form)
+    essential, kept = without_implied(form)
+    multipliers = np.zeros_like(form.rows.limits)
+    if essential is form:
+        return method(form, tol, multipliers if start is None else start, watch or Watch())
+    answer = method(essential, tol, multipliers[kept], watch or Watch())
+    multipliers[kept] = answer.multipliers
+    certificate = with_violation(answer.certificate, form, answer.weights)
+    return Answer(weights=answer.weights, multipliers=multipliers, certificate=certificate)
+
+
+def _quickly(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
     has_rows = len(form.rows) > 0
-    has_multipliers = has_rows or form.domain.has_total
-    if is_large(form) and has_multipliers and not form.is_linear:
+    if is_large(form) and (has_rows or form.domain.has_total) and not form.is_linear:
         answer = _from_a_sample(form, tol, watch)
         if answer is not None:
             return answer
     if not has_rows:
-        return _judged(form, minimise(form, form.objective), start, tol)
+        return _judged(form, minimise(form, form.objective), start, tol, watch)
     if form.is_linear:
-        return _linear_under_rows(form, tol, watch)
-    if start.shape[1] > 1 and curved.is_tall(form, TALL_BATCH):
-        return _one_by_one(form, tol, watch)
-    return _under_rows(form, tol, start, watch)
-
-
-def _judged(form: Form, weights: Array, multipliers: Array, tol: float) -> Answer:
-    return Answer(
-        weights=weights, multipliers=multipliers, certificate=certify(form, weights, multipliers, tol)
-    )
+        return _at_vertices(form, tol, watch)
+    # The lost problems of a batch share the work of the stages, which no other route would.
+    return _by_ascent(form, tol, start, watch, maximise if start.shape[1] == 1 else maximise_with_care)
 
 
 def _from_a_sample(form: Form, tol: float, watch: Watch) -> Answer | None:
@@ -167,38 +179,36 @@ def _from_a_sample(form: Form, tol: float, watch: Watch) -> Answer | None:
     if ascent.refuted.all() and point.residual.item() > tol:
         certificate = refuted(form, point.weights, tol)
         return Answer(weights=point.weights, multipliers=point.multipliers, certificate=certificate)
-    answer = _judged(form, point.weights, point.multipliers, tol)
+    answer = _judged(form, point.weights, point.multipliers, tol, watch)
     return answer if answer.certificate else None
 
 
-def _under_rows(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
-    ascent = curved.solve(form, start, watch)
-    answer = _judged(form, ascent.point.weights, ascent.point.multipliers, tol)
-    if answer.certificate or ascent.refuted.any() or start.shape[1] > 1:
-        return answer
+def _by_ascent(form: Form, tol: float, start: Array, watch: Watch, climb: curved.Climb) -> Answer:
+    point = curved.solve(form, start, watch, climb).point
+    return _judged(form, point.weights, point.multipliers, tol, watch)
+
+
+def _by_descent(form: Form, tol: float, start: Array, watch: Watch) -> Answer:
     found = descent.descend(form, watch)
     if found is None:
-        return answer
-    certificate = certify(form, found.weights, found.multipliers, tol, estimated=found.errors)
-    return Answer(weights=found.weights, multipliers=found.multipliers, certificate=certificate)
+        return _judged(form, np.full(form.objective.costs.shape, np.nan), start, tol, watch)
+    return _judged(form, found.weights, found.multipliers, tol, watch, found.errors)
 
 
-def _one_by_one(form: Form, tol: float, watch: Watch) -> Answer:
-    answers = [_under_rows(single, tol, np.zeros_like(single.rows.limits), watch) for single in singles(form)]
-    return Answer(
-        weights=np.hstack([answer.weights for answer in answers]),
-        multipliers=np.hstack([answer.multipliers for answer in answers]),
-        certificate=joined([answer.certificate for answer in answers]),
-    )
-
-
-def _linear_under_rows(form: Form, tol: float, watch: Watch) -> Answer:
-    vertices = [highs.vertex(single, watch) for single in singles(form)]
+def _at_vertices(form: Form, tol: float, watch: Watch) -> Answer:
+    vertices = [vertex(single, watch) for single in singles(form)]
     weights = np.hstack([weights for weights, _ in vertices])
     multipliers = np.hstack([multipliers for _, multipliers in vertices])
-    answer = _judged(form, weights, multipliers, tol)
+    answer = _judged(form, weights, multipliers, tol, watch)
     found = np.flatnonzero(~np.isnan(weights[0]))
     if all(answer.certificate.unique[problem] is not None for problem in found):
         return answer
     # HiGHS's multipliers can be too coarse to show which items tie.
-    return _judged(form, weights, Residuals.at(form, weights, multipliers).newton_step()[1], tol)
+    return _judged(form, weights, Residuals.at(form, weights, multipliers).newton_step()[1], tol, watch)
+
+
+def _judged(
+    form: Form, weights: Array, multipliers: Array, tol: float, watch: Watch, estimated: Array | None = None
+) -> Answer:
+    certificate = certify(form, weights, multipliers, tol, watch, estimated)
+    return Answer(weights=weights, multipliers=multipliers, certificate=certificate)

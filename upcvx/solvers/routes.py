@@ -79,6 +79,9 @@ def _analytic(task: Task, name: str) -> Outcome:
     if task.is_affine:
         start = task.start.multipliers if isinstance(task.start, Answer) else None
         answer = affine.solve(form, request.tol, start, request.watch)
+        for rescue in (affine.solve_by_stages, affine.solve_by_descent):
+            if not answer.certificate and affine.has_rescues(form) and not affine.is_infeasible(form):
+                answer = rescue(form, request.tol, start, request.watch)
     else:
         from upcvx.solvers import general
 

@@ -19,7 +19,7 @@ from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pairwise_s
 from upcvx.solvers.certificate import Certificates, conclude
 from upcvx.solvers.rows import batched, curved
 from upcvx.solvers.rows.active import ActiveRows
-from upcvx.solvers.rows.ascent import maximise, maximise_by_stages
+from upcvx.solvers.rows.ascent import maximise_with_care
 from upcvx.solvers.rows.dual import RIDGE, Dual, DualPoint
 from upcvx.solvers.rows.energy import ALLOWANCE, own_errors
 from upcvx.solvers.rows.estimate import estimate
@@ -263,9 +263,7 @@ def solve(form: Form, shared: SharedLimits, watch: Watch) -> SharedOptimum | Con
         form = replace(form, domain=replace(form.domain, upper=upper))
 
     dual = SharedDual(form, shared=shared, watch=watch)
-    ascent = maximise(dual, np.zeros_like(shared.limits), watch)
-    if ascent.lost.item():
-        ascent = maximise_by_stages(dual, watch)
+    ascent = maximise_with_care(dual, np.zeros_like(shared.limits), watch)
     point = ascent.point
     assert isinstance(point, SharedPoint)
     mix = ascent.farkas

@@ -105,19 +105,31 @@ def maximise(
     return ascent
 
 
-def maximise_by_stages(dual: Dual, watch: Watch) -> Ascent:
+def maximise_with_care(dual: Dual, start: Array, watch: Watch) -> Ascent:
+    """`maximise`, and `maximise_by_stages` for the problems in which that gets lost."""
+    ascent = maximise(dual, start, watch)
+    lost = np.flatnonzero(ascent.lost)
+    if len(lost) == start.shape[1]:
+        return maximise_by_stages(dual, np.zeros_like(start), watch)
+    if len(lost):
+        second = maximise_by_stages(dual.take(lost), np.zeros_like(start[:, lost]), watch)
+        ascent.point.put(lost, second.point)
+        ascent.farkas[:, lost] = second.farkas
+    return ascent
+
+
+def maximise_by_stages(dual: Dual, start: Array, watch: Watch) -> Ascent:
     """A nearly linear problem has a dual full of kinks, so approach it from well-curved ones."""
     form = dual.form
     even = np.where(form.domain.upper > 0, (form.domain.total or 1.0) / len(form.domain.upper), 0.0)
     spread, stiffness = dual.cost_scales(even)
     decades = int(np.clip(np.nan_to_num(np.log10(spread / stiffness)).max(), 0, MAX_DECADES))
-    multipliers = np.zeros_like(dual.limits)
     for boost in 10.0 ** np.arange(decades + 1, -1, -1):
         objective = replace(form.objective, strength=form.objective.strength * boost)
         stage = replace(dual, form=replace(form, objective=objective))
         converged = CONVERGED if boost == 1 else STALLED
-        ascent = maximise(stage, multipliers, watch, converged=converged, patience=MAX_STEPS)
-        multipliers = ascent.point.multipliers
+        ascent = maximise(stage, start, watch, converged=converged, patience=MAX_STEPS)
+        start = ascent.point.multipliers
         if (ascent.refuted | ascent.lost).all():
             break
     return ascent

@@ -1,5 +1,6 @@
 """The weights and multipliers of a strictly convex form under rows, or of a large one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,12 +16,14 @@ from upcvx.solvers.rows.ascent import (
     Guide,
     first_radius,
     maximise,
-    maximise_by_stages,
+    maximise_with_care,
 )
 from upcvx.solvers.rows.dual import Dual
-from upcvx.solvers.rows.farkas import refutes
-from upcvx.solvers.rows.residuals import Marginals, Residuals, free_sensitivities, priced
+from upcvx.solvers.rows.farkas import refutes, shortfall
+from upcvx.solvers.rows.residuals import Marginals, Residuals, free_sensitivities, priced, row_error
 from upcvx.solvers.rows.samples import miniature
+
+Climb = Callable[[Dual, Array, Watch], Ascent]
 
 HOPELESS = 1e-3  # a residual from which a polish only goes astray
 ROUGH = 1e-13  # a residual that a polish can still improve
@@ -34,44 +37,34 @@ CEILING_GROWTH = 1e4
 MAX_CEILINGS = 8
 
 
-def ascend(form: Form, start: Array, watch: Watch) -> Ascent:
-    """The top of the dual, from the multipliers ``start``."""
-    if form.domain.has_total:
-        return _ascend_with_care(form, start, watch)
+def solve(form: Form, start: Array, watch: Watch, climb: Climb = maximise_with_care) -> Ascent:
+    """The top of the dual from the multipliers ``start``, polished where it is rough."""
+    ascent = _ascend(form, start, watch, climb)
+    point = ascent.point
+    misses = Dual(form).misses(point.multipliers, point.excess)
+    is_rough = (point.residual > ROUGH) | (row_error(form, point.weights, misses) > STALLED)
+    rough = np.flatnonzero(is_rough & (point.residual < HOPELESS) & ~ascent.refuted)
+    if len(rough):
+        polished = _polished(form.take(rough), point.weights[:, rough], point.multipliers[:, rough])
+        point.weights[:, rough], point.multipliers[:, rough] = polished
+    return ascent
+
+
+def _ascend(form: Form, start: Array, watch: Watch, climb: Climb) -> Ascent:
     # On the orthant a weight may be infinite until the rows are priced, so hold it under a ceiling.
-    weights = form.objective.penalty.minimise(priced(form, start))
-    if np.isfinite(weights).all():
-        return _ascend_with_care(form, start, watch)
+    if form.domain.has_total or np.isfinite(form.objective.penalty.minimise(priced(form, start))).all():
+        return climb(Dual(form), start, watch)
     ceiling = np.maximum(form.domain.lower.max(axis=0), 1.0)
     for _ in range(MAX_CEILINGS):
         ceiling = ceiling * CEILING_GROWTH
         covered = replace(form, domain=replace(form.domain, upper=np.minimum(form.domain.upper, ceiling)))
-        ascent = _ascend_with_care(covered, start, watch)
+        ascent = climb(Dual(covered), start, watch)
         if not ((ascent.point.weights >= ceiling).any() or ascent.refuted.any()):
             break
     return replace(ascent, farkas=np.where(refutes(form, ascent.farkas), ascent.farkas, 0.0))
 
 
-def solve(form: Form, start: Array, watch: Watch) -> Ascent:
-    """`ascend`, with the weights and the multipliers polished where they are rough."""
-    ascent = ascend(form, start, watch)
-    weights = ascent.point.weights
-    multipliers = ascent.point.multipliers
-    residual = ascent.point.residual
-    rough = np.flatnonzero((residual > ROUGH) & (residual < HOPELESS) & ~ascent.refuted)
-    if len(rough):
-        polished = polish(form.take(rough), weights[:, rough], multipliers[:, rough])
-        weights[:, rough], multipliers[:, rough] = polished
-    return ascent
-
-
-def is_tall(form: Form, beyond: int) -> bool:
-    """Whether the inequalities outnumber both ``beyond`` and the items, which are few."""
-    items = len(form.objective.costs)
-    return int(np.count_nonzero(~form.rows.equal)) > max(items, beyond)
-
-
-def polish(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
+def _polished(form: Form, weights: Array, multipliers: Array) -> tuple[Array, Array]:
     """Newton steps on the weights themselves, which the multipliers may fix too coarsely."""
     for _ in range(POLISH_STEPS):
         step, multipliers = Residuals.at(form, weights, multipliers).newton_step()
@@ -89,7 +82,8 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
     multipliers = np.zeros_like(form.rows.limits)
     if len(form.rows):
         first = maximise(Dual(sample), multipliers, Watch(watch.remaining), converged=SAMPLE_CONVERGED)
-        if first.refuted.all() and refutes(form, first.farkas, by=LOST).all():
+        mass = form.domain.total or abs(form.rows.limits).max()
+        if first.refuted.all() and shortfall(form, first.farkas) > LOST * mass * abs(first.farkas).sum():
             return replace(first, point=Dual(form).at(multipliers))
         if first.point.residual.item() <= SAMPLE_CONVERGED:
             multipliers = first.point.multipliers
@@ -114,13 +108,3 @@ def ascend_from_a_sample(form: Form, watch: Watch) -> Ascent | None:
         ascent.point, multipliers=ascent.point.multipliers[rows], excess=ascent.point.excess[rows]
     )
     return replace(ascent, point=point, farkas=ascent.farkas[rows])
-
-
-def _ascend_with_care(form: Form, start: Array, watch: Watch) -> Ascent:
-    ascent = maximise(Dual(form), start, watch)
-    lost = np.flatnonzero(ascent.lost)
-    if len(lost):
-        second = maximise_by_stages(Dual(form.take(lost)), watch)
-        ascent.point.put(lost, second.point)
-        ascent.farkas[:, lost] = second.farkas
-    return ascent

@@ -5,8 +5,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.solvers.rows.residuals import Residuals
 
-PROBES = 3  # random patterns of rounding; all would have to cancel for its effect to be missed
-TYPICAL_NOISE = 1 / 8  # of the worst case, which adds up every rounding with one sign
+TYPICAL_NOISE = 1 / 4  # of the worst case, which adds up every rounding with one sign
 
 
 def estimate(residuals: Residuals) -> Array:
@@ -50,6 +49,5 @@ def _unmet(residuals: Residuals, step: Array) -> Array:
 
 def _hidden_by_rounding(residuals: Residuals) -> Array:
     """How far rounding in the priced costs moves the weights, in the directions that the rows leave open."""
-    patterns = np.random.default_rng(0).normal(size=(PROBES, len(residuals.weights), 1))
-    typical = TYPICAL_NOISE * residuals.noise
-    return np.max([abs(residuals.system.respond(typical * pattern)[0]) for pattern in patterns], axis=0)
+    signs = np.random.default_rng(0).normal(size=(len(residuals.weights), 1))
+    return abs(residuals.system.respond(TYPICAL_NOISE * residuals.noise * signs)[0])

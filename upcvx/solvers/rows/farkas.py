@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from upcvx.base.inputs import Array
 from upcvx.canonical.form import Form
 from upcvx.solvers.rows.greedy import least_cost
 
-ROUNDING = 1e-12  # of the sizes of a mix's terms: a smaller shortfall proves nothing
+ROUNDING = 1e-12  # of the size of a mix's limits: a smaller shortfall proves nothing
+SAFETY = 1000  # times the rounding of a mix's entries, which covers the sums that follow
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,20 +24,21 @@ class Conflict:
     shortfall: float
 
 
-def shortfall(form: Form, mix: Array, extra: Array | None = None) -> Array:
-    """The least of ``mix @ (A @ a - limits)`` over the domain. Weights that meet the rows make it <= 0.
+def shortfall(form: Form, mix: Array, extra: Array | float = 0.0) -> Array:
+    """The least of ``mix @ (A @ a - limits)`` over the domain, less rounding: a proof if above 0.
 
     ``extra @ a`` is added, for limits that are no rows of this form.
     """
-    costs = form.rows.costs(mix)
-    if not form.domain.has_total:  # rounding must not open a way down for ever
-        costs[abs(costs) <= ROUNDING * abs(mix).max(axis=0, initial=0.0)] = 0.0
-    if extra is not None:
-        costs += extra
-    return least_cost(costs, form.domain) - (mix * form.rows.limits).sum(axis=0)
+    domain = form.domain
+    costs = form.rows.costs(mix) + extra
+    limit = (mix * form.rows.limits).sum(axis=0) + ROUNDING * abs(mix * form.rows.limits).sum(axis=0)
+    if domain.has_total and not ((found := least_cost(costs, domain) - limit) > 0).any():
+        return found
+    noise = SAFETY * form.rows.operator.products(domain.lower, mix).cost_errors
+    is_open = (domain.upper == np.inf) & (not domain.has_total)  # rounding must not open a way down for ever
+    return least_cost(np.where(is_open & (abs(costs) <= noise), 0.0, costs - noise), domain) - limit
 
 
-def refutes(form: Form, mix: Array, by: float = ROUNDING) -> Array:
-    """Whether ``mix``, which is >= 0 on the inequalities, proves that all weights miss a row ``by`` this."""
-    sizes = abs(mix) * (form.domain.total or abs(form.rows.limits))
-    return shortfall(form, mix) > by * sizes.sum(axis=0)
+def refutes(form: Form, mix: Array) -> Array:
+    """Whether ``mix``, which is >= 0 on the inequalities, proves that no weights meet the rows."""
+    return shortfall(form, mix) > 0

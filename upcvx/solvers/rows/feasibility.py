@@ -13,8 +13,9 @@ from upcvx.penalties.power import Power
 from upcvx.penalties.separable import pairwise_sum
 from upcvx.solvers.rows import curved, highs
 from upcvx.solvers.rows.ascent import STALLED
-from upcvx.solvers.rows.farkas import Conflict, refutes, shortfall
+from upcvx.solvers.rows.farkas import ROUNDING, Conflict, refutes, shortfall
 from upcvx.solvers.rows.redundancy import without_implied
+from upcvx.solvers.rows.residuals import row_error
 from upcvx.solvers.rows.samples import is_large
 
 BOUNDS_ROUNDING = 1e-13  # of the total: bounds that miss it by less were meant to meet it
@@ -61,8 +62,11 @@ def escaping_items(form: Form, watch: Watch) -> Array:
     directions = Domain(lower=np.zeros(open_ended.shape), upper=open_ended.astype(float), total=1.0)
     cone = replace(form.rows, limits=np.zeros_like(form.rows.limits))
     slopes /= abs(slopes).max() or 1.0
-    ray = highs.minimise(slopes, cone, directions, watch)[0][:, 0]
-    escapes = slopes @ ray < -highs.TOLERANCE if form.is_linear else slopes @ ray <= 0
+    ray = highs.minimise(slopes, cone, directions, watch)[0]
+    if not row_error(replace(form, domain=directions, rows=cone), ray).item() <= highs.TOLERANCE:
+        return np.zeros(0, dtype=int)
+    fall = -slopes @ ray[:, 0]
+    escapes = fall > ROUNDING * abs(slopes) @ ray[:, 0] if form.is_linear else fall >= 0
     return np.flatnonzero(ray if escapes else [])
 
 
@@ -81,10 +85,10 @@ def _farkas_mix(form: Form, watch: Watch) -> Array:
         costs = np.where(form.domain.upper > 0, 0.0, np.inf)
         nearest = replace(form, objective=Objective(costs=costs, strength=1.0, penalty=Power(2.0)))
         ascent = curved.ascend_from_a_sample(nearest, watch) if is_large(form) else None
-        ascent = ascent or curved.ascend(nearest, np.zeros_like(form.rows.limits), watch)
+        ascent = ascent or curved.solve(nearest, np.zeros_like(form.rows.limits), watch)
         if ascent.refuted.all() or ascent.point.residual.item() <= STALLED:
             return ascent.farkas
-    return highs.least_breach(form, watch)
+    return highs.minimise(np.zeros(len(form.domain.lower)), form.rows, form.domain, watch)[1]
 
 
 def _pruned(form: Form, mix: Array) -> Array:

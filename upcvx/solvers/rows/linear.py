@@ -1,40 +1,42 @@
 """The evidence for weights of a linear form: a gap, and whether the optimum is unique.
 
-It is derived in docs/numerics.md, under "Linear problems".
+It is derived in docs/numerics-rows.md, under "Linear problems".
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from upcvx.base.arrays import pick
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
-from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pick
-from upcvx.solvers.rows import batched, highs
+from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error
+from upcvx.solvers.rows import batched
 from upcvx.solvers.rows.active import ActiveRows
 from upcvx.solvers.rows.energy import ALLOWANCE, restoring_energy
 from upcvx.solvers.rows.greedy import cheapest_weights
-from upcvx.solvers.rows.residuals import Residuals, priced
+from upcvx.solvers.rows.residuals import Residuals, priced, row_error
 from upcvx.solvers.rows.samples import sample_of
+from upcvx.solvers.rows.vertex import on_the_core, vertex
 
 TIE = 1000  # times its rounding: a smaller reduced cost may be 0 at the exact multipliers
 SAME_POINT = 1e-10  # of the size of the weights: HiGHS tells no nearer points apart
-SPACINGS = 1e4  # times the least reduced cost: caps the unit, even if most of the costs are outliers
 FEW_TIES = 500  # items, among which another optimum is sought first
-NUDGE = 1e-6  # of the unit of cost: far above rounding, and below the margins of ordinary data
+NUDGE = 1e-2  # of the least reduced cost or price: a tilt of this size turns none of their signs
+STILL_TIED = 1e-6  # of that tilt
 
 
 @dataclass(frozen=True, eq=False)
 class LinearEvidence:
     gap: Array  # a bound on the objective minus the optimum
-    scaled_gap: Array  # the share of the mass that is misplaced, counted less where that costs little
+    misplaced: Array  # a share of the mass, in which each item counts as the backward error of its cost
     bound: Array  # on the distance of any weight from any optimum
     unique: Array  # of True, False or None
 
 
-def linear_evidence(ours: Residuals) -> LinearEvidence:
+def linear_evidence(ours: Residuals, watch: Watch) -> LinearEvidence:
     form = ours.form
     weights = ours.weights
     best = weights
@@ -52,9 +54,8 @@ def linear_evidence(ours: Residuals) -> LinearEvidence:
     amounts = np.vstack([only(distance, ~tied[moved]), only(slack, ours.binding)])
     rates = only(abs(np.vstack([at_best.reduced[moved], ours.multipliers])), amounts != 0)
     mass = form.domain.mass(weights)
-    scaled_gap = np.zeros(weights.shape[1])
-    if rates.any():
-        scaled_gap = (np.minimum(rates / _cost_unit(at_best, tied), 1.0) * amounts).sum(axis=0) / mass
+    cost_errors = np.fmin(EPS * rates[: len(moved)] / noise[moved], 1.0)
+    misplaced = (cost_errors * amounts[: len(moved)]).sum(axis=0) / mass
 
     gap = (rates * amounts).sum(axis=0) * (1 + (len(amounts) + 4) * ROUNDOFF)
     rounding = 2 * mass * (_largest(tied, at_best.reduced) + _largest(tied, noise))
@@ -63,22 +64,11 @@ def linear_evidence(ours: Residuals) -> LinearEvidence:
     rounding += abs(at_best.total_price) * (abs(ours.surplus) + ours.surplus_noise)
 
     if len(form.rows):
-        bound, unique = _under_rows(ours, tied, best)
+        bound, unique = _under_rows(ours, tied, best, watch)
     else:
         bound, unique = _under_bounds(form.domain, best, tied)
         bound += distance.max(axis=0, initial=0.0) * (1 + 2 * ROUNDOFF)
-    return LinearEvidence(gap=gap + ALLOWANCE * rounding, scaled_gap=scaled_gap, bound=bound, unique=unique)
-
-
-def _cost_unit(residuals: Residuals, tied: Array) -> Array:
-    """A typical reduced cost of the items that are not tied, which no outlier can raise."""
-    domain = residuals.form.domain
-    rivals = ~tied & (domain.lower < domain.upper)
-    ranked = np.sort(np.where(rivals, abs(residuals.reduced), np.inf), axis=0)
-    quartile = pick(ranked, rivals.sum(axis=0) // 4)
-    unit = np.minimum(quartile, SPACINGS * ranked[0])
-    prices = abs(residuals.multipliers).max(axis=0, initial=0.0)
-    return np.select([unit < np.inf, prices > 0], [unit, prices], default=1.0)
+    return LinearEvidence(gap=gap + ALLOWANCE * rounding, misplaced=misplaced, bound=bound, unique=unique)
 
 
 def _ties(residuals: Residuals) -> tuple[Array, Array]:
@@ -119,7 +109,7 @@ def _under_bounds(domain: Domain, best: Array, tied: Array) -> tuple[Array, Arra
     return ALLOWANCE * (play + rounding), (play <= 4 * rounding).astype(object)
 
 
-def _under_rows(residuals: Residuals, tied: Array, best: Array) -> tuple[Array, Array]:
+def _under_rows(residuals: Residuals, tied: Array, best: Array, watch: Watch) -> tuple[Array, Array]:
     form = residuals.form
     bound = _vertex_bound(residuals, tied, best)
     unique = np.full(len(bound), None)
@@ -129,7 +119,7 @@ def _under_rows(residuals: Residuals, tied: Array, best: Array) -> tuple[Array, 
     for problem in np.flatnonzero(is_optimal & ~(bound < np.inf)):
         one = np.array([problem])
         single = Residuals.at(form.take(one), residuals.weights[:, one], residuals.multipliers[:, one])
-        bound[problem], unique[problem] = _explore_the_face(single, tied[:, one])
+        bound[problem], unique[problem] = _explore_the_face(single, tied[:, one], watch)
     return bound, unique
 
 
@@ -138,19 +128,17 @@ def _vertex_bound(residuals: Residuals, tied: Array, best: Array) -> Array:
     form = residuals.form
     weights = residuals.weights
     system = ActiveRows.of(form, tied.astype(float), residuals.binding)
-    restoring = restoring_energy(residuals, system)
+    restoring = restoring_energy(replace(residuals, sensitivities=system.scales), system)
     is_fixed = system.independent.sum(axis=0) == tied.sum(axis=0)
 
     # The exact multipliers leave the tied items no reduced cost, and must leave every other sign alone.
     residual = np.sqrt((np.where(tied, abs(residuals.reduced) + residuals.noise, 0.0) ** 2).sum(axis=0))
     drift = ALLOWANCE * np.sqrt(2 * batched.diagonal(system.inverse)) * residual
-    margins = (
-        np.where(
-            weights - form.domain.lower > form.domain.upper - weights, -residuals.reduced, residuals.reduced
-        )
-        - residuals.noise
-    )
-    is_held = (weights == best) & (margins > 2 * drift.sum(axis=0))
+    shifts = system.rows.magnitudes().costs(drift[1:])
+    shifts += drift[0] + pick(shifts, system.pivot)
+    is_high = weights - form.domain.lower > form.domain.upper - weights
+    margins = np.where(is_high, -residuals.reduced, residuals.reduced) - residuals.noise
+    is_held = (weights == best) & (margins > shifts)
     stays_held = (tied | is_held | (form.domain.lower == form.domain.upper)).all(axis=0)
     is_signed = system.active[1:] & ~system.rows.equal[:, None]
     stays_priced = (~is_signed | (residuals.multipliers[system.used] > drift[1:])).all(axis=0)
@@ -163,7 +151,7 @@ def _vertex_bound(residuals: Residuals, tied: Array, best: Array) -> Array:
     return np.where(is_fixed & stays_held & stays_priced & is_near, bound, np.inf)
 
 
-def _explore_the_face(residuals: Residuals, tied: Array) -> tuple[float, bool | None]:
+def _explore_the_face(residuals: Residuals, tied: Array, watch: Watch) -> tuple[float, bool | None]:
     """Settle a single problem whose multipliers leave it open whether other weights are as good."""
     form = residuals.form
     domain = form.domain
@@ -171,12 +159,8 @@ def _explore_the_face(residuals: Residuals, tied: Array) -> tuple[float, bool | 
     near = SAME_POINT * np.asarray(domain.size(weights)).item()
     tight = residuals.binding | (residuals.excess > -near)
     free = (weights > domain.lower + near) & (weights < domain.upper - near)
-    if not (residuals.form.rows.breaches(residuals.excess) <= near).all():
-        return np.inf, None
-    if ActiveRows.of(form, free.astype(float), tight).independent.sum() < free.sum():
-        return np.inf, False
 
-    # Move as far as possible off the bounds and the rows that hold at no price.
+    # Move as far as possible off the bounds and the rows that hold at no price. That ends at a vertex.
     unpriced = (tight & ~residuals.binding).astype(float)
     away = np.where(free, 0.0, np.where(weights > domain.lower + near, 1.0, -1.0)) + form.rows.costs(unpriced)
     ceiling = np.minimum(domain.upper, weights + domain.mass(weights))
@@ -190,18 +174,23 @@ def _explore_the_face(residuals: Residuals, tied: Array) -> tuple[float, bool | 
     items = np.flatnonzero(tied)
     few = np.union1d(items[sample_of(len(items), min(len(items), FEW_TIES))], np.flatnonzero(tied & free))
     for core in [items] if len(few) == len(items) else [few, items]:
-        farthest, prices = highs.vertex(highs.on_the_core(face, core, weights), Watch())
-        distance = abs(farthest - weights[core]).max(initial=0.0)
-        if not distance <= near:
-            return np.inf, None if np.isnan(distance) else False
+        part = on_the_core(face, core, weights)
+        farthest, prices = vertex(part, watch)
+        other = weights.copy()
+        other[core] = farthest
+        if not abs(other - weights).max() <= near:  # the witness: as good as ours, if it does lie on the face
+            is_on_the_face = row_error(face, other) <= SAME_POINT and domain.violation(other) <= near
+            return np.inf, False if is_on_the_face else None
 
     # That program's multipliers tilt ours so that all these do have a price.
-    nudge = NUDGE * _cost_unit(residuals, tied)
-    total_price = Residuals.at(face, weights, prices).total_price
-    tilt = nudge * (form.rows.costs(prices + unpriced) - total_price)
+    direction = form.rows.costs(prices + unpriced) - Residuals.at(face, weights, prices).total_price
+    margins = np.concatenate([abs(residuals.reduced[~tied]), abs(residuals.multipliers[:, 0])])
+    least = margins.min(where=margins > TIE * residuals.noise[tied].max(initial=0.0), initial=np.inf)
+    nudge = NUDGE * np.nan_to_num(least, posinf=1.0) / max(abs(direction).max(), abs(prices).max(), 1.0)
+    tilt = nudge * direction
     nudged = Residuals.at(form, weights, residuals.multipliers + nudge * (prices + unpriced))
     strict = replace(
         nudged, reduced=residuals.reduced + tilt, noise=residuals.noise + nudged.noise + EPS * abs(tilt)
     )
-    still_tied = tied & (abs(strict.reduced) <= NUDGE * nudge)
-    return _vertex_bound(strict, still_tied, weights).item(), True
+    bound = _vertex_bound(strict, tied & (abs(strict.reduced) <= STILL_TIED * nudge), weights).item()
+    return bound, True if bound < np.inf else None

@@ -3,19 +3,20 @@
 import numpy as np
 
 from upcvx.base.inputs import EPS, Array
+from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.penalties.separable import only
 from upcvx.solvers.certificate import RELATIVE_SLACK, Certificates, conclude, level_of, refuted
 from upcvx.solvers.rows.energy import ALLOWANCE, Errors, energy_bound, errors_of
 from upcvx.solvers.rows.estimate import estimate
 from upcvx.solvers.rows.linear import linear_evidence
-from upcvx.solvers.rows.residuals import Residuals
+from upcvx.solvers.rows.residuals import Residuals, row_error
 
 TIGHT = {"enclosure": 1e-13, "kkt": 1e-12}  # a smaller energy bound leaves the second method nothing to add
 
 
 def certify(
-    form: Form, weights: Array, multipliers: Array, tol: float, estimated: Array | None = None
+    form: Form, weights: Array, multipliers: Array, tol: float, watch: Watch, estimated: Array | None = None
 ) -> Certificates:
     """Judge near-optimal ``weights``, given a guess at the multipliers of the rows.
 
@@ -26,11 +27,11 @@ def certify(
     residuals = Residuals.at(form, weights, multipliers)
     violation = residuals.violation
     if form.is_linear:
-        linear = linear_evidence(residuals)
+        linear = linear_evidence(residuals, watch)
         return conclude(
             form,
             weights,
-            error=linear.scaled_gap,
+            error=np.maximum(linear.misplaced, residuals.row_error),
             bound=linear.bound,
             gap=linear.gap * form.objective.gain,
             violation=violation,
@@ -38,16 +39,20 @@ def certify(
             unique=linear.unique,
         )
     bound, errors = _tightened(residuals, energy_bound(residuals), tol, estimated)
+    error = errors.absolute / form.domain.size(weights)
+    if len(form.rows):
+        breaches = np.where(form.rows.equal[:, None], abs(residuals.excess), residuals.excess)
+        error = np.maximum(error, row_error(form, weights, breaches - residuals.excess_noise))
     return conclude(
         form,
         weights,
-        error=errors.absolute / form.domain.size(weights),
+        error=error,
         bound=bound,
         gap=_first_order_gap(residuals, bound) * form.objective.gain,
         violation=violation,
         tol=tol,
         relative_error=errors.relative,
-        unique=np.full(len(bound), True, dtype=object),
+        unique=np.where(form.objective.has_ties, None, np.full(len(bound), True)),
     )
 
 

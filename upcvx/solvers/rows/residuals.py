@@ -9,6 +9,7 @@ import numpy as np
 
 from upcvx.base.batch import chunks
 from upcvx.base.inputs import Array
+from upcvx.canonical.domain import VANISHING
 from upcvx.canonical.form import Form
 from upcvx.penalties.separable import (
     FLOOR,
@@ -23,6 +24,7 @@ from upcvx.penalties.separable import (
 from upcvx.solvers.rows.active import ActiveRows
 
 ALL = slice(None)
+NEGLIGIBLE = 1e-13  # of a row's limit
 BLOCK = 16_384  # items; a dozen temporaries of this length fit the processor's cache
 
 
@@ -45,6 +47,25 @@ def free_sensitivities(form: Form, weights: Array) -> Array:
     """The sensitivity of each free weight, and 0 for a held one. In a linear problem it is 1."""
     free = form.domain.is_free(weights)
     return free.astype(float) if form.is_linear else only(form.objective.sensitivities(weights), free)
+
+
+def row_error(form: Form, weights: Array, misses: Array | None = None) -> Array:
+    """The backward error of the rows: the largest miss of one, over the sum of the sizes of its own terms.
+
+    By default a miss is a breach. One that is small beside its limit alone needs no closer look.
+    """
+    rows = form.rows
+    if misses is None:
+        excess = rows.times(weights) - rows.limits
+        misses = np.where(rows.equal[:, None], abs(excess), excess)
+    errors = np.where(misses <= 0, 0.0, misses / abs(rows.limits))
+    doubtful = np.flatnonzero((errors > NEGLIGIBLE).any(axis=1))
+    if len(doubtful):
+        # A free weight is known no better than the others' rounding, however small it is.
+        sizes = abs(weights) + form.domain.is_free(weights) * (VANISHING * abs(weights).mean(axis=0))
+        terms = rows.take_rows(doubtful).magnitudes().times(sizes) + abs(rows.limits[doubtful])
+        errors[doubtful] = only(misses[doubtful] / terms, errors[doubtful] != 0)
+    return errors.max(axis=0, initial=0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +161,12 @@ class Residuals:
     def violation(self) -> Array:
         """The largest breach of the domain or of a row."""
         return np.maximum(self.form.domain.violation(self.weights), self.form.rows.breaches(self.excess))
+
+    @property
+    def row_error(self) -> Array:
+        """Of each breach, and of the room in each row that has a price, beyond their rounding."""
+        misses = np.where(self.binding, abs(self.excess), self.excess) - self.excess_noise
+        return row_error(self.form, self.weights, misses)
 
     @property
     def priced_misses(self) -> Array:
