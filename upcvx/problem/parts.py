@@ -241,7 +241,7 @@ class NamedLimit(ABC):
 
     def measure(self, value: float, setting: Setting) -> float:
         """A value of the limit's function, in the terms of ``level``."""
-        return value
+        return float(value)
 
     def rise_with_level(self, setting: Setting) -> float:
         """How far the `Limit` loosens for each unit by which ``level`` rises."""
@@ -330,7 +330,7 @@ class EffectiveSize(NamedLimit):
         return equal.reference if self.level == setting.present.sum() else None
 
     def measure(self, value: float, setting: Setting) -> float:
-        return self._square(setting) / value
+        return float(self._square(setting) / value)
 
     def rise_with_level(self, setting: Setting) -> float:
         return -self._square(setting) / self.level**2
