@@ -4,4 +4,4 @@ default_role = "py:obj"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
-myst_heading_anchors = 2
+myst_heading_anchors = 3

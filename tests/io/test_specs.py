@@ -109,3 +109,10 @@ def test_a_category_that_the_margins_leave_out_is_noted(saved):
     with pytest.warns(UserWarning, match="no 'unknown'"):
         problem = load_spec(saved(text, "p.toml"))
     assert_allclose(problem.solve().weights, [0.5, 0.25, 0.25])
+
+
+def test_bounds_for_the_first_few_numbered_items(saved):
+    saved("store,loss\n1,0\n2,0\n3,0\n", "f.csv")
+    saved("id,upper\n1,0.1\n2,0.2\n", "upper.csv")
+    spec = saved('losses = "f.csv"\nlam = 1\nbounds = {upper = "upper.csv"}', "p.toml")
+    assert_allclose(load_spec(spec).solve().weights, [0.1, 0.2, 0.7])

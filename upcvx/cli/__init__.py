@@ -26,7 +26,7 @@ def _run(args: Sequence[str] | None) -> int:
     import click
 
     from upcvx.cli.commands import commands
-    from upcvx.cli.output import discard_output, say
+    from upcvx.cli.output import discard, say
 
     try:
         with warnings.catch_warnings():
@@ -44,6 +44,6 @@ def _run(args: Sequence[str] | None) -> int:
     except MemoryError:
         say("error", "There is not enough memory for this input.")
     except OSError as error:  # files report their own errors, so this is standard output's
-        discard_output()
+        discard(sys.stdout)
         say("error", f"Cannot write the output: {error.strerror or error}.")
     return Status.BAD_INPUT

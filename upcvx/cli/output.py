@@ -19,7 +19,7 @@ def show_text(text: str) -> None:
     try:
         click.echo(text)
     except BrokenPipeError:  # Click would exit with 1, which here is a verdict
-        discard_output()
+        discard(sys.stdout)
         raise click.exceptions.Exit(Status.PIPE_CLOSED) from None
 
 
@@ -41,7 +41,7 @@ def say(kind: str, message: object) -> None:
     try:
         click.echo(f"{kind}: {printable(' '.join(str(message).split()))}", err=True)
     except OSError:
-        _discard(sys.stderr)
+        discard(sys.stderr)
 
 
 def say_notes(notes: Iterable[str], source: str | None = None) -> None:
@@ -49,11 +49,7 @@ def say_notes(notes: Iterable[str], source: str | None = None) -> None:
         say("note", note if source is None else f"{source}: {note}")
 
 
-def discard_output() -> None:
-    _discard(sys.stdout)
-
-
-def _discard(stream: TextIO) -> None:
+def discard(stream: TextIO) -> None:
     """Point a stream that failed at nothing, or Python would fail again when it flushes it at exit."""
     with suppress(OSError), open(os.devnull, "w") as nothing:
         os.dup2(nothing.fileno(), stream.fileno())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from upcvx.base.inputs import Array
-from upcvx.base.results import LazyRows, plain
+from upcvx.base.results import MAX_SHOWN_ROWS, LazyRows, Table, plain
 from upcvx.cli.inputs import NEGATIVE_NUMBERS, Job, SizeLimit, load_job
 from upcvx.cli.options import force_option, json_option, layout_options, paradigm_options
 from upcvx.cli.output import MAX_PRINTED_ROWS, show_json, show_text
@@ -73,7 +73,7 @@ def solve(
     if as_json:
         show_json({"paradigm": plain(problem.paradigm), **result.to_dict(), "labels": job.losses.labels})
     else:
-        show_text(_text(result, job))
+        show_text(_table(result, job).text(MAX_SHOWN_ROWS if output else MAX_PRINTED_ROWS))
 
 
 def _save(path: str, weights: Array, job: Job) -> None:
@@ -86,7 +86,7 @@ def _save(path: str, weights: Array, job: Job) -> None:
         write_csv(path, ["item", "weight"], weights[:, None], names or positions)
 
 
-def _text(result: Solution | Solutions, job: Job) -> str:
+def _table(result: Solution | Solutions, job: Job) -> Table:
     from upcvx.problem.data import NO_PENALTY
 
     table = result.table()
@@ -95,4 +95,4 @@ def _text(result: Solution | Solutions, job: Job) -> str:
         rows = LazyRows(len(rows), lambda row: [labels[row], *table.rows[row][1:]])
     paradigm = job.problem.paradigm
     title = table.title if paradigm is NO_PENALTY else f"Weights under {paradigm}"
-    return replace(table, title=title, rows=rows).text(MAX_PRINTED_ROWS)
+    return replace(table, title=title, rows=rows)

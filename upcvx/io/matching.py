@@ -33,10 +33,11 @@ def order_of(
 
     Labels that only count, as V1, V2 and 0, 1 do, stand for positions unless the other file shares them.
     """
-    if ours and theirs and ours[0] == theirs[0] and not has_repeats(ours[0]):
+    if len(ours) == 1 and ours[0] in theirs[:1]:
         return None
-    pairs = [pair for pair in product(ours, theirs) if not all(map(counts, pair))]
-    for mine, other in sorted(pairs, key=lambda pair: has_repeats(pair[0])):
+    for mine, other in product(sorted(ours, key=has_repeats), theirs):
+        if len(mine) == len(other) and counts(mine) and counts(other):
+            continue
         spelt = respelt(other, mine)
         if not set(mine).isdisjoint(spelt):
             return Axis(kind, len(mine), mine).order(spelt, name, partial=partial)

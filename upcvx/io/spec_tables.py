@@ -26,6 +26,7 @@ Entry: TypeAlias = dict[str, Any]  # a spec, or one of the tables of keys in it
 SIDES = ("at_most", "at_least", "exactly")
 # For each part, the keys that hold one number for each item.
 VECTORS = {"bounds": ("lower", "upper"), "turnover": ("previous", "cost"), "divergence": ("base",)}
+WEIGHTS = ("prior", "previous", "base")  # those that a column headed weight can fill
 
 
 class SpecTables:
@@ -67,7 +68,7 @@ class SpecTables:
             self._fill_categories(entry)
         vectors = [(entry, key) for part in VECTORS for entry in self.spec[part] for key in VECTORS[part]]
         for entry, key in [*vectors, (self.spec, "prior")]:
-            if table := self._load(entry.get(key), "weight"):
+            if table := self._load(entry.get(key), "weight" if key in WEIGHTS else None):
                 entry[key] = self._by_name(_as_column(table, key), key)
         if self.items is not None:
             self.spec.setdefault("names", self.items)
@@ -137,10 +138,9 @@ class SpecTables:
     def _by_name(self, table: NumberTable, key: str) -> Any:
         """The rows of ``table``, for some or all of the items, as the columns that `from_spec` takes."""
         self.items = self.items or table.labels
-        if not self.items or not table.labels:
+        if not self.items or table.labels in (None, self.items):
             return table.values.T
-        items = tuple(map(str, self.items))
-        order = order_of([items], table.row_keys, "item", key, partial=True)
+        order = order_of([tuple(map(str, self.items))], table.row_keys, "item", key, partial=True)
         if order is None:
             return table.values.T
         if order.min() >= 0:

@@ -21,7 +21,19 @@ COUNTER_NAME = re.compile(
     r"(.*[ _.])?(id|idx|no)\.?|run|round|epoch|step|iter(ation)?|fold|seed|trial|sample|year|day|date",
     re.IGNORECASE,
 )
-TOTAL_NAMES = ("sum", "mean", "average", "all", "overall", "gesamt", "summe", "")
+TOTAL_NAMES = (
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "mean",
+    "average",
+    "all",
+    "overall",
+    "gesamt",
+    "summe",
+    "",
+)
 SUM_ROUNDING = 1e-9  # of a sum that a program wrote out in full
 TOTAL_ROUNDING = 0.05  # how far a row named Total or Mean may be off, as a share of the numbers' size
 LEAST_ADDENDS = 4  # fewer numbers add up to the next by chance, as 1, 2 and 3 do
@@ -61,10 +73,9 @@ class NumberTable:
         def taken(labels: Labels) -> Labels:
             return tuple(map(labels.__getitem__, rows.tolist()))
 
+        labels = self.labels and taken(self.labels)
         keys = tuple(map(taken, self.row_keys))
-        return replace(
-            self, values=self.values[rows], labels=self.labels and taken(self.labels), row_keys=keys
-        )
+        return replace(self, values=self.values[rows], labels=labels, row_keys=keys)
 
     def model_losses(self) -> Array:
         """The losses to build a problem on. A batch gets ones, so that a bad row is later named."""
@@ -118,25 +129,27 @@ def load_losses(path: PathLike, **layout: Unpack[Layout]) -> NumberTable:
 def to_table(sheet: Sheet, layout: Layout, heading: str | None = None) -> NumberTable:
     """The numbers of ``sheet``. If it has a column under ``heading``, they are that column alone."""
     titles = sheet.titles
-    lone = _lone_column(sheet, heading) if layout.get("index") is not False else None
-    keys, others = key_columns(sheet, layout, None if layout.get("columns") else lone)
-    for name in names_in(layout.get("columns")) if any(titles) else ():
-        choice(name, "column", titles)
+    columns = layout.get("columns")
+    without = layout.get("without")
+    lone = _lone_column(sheet, heading) if columns is None and layout.get("index") is not False else None
+    keys, others = key_columns(sheet, layout, lone)
+    for name in names_in(columns) if any(titles) else ():
+        choice(name, "column", titles)  # suggests among all, also those taken for labels
     axis = Axis("column", len(others), tuple(titles[j] for j in others) if any(titles) else None)
-    unwanted = axis.select(layout.get("without") or [], "without")
-    kept = axis.select(layout.get("columns") or slice(None), "columns")
+    kept = axis.select(slice(None) if columns is None else columns, "columns")
+    unwanted = axis.select([] if without is None else without, "without")
     numbers = [others[place] for place in kept[~np.isin(kept, unwanted)]]
-    if lone in numbers and not layout.get("columns"):
+    if lone in numbers:
         numbers = [lone]
     if not numbers:
         raise InputError("it holds no numbers beside its labels.")
-    is_chosen = layout.get("columns") or layout.get("without")
     names = tuple(titles[j] or f"column {j + 1}" for j in numbers) if any(titles) else None
+    doubts = _doubts(sheet, keys, numbers) if columns is None and without is None else ()
     table = replace(
-        labelled(sheet, sheet.numbers(numbers), keys, layout, picked=bool(layout.get("columns"))),
+        labelled(sheet, sheet.numbers(numbers), keys, layout, picked=columns is not None),
         names=names,
         column_keys=(names,) if names else (),
-        notes=sheet.notes + (() if is_chosen else tuple(_doubts(sheet, keys, numbers))),
+        notes=(*sheet.notes, *doubts),
         source=(sheet.rows, numbers) if sheet.rows else None,
     )
     table = _without_total(table, layout, "row", unnamed=heading == "loss")
@@ -169,12 +182,11 @@ def key_columns(sheet: Sheet, layout: Layout, lone: int | None) -> tuple[list[in
     # With one row or no header, a word among the numbers is more likely a slip than a column of text.
     stands_anywhere = len(filled) == 2 or (any(titles) and len(sample) > 1)
     keys = {j for j in (free if stands_anywhere else [first]) if is_text(sample[:, j])}
-    keys |= {
-        j for j in free if INDEX_NAME.fullmatch(titles[j]) and kinds(sample[:, j]) - {"whole"} != {"fraction"}
-    }
+    named_as_index = [j for j in free if INDEX_NAME.fullmatch(titles[j])]
+    keys |= {j for j in named_as_index if kinds(sample[:, j]) - {"whole"} != {"fraction"}}
     keys |= set(takewhile(lambda j: any(titles) and not titles[j], free))
     is_picked = lone is not None or bool(names_in(layout.get("columns")))
-    if is_picked and _is_default_index(sheet, first):
+    if is_picked and _is_default_index(sheet, first):  # the file's own first column comes next
         keys |= {j for j in free[1:2] if are_ids(sample[:, j])}
     index = layout.get("index")
     if index is None and first in free:
@@ -225,7 +237,7 @@ def labelled(sheet: Sheet, values: Array, keys: list[int], layout: Layout, *, pi
         cells = sample[:, column]
         return has_repeats(cells), column in defaults or (not told and counts(cells))
 
-    complete = [j for j in keys if (any if j == keys[0] else all)(sample[:, j])]
+    complete = [j for j in keys if all(sample[:, j]) or (j == keys[0] and any(sample[:, j]))]
     texts = {j: sheet.texts(j) for j in sorted(complete, key=weakness)[:2]}
     usable = [
         cells
@@ -252,18 +264,18 @@ def _doubts(sheet: Sheet, keys: list[int], numbers: list[int]) -> Iterator[str]:
 
 
 def _ends_with_total(table: NumberTable, *, unnamed: bool) -> bool:
-    """Whether the last row is named as a sum or a mean and is about that, or is exactly a sum."""
+    """Whether the last row is named Total, is about the sum or mean that it is named, or is an exact sum."""
     others = table.values[:-1]
     last = table.values[-1]
     name = table.labels[-1].casefold() if table.labels else None
-    if len(others) < 2 or name in ("total", "totals", "grand total"):
-        return len(others) > 1
+    if len(others) < 2:
+        return False
     with np.errstate(all="ignore"):  # an infinite loss gives NaN, which is near nothing
         total = others.sum(axis=0)
         size = abs(others).sum(axis=0) + np.finfo(float).tiny
         sum_error, mean_error = (np.max(abs(scale * last - total) / size) for scale in (1, len(others)))
     if name in TOTAL_NAMES:
-        return bool(min(sum_error, mean_error) < TOTAL_ROUNDING)
+        return "total" in name or bool(min(sum_error, mean_error) < TOTAL_ROUNDING)
     return bool(unnamed and others.size >= LEAST_ADDENDS and last.any() and sum_error < SUM_ROUNDING)
 
 
