@@ -15,7 +15,7 @@ from upcvx.models.multitask.tasks import Regularizer, Tasks, each_times
 MAX_GROWTHS = 25
 FIRST_GROWTH = 16  # features; later growths double the set
 ROUNDING = 1e-12  # of the objective at W = 0; a nearly exact fit cannot show a smaller gap
-FINEST_INNER_TOL = 1e-13  # the interior-point method's own rounding allows no finer one
+INNER_TOL = 0.1  # times tol, which leaves room for the pruning and for the features outside the set
 SLACK_MARGINS = (-np.inf, 1e-3, 1e-1)  # how far below l1 a pruned feature's demand must be, in each try
 SMALLEST_SIGMA = 1e-2  # of the mean, in a new feature's first eta; an exactly fitted task would make that 0
 RESTART = 1e-3  # of its even share of the objective: where a scale that had sunk to 0 starts again
@@ -59,9 +59,8 @@ class GroupLasso:
         if self.coefficients is not None:
             bound -= (squares / (4 * self.coefficients)).sum() / excess**2
         if self.regularizer.l2:
-            bound -= (np.maximum(demands / excess - self.regularizer.l1, 0.0) ** 2).sum() / (
-                2 * self.regularizer.l2
-            )
+            beyond = np.maximum(demands / excess - self.regularizer.l1, 0.0)
+            bound -= beyond @ beyond / (2 * self.regularizer.l2)
         return float(bound)
 
 
@@ -73,9 +72,8 @@ def solve(
     start: Array | None = None,
 ) -> LassoFit:
     """Solve a `GroupLasso` to the relative duality gap ``tol``."""
-    if coefficients is not None and (
-        regularizer.l1 or regularizer.l2
-    ):  # a task of no weight has nothing to fit
+    if coefficients is not None and (regularizer.l1 or regularizer.l2):
+        # A task of no weight has nothing to fit.
         tasks = Tasks(X=tasks.X, Y=np.where(coefficients[:, None] > 0, tasks.Y, 0.0))
         coefficients = np.where(coefficients > 0, coefficients, 1.0)
     problem = GroupLasso(tasks=tasks, regularizer=regularizer, coefficients=coefficients)
@@ -91,12 +89,10 @@ def solve(
         best = start
     history = [problem.primal(best)]
     bound = 0.0
-    inner_tol = tol / 10
     working = WorkingSet(problem, best)
-    for growth in range(MAX_GROWTHS):
-        if not working.grow() and growth:
-            inner_tol = max(inner_tol / 10, FINEST_INNER_TOL)
-        W, theta = working.solve(history[-1], inner_tol)
+    for _ in range(MAX_GROWTHS):
+        working.grow()
+        W, theta = working.solve(history[-1], INNER_TOL * tol)
         value = problem.primal(W)
         if value <= history[-1]:
             best = W
@@ -125,8 +121,8 @@ class WorkingSet:
             tasks.residuals(W) / np.where(self.sigma > 0, self.sigma, 1.0)[:, None]
         )
 
-    def grow(self) -> bool:
-        """Add the features in most demand, each at the eta of a step in it alone. False if there is none."""
+    def grow(self) -> None:
+        """Add the features in most demand, each at the eta of a step in it alone."""
         l1 = self.problem.regularizer.l1
         wanted = np.flatnonzero((self.eta == 0) & (self.demands > l1))
         room = max(FIRST_GROWTH, np.count_nonzero(self.eta))
@@ -134,7 +130,6 @@ class WorkingSet:
         sigma = np.maximum(self.sigma, SMALLEST_SIGMA * self.sigma.mean())
         curvatures = (self.problem.tasks.X[:, :, wanted] ** 2).sum(axis=1) / sigma[:, None]
         self.eta[wanted] = (self.demands[wanted] - l1) / curvatures.mean(axis=0)
-        return len(wanted) > 0
 
     def solve(self, objective: float, tol: float) -> tuple[Array, Array]:
         """Minimise over the set, given about how large the ``objective`` is. Returns W and the dual point."""

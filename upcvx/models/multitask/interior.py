@@ -7,8 +7,6 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.models.multitask.scales import Scales
 
-WARM_UP_STEPS = 4
-STEEPEST_WARM_UP = 0.1  # a scale shrinks by no more in one of them, so that it stays well inside
 FIRST_GAP = 0.01  # of the objective
 CENTRING = 0.2  # the barrier is at most this share of the gap
 MAX_STEPS = 80
@@ -22,9 +20,6 @@ TO_BOUNDARY = 0.9995  # of the way, at most
 
 def minimise(scales: Scales, free: Array, tol: float) -> tuple[Scales, Array]:
     """Minimise J over the ``free`` scales. Also say which features are unused: on their way to eta = 0."""
-    for _ in range(WARM_UP_STEPS):  # setting each scale to the norm it stands for never raises J
-        factors = np.where(free, np.maximum(scales.ratios, STEEPEST_WARM_UP), 1.0)
-        scales = replace(scales, values=scales.values * factors)
     count = max(1, int(free.sum()))
     slacks = np.where(free, FIRST_GAP * scales.objective(free) / count / scales.values, 0.0)
     # The barrier on a sigma stays above these, which holds an exactly fitted task away from its rounding.
