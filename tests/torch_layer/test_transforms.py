@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -127,13 +128,18 @@ def test_tensor_parameters_compile_to_one_graph_for_any_shape():
         assert_close(gradient(quick, leaf(losses)), gradient(network, leaf(losses)))
 
 
-@pytest.mark.parametrize("make", [up.Entropy, lambda step: up.Unified(step, 1 + step / 20)])
-def test_annealing_does_not_exhaust_the_compiler(make):
-    layer = WeightLayer(make(1))
+@pytest.mark.parametrize(
+    ("start", "learn", "annealed"),
+    [(up.Entropy(), (), "temperature"), (CELLS[1], (), "q"), (CELLS[1], "q", "lam")],
+)
+def test_annealing_does_not_exhaust_the_compiler(start, learn, annealed):
+    layer = WeightLayer(start, learn)
     quick = compiled(layer)
-    for step in range(1, 13):  # PyTorch gives up after 8 graphs
-        layer.paradigm = make(step)
-        assert_close(quick(leaf()), make(step).weights(leaf()))
+    for step in range(1, 11):  # PyTorch gives up after 8 graphs
+        for parameter in layer.parameters():
+            parameter.data += 0.01
+        layer.paradigm = replace(layer.paradigm, **{annealed: 1 + step / 10})
+        assert_close(quick(leaf()), layer.paradigm.weights(leaf()))
 
 
 def test_the_first_call_may_be_a_compiled_one():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -56,19 +57,18 @@ class WeightLayer(nn.Module):
     def paradigm(self) -> Paradigm:
         """The paradigm, with the present values of the learnt parameters.
 
-        Assign another to anneal. The constraints stay, and what is learnt starts again from its values.
+        Assign another to anneal. The constraints stay, and a learnt parameter goes on from its new value.
         """
-        values = {name: parameter().item() for name, parameter in self.learnt.items()}
-        return replace(self._start, **values) if values else self._start  # type: ignore[type-var]
+        return _with(self._start, {name: parameter().item() for name, parameter in self.learnt.items()})
 
     @paradigm.setter
     def paradigm(self, paradigm: Paradigm) -> None:
         check_learnable(require_paradigm(paradigm), self.learnt)
         if self._problem is not None:
             self._problem = self._problem.with_paradigm(paradigm)
-        self._start = paradigm
         for name, parameter in self.learnt.items():
-            parameter.restart(getattr(paradigm, name))
+            parameter.move_to(getattr(paradigm, name))
+        self._start = _with(paradigm, {name: parameter.start for name, parameter in self.learnt.items()})
 
     def extra_repr(self) -> str:
         return f"{self._problem or self._start!r}, dim={self.dim}"
@@ -148,6 +148,10 @@ class WeightLayer(nn.Module):
             strength = next(iter(values.values()), one * strength)
         numbers, tuning = parameters_of(q, strength, log_prior)
         return numbers, [losses, *tuning]
+
+
+def _with(paradigm: Any, values: dict[str, float]) -> Paradigm:
+    return replace(paradigm, **values) if values else paradigm
 
 
 def _is_strict_power(paradigm: Paradigm) -> bool:

@@ -23,15 +23,16 @@ class Learnt(nn.Module):
     So it starts exactly, whatever the dtype of the module, and weight decay pulls it to its start.
     """
 
-    start: float
-
     def __init__(self) -> None:
         super().__init__()
+        self.start = math.nan
         self.step = nn.Parameter(torch.zeros(()))
 
-    def restart(self, start: float) -> None:
-        self.start = start
-        nn.init.zeros_(self.step)
+    def move_to(self, value: float) -> None:
+        """Start again from ``value``, unless it is the present one."""
+        if math.isnan(self.start) or value != self().item():
+            self.start = value
+            nn.init.zeros_(self.step)
 
     def get_extra_state(self) -> Tensor:
         """The bytes of the start, which survive a cast of the whole state to half precision."""

@@ -69,12 +69,13 @@ class _Newton:
     def step(self, top: PerProblem) -> Step:
         xp = self.xp
         r = self.r
-        bases, shares, slopes = self._relative_levels(self.gaps * (-r / top))
+        shares, slopes = self._relative_levels(self.gaps * (-r / top))
         if self.prior is not None:
             shares = shares * self.prior
             slopes = slopes * self.prior
         total = xp.sum(shares, axis=0)
-        change = (total**-r - top) * total / xp.sum(slopes, axis=0)
+        stiffness = total / xp.sum(slopes, axis=0)
+        change = (total**-r - top) * stiffness
         size = change / top
 
         def weights() -> Array:
@@ -82,22 +83,25 @@ class _Newton:
             moved *= size / r
             moved += shares
             if self.has_edge:
-                moved *= bases > xp.maximum(-size / r, self.floor)
+                xp.clip(moved, 0.0, xp.inf, out=moved)
             moved /= xp.sum(moved, axis=0)
             return moved
 
-        new_top = top + change if self.least_top is None else xp.maximum(top + change, self.least_top)
-        return Step(new_top, size, weights)
+        if self.least_top is not None:
+            return Step(xp.maximum(top + change, self.least_top), size, weights)
+        if self.prior is not None:  # a best item of tiny prior has a noisy level, but as tiny a weight
+            return Step(top + change, size / xp.sqrt(stiffness), weights)
+        return Step(top + change, size, weights)
 
-    def _relative_levels(self, drops: Array) -> tuple[Array, Array, Array]:
-        """``base = 1 + drop``, ``base**(1 / r)`` and ``base**(1 / r - 1)``. It overwrites ``drops``."""
+    def _relative_levels(self, drops: Array) -> tuple[Array, Array]:
+        """``base**(1 / r)`` and ``base**(1 / r - 1)``, for ``base = 1 + drop``. It overwrites ``drops``."""
         xp = self.xp
         logs = xp.log1p(xp.maximum(drops, self.floor - 1)) if self.needs_log1p else None
         bases = drops
         bases += 1
         if self.is_square:
-            xp.clip(bases, 0.0, 1.0, out=bases)
-            return bases, bases * bases, bases
+            bases *= is_above(xp.clip(bases, 0.0, 1.0, out=bases), self.floor)
+            return bases * bases, bases
         if self.has_edge:
             inside = is_above(bases, self.floor)
             xp.maximum(bases, self.floor, out=bases)
@@ -106,4 +110,4 @@ class _Newton:
         xp.exp(shares, out=shares)
         if self.has_edge:
             shares *= inside  # a mask multiplies several times as quickly as it selects
-        return bases, shares, shares / bases
+        return shares, shares / bases
