@@ -7,17 +7,13 @@ import numpy as np
 import upcvx as up
 from benchmarks import problems
 from benchmarks.timing import compare, table
+from oracle import error, exact_weights
 
 
-def _proved_error(paradigm, losses):
-    """By the certificate's bound on the first rows, whoever computed them."""
-    rows = np.atleast_2d(losses)[:20]
-
-    def error(weights):
-        pairs = zip(rows, np.atleast_2d(np.asarray(weights)), strict=False)
-        return f"{max(up.certify(up.WeightProblem(f, paradigm), a).error_bound for f, a in pairs):.0e}"
-
-    return error
+def _error(paradigm, losses):
+    """In the first row, from a bisection in mpmath."""
+    exact = exact_weights(np.atleast_2d(losses)[0], paradigm.lam, paradigm.q)
+    return lambda weights: f"{float(error(np.atleast_2d(np.asarray(weights))[0], exact)):.0e}"
 
 
 def weights(_):
@@ -26,9 +22,9 @@ def weights(_):
     import torch
 
     torch.set_num_threads(1)
-    shapes = [(100_000, 10), (1000, 1000)]
-    jobs = [(shape, q, 1.0) for q in (1.1, 1.3, 1.7, 3.0, 1.5, 2.0) for shape in shapes]
-    jobs += [((10_000, 100), q, 30.0) for q in (1.3, 2.5, 1.5, 2.0)] + [((5,), q, 1.0) for q in (1.3, 3.0)]
+    jobs = [(shape, q, 1.0) for q in (2.0, 1.5, 1.3, 3.0) for shape in ((100_000, 10), (2000, 300))]
+    jobs += [((10_000, 100), q, 30.0) for q in (2.0, 1.3)]  # most weights are positive
+    jobs += [((5,), 1.3, 1.0)]
     for shape, q, lam in jobs:
         paradigm, f = up.Unified(lam, q), problems.losses(shape)
         scores = -f / (lam * q * (q - 1))
@@ -38,7 +34,7 @@ def weights(_):
         if q == 2:
             peers = {"POT proj_simplex": lambda scores=scores: ot.utils.proj_simplex(scores.T).T}
         job = f"`weights`, {' x '.join(map(str, shape))}, q = {q:g}, lam = {lam:g}"
-        yield compare(job, partial(paradigm.weights, f), peers, _proved_error(paradigm, f), "error ≤")
+        yield compare(job, partial(paradigm.weights, f), peers, _error(paradigm, f), "error")
 
 
 rows = table(weights)

@@ -45,6 +45,15 @@ def test_function_transforms(paradigm):
     assert_close(hessian(paradigm.value)(losses[1]), jacrev(grad(paradigm.value))(losses[1]))
 
 
+def test_each_order_of_two_modes_is_right_or_refused():
+    losses, weights = torch.tensor(LOSSES[0]), up.Entropy(1).weights
+    expected = hessian(lambda each: (-each).softmax(0))(losses)
+    for outer, inner in [(jacrev, jacrev), (jacfwd, jacrev), (jacrev, jacfwd)]:
+        assert_close(outer(inner(weights))(losses), expected)
+    with pytest.raises(NotImplementedError, match="nested"):
+        jacfwd(jacfwd(weights))(losses)
+
+
 def test_transforms_of_a_custom_penalty():
     found = vmap(jacrev(grad(FERMI_DIRAC.value)))(torch.tensor(MASKED))
     assert_allclose(found, FERMI_DIRAC.jacobian(MASKED), atol=1e-14)
@@ -161,12 +170,12 @@ def test_an_exported_layer_keeps_its_gradient():
 @pytest.mark.parametrize(
     "arguments",
     [
-        ("Unified", "solve_columns", [1.0, 1.5], [leaf()]),
-        ("KSparse", "value_of_columns", [2, 2.0], [leaf()]),
-        ("LogLoss", "coefficients_of_columns", [], [leaf(LOSSES.T).T]),
-        ("Tuned", "solve_columns", [], [leaf(), leaf([[1.5], [3.0]]), leaf([[2.0]]), leaf(LOSSES / 10)]),
+        ("solve_columns", "Unified", [1.0, 1.5], [leaf()]),
+        ("value_of_columns", "KSparse", [2, 2.0], [leaf()]),
+        ("coefficients_of_columns", "LogLoss", [], [leaf(LOSSES.T).T]),
+        ("solve_columns", "Tuned", [], [leaf(), leaf([[1.5], [3.0]]), leaf([[2.0]]), leaf(LOSSES / 10)]),
     ],
-    ids=lambda arguments: arguments[0],
+    ids=lambda arguments: arguments[1],
 )
 def test_the_operator_passes_opcheck(arguments):
     assert set(torch.library.opcheck(torch.ops.upcvx.solve, arguments).values()) == {"SUCCESS"}

@@ -28,7 +28,7 @@ Equivalent = TypeVar("Equivalent", covariant=True)
 class _Unifies(Protocol[Equivalent]):
     """It lets a type checker see which paradigm `as_unified` gives."""
 
-    def check_columns(self, losses: Array) -> None: ...
+    def checked(self, hook: str, losses: Array) -> Any: ...
     def unified_for(self, losses: Array) -> Equivalent: ...
 
 
@@ -127,10 +127,13 @@ class Paradigm(Hooks):
     def value_gradient(self, losses: Sequence[Any], axis: int = -1) -> Array: ...
     def value_gradient(self, losses: Batch, axis: int = -1) -> SameKind:
         """The gradient of `value`. It differs from `coefficients` only if the losses set a parameter."""
-        return apply(partial(self._checked, self.gradient_of_columns), losses, axis)
+        return apply(partial(self.checked, "gradient_of_columns"), losses, axis)
 
     def jacobian(self, losses: Batch) -> Array:
-        """The derivative of weight i in loss j, at ``[..., i, j]``; items run along the last axis."""
+        """The derivative of weight i in loss j, at ``[..., i, j]``; items run along the last axis.
+
+        It holds up to 250 million entries. `jacobian_product` has no such limit.
+        """
         array = floats(losses, "losses")
         check_shape(array.shape, -1)
         count = array.shape[-1]
@@ -184,10 +187,8 @@ class Paradigm(Hooks):
 
         For `ExponentialDecay` and `RootLoss` it is `Unified` with the lam' of Theorem 5.
         """
-        values = vector(losses)
         with np.errstate(all="ignore"):
-            self.check_columns(values)
-            return self.unified_for(values)
+            return self.checked("unified_for", vector(losses))
 
     def penalty(self, alpha: "cp.Expression") -> "cp.Expression":
         """The penalty on the weights ``alpha`` as a DCP expression, for a CVXPY model of your own."""
@@ -205,18 +206,13 @@ class Paradigm(Hooks):
             from upcvx.paradigms.tensors.calls import call
 
             return call(self, hook, losses, axis)
-        checked = partial(self._checked, getattr(self, hook))
-        return apply(checked, losses, axis, reduces=hook == "value_of_columns")
-
-    def _checked(self, hook: Callable[[Array], Any], losses: Array) -> Any:
-        self.check_columns(losses)
-        return hook(losses)
+        return apply(partial(self.checked, hook), losses, axis, reduces=hook == "value_of_columns")
 
     def _product(
         self, hook: Callable[..., Array], losses: Batch, v: Batch, axis: int, weights: ArrayLike | None
     ) -> SameKind:
         def product(columns: Array, direction: Array, found: Array | None = None) -> Array:
-            found = self._checked(self.solve_columns, columns) if found is None else found
+            found = self.checked("solve_columns", columns) if found is None else found
             self.check_derivative(columns, found)
             return hook(columns, found, direction)
 

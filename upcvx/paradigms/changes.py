@@ -63,14 +63,16 @@ def inverse_powers_change(
     if decay in (0, xp.inf):
         return xp.zeros_like(weights)
     has_zero = may_be_any(losses == 0)
-    rates = over(-decay, losses) if has_zero else -decay / losses
-    change = rates * rebalanced(weights, direction) if transpose else rebalanced(weights, rates * direction)
+    sizes = xp.where(losses > 0, losses, xp.inf) if has_zero else losses
+    change = rebalanced(weights, direction) / sizes if transpose else rebalanced(weights, direction / sizes)
+    change *= -decay
     if decay != 1 or not has_zero:
         return change
     lone_zero = xp.astype((losses == 0) & (weights == 1), weights.dtype)
+    rates = xp.sum(lone_zero, axis=0) / sizes
     if transpose:
-        return change - lone_zero * dot(rates, direction - dot(lone_zero, direction))
-    return change - dot(lone_zero, direction) * (rates - lone_zero * xp.sum(rates, axis=0))
+        return change + lone_zero * dot(rates, direction - dot(lone_zero, direction))
+    return change + dot(lone_zero, direction) * (rates - lone_zero * xp.sum(rates, axis=0))
 
 
 def over(values: PerProblem, sizes: Array) -> Array:

@@ -28,6 +28,15 @@ class Custom(Penalised):
     ``penalty`` takes a CVXPY variable and returns an elementwise DCP expression of it. It is read
     into plain data, so the paradigm pickles and compares. Exponents are exactly those you typed.
 
+    - It may use sums, multiples, powers, ``abs``, ``maximum``, ``minimum``, ``exp``, ``xexp``, ``log``,
+      ``log1p``, ``logistic``, ``entr``, ``rel_entr``, ``kl_div``, ``huber`` and the atoms built from them.
+    - It may reduce a stack of such terms along axis 0, with ``norm``, ``log_sum_exp``, ``max``, ``min``
+      or ``sum``. So ``sqrt(1 + a**2)`` is ``cp.norm(cp.vstack([a, np.ones(a.shape)]), axis=0)``.
+    - An odd power whose base turns negative is refused; write ``cp.pos(a - 0.3)**3`` or use ``cp.abs``.
+    - It is one function for all items, so arrays and parameters are refused. For those, use
+      `WeightProblem.prior` or `WeightProblem.penalize`.
+    - A kink or a flat stretch makes it slower. Where the weights are open, equal losses get equal ones.
+
     >>> import cvxpy as cp
     >>> binary = Custom(lambda a: -cp.entr(a) - cp.entr(1 - a))
     >>> binary.weights([0, np.log(9)])

@@ -36,7 +36,7 @@ class DirectlyWeighted(Paradigm):
         return weights
 
     def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self.derivative_of_columns(losses, weights, direction, transpose=True)
+        return self.weights_gradient(losses, weights, direction)
 
     def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self.derivative_of_columns(losses, weights, direction, transpose=True)
+        return self.weights_gradient(losses, weights, direction)

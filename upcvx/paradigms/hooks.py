@@ -137,6 +137,14 @@ class Hooks(ABC):
             raise NotImplementedError(f"{self} must supply gradient_of_columns: its objective is not fixed.")
         return self.coefficients_of_columns(losses)
 
+    def weights_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
+        return self.derivative_of_columns(losses, weights, direction, transpose=True)
+
+    def checked(self, hook: str, losses: Array) -> Any:
+        """What ``hook`` gives for ``losses``, if they pass `check_columns`."""
+        self.check_columns(losses)
+        return getattr(self, hook)(losses)
+
     def check_columns(self, losses: Array) -> None:
         """Refuse losses that no weights answer."""
         if not isinstance(losses, np.ndarray):  # two numbers tell, so no more need leave the device

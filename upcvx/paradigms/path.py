@@ -95,7 +95,7 @@ def weight_path(losses: Batch, q: float, lams: ArrayLike | None = None) -> Weigh
     """The weights of `Unified` at each of ``lams``.
 
     The default runs from nearly all weight on the best item to nearly equal weights, and passes
-    through every breakpoint.
+    through every breakpoint. A path takes up to 10,000 items, and holds up to 120 million weights.
 
     >>> weight_path([1, 2, 4], q=2).breakpoints
     array([0.5, 2.5])

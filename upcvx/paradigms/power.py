@@ -133,7 +133,7 @@ class ExponentialDecay(PowerLaw):
     def coefficients_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
         is_zero = weights == 0
         slopes = self.gamma * (weights + is_zero) ** (self.gamma - 1) * ~is_zero
-        return self.derivative_of_columns(losses, weights, slopes * direction, transpose=True)
+        return self.weights_gradient(losses, weights, slopes * direction)
 
     def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
         shares = self.shares_at(weights)
@@ -210,7 +210,7 @@ class Concave(PowerLaw):
         return -self.decay * self.coefficients_of_columns(positive) / positive * direction
 
     def shares_gradient(self, losses: Array, weights: Array, direction: Array) -> Array:
-        return self.derivative_of_columns(losses, weights, direction, transpose=True)
+        return self.weights_gradient(losses, weights, direction)
 
     def lower(self, losses: Array, total: float | None) -> Objective:
         """`Unified` at lam', scaled so that its value and its gradient are ours when nothing binds.

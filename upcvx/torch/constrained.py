@@ -73,9 +73,7 @@ class Constrained(Rule):
             return []
         if self.problem.paradigm.power is None:
             return [incoming * InNumpy(self._prior_change)(weights, *inputs)]
-        tuned = Tuned(*self.numbers, *(tensor.movedim(-1, 0) for tensor in inputs[1:]))
-        gradients = tuned.value_gradients if self.hook == VALUE else tuned.weights_gradients
-        return [each.movedim(0, -1) for each in gradients(weights.movedim(-1, 0), incoming.movedim(-1, 0))]
+        return Tuned(*self.numbers, *inputs[1:]).gradients(self.hook, weights, incoming)
 
     def _prior_change(self, weights: Array, losses: Array, log_prior: Array) -> Array:
         """For any penalty, the derivative in ``log_prior`` of each term, or of its slope."""

@@ -98,7 +98,7 @@ class WeightLayer(nn.Module):
         # Compiled, the numbers travel as tensors, so that annealing does not ask for a graph at each step.
         if is_plain and (is_tuned or torch.compiler.is_compiling()) and _is_strict_power(self._start):
             numbers, inputs = self._tuned(moved, prior)
-            result = on_device("Tuned", hook, numbers, *inputs)
+            result = on_device(hook, "Tuned", numbers, *inputs)
         elif is_plain and not (is_tuned and losses.numel()):
             result = solved(self._start, hook, moved)
         else:

@@ -37,7 +37,7 @@ def unified_weights(losses: Tensor, lam: Tensor | float, q: Tensor | float, dim:
     moved = items_last(losses, dim)
     if not isinstance(lam, Tensor) and not isinstance(q, Tensor):
         numbers = constants(number(lam, "lam"), number(q, "q"))
-        return restored(on_device("Unified", WEIGHTS, numbers, moved), losses, dim)
+        return restored(on_device(WEIGHTS, "Unified", numbers, moved), losses, dim)
     dim = dim % losses.ndim - losses.ndim  # counted from the last, as in broadcasting
     lams, qs = _per_problem(lam, "lam", losses, dim), _per_problem(q, "q", losses, dim)
     losses = torch.broadcast_tensors(losses, lams, qs)[0]
@@ -46,7 +46,7 @@ def unified_weights(losses: Tensor, lam: Tensor | float, q: Tensor | float, dim:
     if isinstance(q, Tensor):
         q = torch.where(strength == 0, 2.0, qs)  # a linear problem has no exponent
     numbers, tuning = parameters_of(q, strength, None)
-    weights = on_device("Tuned", WEIGHTS, numbers, items_last(losses, dim).to(strength.dtype), *tuning)
+    weights = on_device(WEIGHTS, "Tuned", numbers, items_last(losses, dim).to(strength.dtype), *tuning)
     return restored(weights, losses, dim)
 
 
@@ -96,10 +96,11 @@ class Tuned(PowerPenalised):
         xp = namespace(losses)
         if self.log_prior is not None and not xp.all(xp.isfinite(self.log_prior)):
             raise InputError("A prior needs finite entries >= 0, and a positive one for some finite loss.")
-        is_convex = (self.strength >= 0) & (self.strength < xp.inf)
-        if not xp.all(is_convex):
-            q = float(self.q[~is_convex][0] if varies(self.q) else self.q)
-            Unified(float(self.strength[~is_convex][0]) / (q * (q - 1)), q)  # says why not
+        if not xp.all(xp.isfinite(self.strength)):
+            raise InputError("lam and q must be finite, and so must lam * q * (q - 1).")
+        if xp.any(is_concave := self.strength < 0):
+            q = float(self.q[is_concave][0] if varies(self.q) else self.q)
+            Unified(float(self.strength[is_concave][0]) / (q * (q - 1)), q)  # says why it is refused
         super().check_columns(losses)
 
     def solve_columns(self, losses: Array) -> Array:
@@ -111,30 +112,25 @@ class Tuned(PowerPenalised):
     ) -> Array:
         return penalised_change(weights, direction, self.strength, self.q, self.log_prior)
 
-    def weights_gradients(self, weights: Tensor, in_losses: Tensor) -> list[Tensor]:
-        """A parameter acts as its change in the penalty's slope would, if added to the losses."""
-        levels, inside = self._levels(weights)
-        in_losses = in_losses * inside
-        in_strength = in_losses * Power(self.q).slope(levels)
-        gradients = [in_strength.sum(0, keepdim=True)]
-        if varies(self.q):
-            in_q = self.strength * in_strength * (levels.log() - 1 / (self.q - 1))
-            gradients.insert(0, in_q.sum(0, keepdim=True))
-        if self.log_prior is not None:
-            gradients.append(-self.strength * in_losses * levels ** (self.q - 1))
-        return gradients
+    def gradients(self, hook: str, weights: Tensor, incoming: Tensor) -> list[Tensor]:
+        """The gradient in each tensor, from that in the value; or for the weights, from that in the losses.
 
-    def value_gradients(self, weights: Tensor, gradient: Tensor) -> list[Tensor]:
-        """At the optimum, a parameter moves the value only through the penalty itself."""
+        A parameter moves the value only through the penalty. It moves the weights as its change in the
+        penalty's slope would, if that were added to the losses.
+        """
+        q = self.q
         levels, inside = self._levels(weights)
-        gradient = gradient * inside
-        in_strength = gradient * self._terms(levels)
-        gradients = [in_strength.sum(0, keepdim=True)]
-        if varies(self.q):
-            in_q = self.strength * in_strength * (levels.log() - 1 / self.q - 1 / (self.q - 1))
-            gradients.insert(0, in_q.sum(0, keepdim=True))
-        if self.log_prior is not None:
-            gradients.append(self.strength * (in_strength - gradient * weights * Power(self.q).slope(levels)))
+        incoming = incoming * inside
+        slopes = Power(q).slope(levels)
+        in_strength = incoming * (slopes if hook == WEIGHTS else self._terms(levels))
+        gradients = [in_strength.sum_to_size(self.strength.shape)]
+        if varies(q):
+            log_rates = levels.log() - 1 / (q - 1) - (0 if hook == WEIGHTS else 1 / q)
+            gradients.insert(0, (self.strength * in_strength * log_rates).sum_to_size(q.shape))
+        if self.log_prior is not None and hook == WEIGHTS:
+            gradients.append(-self.strength * incoming * levels ** (q - 1))
+        elif self.log_prior is not None:
+            gradients.append(self.strength * (in_strength - incoming * weights * slopes))
         return gradients
 
     def _penalty_at(self, losses: Array, weights: Array) -> Array:

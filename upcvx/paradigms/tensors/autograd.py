@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
 
 from upcvx.base.errors import UpcvxError
 from upcvx.base.inputs import Array
@@ -82,6 +83,9 @@ class _Solve(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *moves: Tensor) -> Tensor:
         """Pulling back is linear in the gradient, so its own gradient is the forward derivative."""
+        # PyTorch would take this result for a constant of an outer forward pass, and has no public test.
+        if sum(level.key() == TransformType.Jvp for level in get_interpreter_stack() or ()) > 1:
+            raise NoDerivativeError("Forward mode cannot be nested. Use jacrev for one of the derivatives.")
         result, *inputs = ctx.saved_tensors
 
         def along_moves(gradient: Tensor) -> Tensor:

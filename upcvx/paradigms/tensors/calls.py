@@ -28,7 +28,7 @@ def is_on_device(paradigm: Hooks) -> bool:
 
 def solved(paradigm: Hooks, hook: str, losses: Tensor) -> Tensor:
     if is_on_device(paradigm):
-        return on_device(type(paradigm).__name__, hook, constants(*vars(paradigm).values()), losses)
+        return on_device(hook, type(paradigm).__name__, constants(*vars(paradigm).values()), losses)
     return _through_cpu(paradigm, hook, losses)
 
 
@@ -38,14 +38,14 @@ def constants(*numbers: float) -> list[float]:
 
 
 @torch.compiler.allow_in_graph
-def on_device(kind: str, hook: str, numbers: list[float], *inputs: Tensor) -> Tensor:
+def on_device(hook: str, kind: str, numbers: list[float], *inputs: Tensor) -> Tensor:
     """The compiler does not read this, but traces its tensors. So it takes only tensors, text and numbers."""
-    return OnDevice(kind, hook, numbers)(*inputs)
+    return OnDevice(hook, kind, numbers)(*inputs)
 
 
 @torch.compiler.disable
 def _through_cpu(paradigm: Hooks, hook: str, losses: Tensor) -> Tensor:
-    return ThroughCpu(paradigm, hook)(losses)
+    return ThroughCpu(hook, paradigm)(losses)
 
 
 def real_tensor(values: object, name: str = "losses") -> Tensor:
