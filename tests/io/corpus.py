@@ -19,6 +19,8 @@ BATCHES = [
     ",,\n,café,hog,gist\n,0.5,1.25,-3\n,2,0.1,4\n",
     '"café","hog","gist"\n"0.5","1.25","-3"\n"","",""\n"2","0.1","4"\n',
     "# café,hog,gist\n0.5,1.25,-3\n2,0.1,4\n",
+    "# My losses\n# café, hog, gist\n0.5,1.25,-3\n2,0.1,4\n",
+    "Losses\n\n# run,café,hog,gist\nx,0.5,1.25,-3\ny,2,0.1,4\n",
     "# café hog gist\n0.5 1.25 -3\n# 7 7 7\n2 0.1 4\n",
     "# seed 3, twice\ncafé,hog,gist\n0.5,1.25,-3\n# 7,7,7\n2,0.1,4\n# the end",
     # Indices, and columns that we do not need.

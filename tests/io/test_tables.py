@@ -204,11 +204,13 @@ def test_npy_files_and_standard_input(tmp_path, monkeypatch):
         load_losses(path)
 
 
-@pytest.mark.parametrize(("module", "limit"), [(files, "MAX_TEXT_BYTES"), (lines, "MAX_COLUMNS")])
+@pytest.mark.parametrize(
+    ("module", "limit"), [(files, "MAX_TEXT_BYTES"), (lines, "MAX_COLUMNS"), (sheets, "MAX_CELLS")]
+)
 def test_size_limits(saved, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(up.InputError, match="the limit of"):
-        load_losses(saved("1,2,3"))
+        load_losses(saved("1,2,3\n4,5,6"))
 
 
 @pytest.mark.parametrize(

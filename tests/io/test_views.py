@@ -106,6 +106,15 @@ def test_a_class_spelt_in_two_ways_is_refused(tmp_path, saved):
         load_views(tmp_path / "a.csv", labels=saved("cat\ndog\nCat\ndog\ncat\ndog\n"))
 
 
+def test_a_missing_label_is_no_class(tmp_path, saved):
+    np.savez(tmp_path / "d.npz", a=A, y=np.where(Y == 3, np.nan, Y))
+    np.savetxt(tmp_path / "a.csv", A)
+    with pytest.raises(up.InputError, match="missing"):
+        load_views(tmp_path / "d.npz")
+    with pytest.raises(up.InputError, match=r"line 3, .*missing"):
+        load_views(tmp_path / "a.csv", labels=saved("cat\ndog\nNA\ndog\ncat\ndog\n"))
+
+
 def test_arrays_that_are_not_used_are_noted(tmp_path):
     savemat(tmp_path / "d.mat", {"X": cell(A, B), "Y": Y, "extra": A})
     assert load_views(tmp_path / "d.mat").notes == ("did not take 'extra' as views",)

@@ -46,7 +46,7 @@ def is_class_file(path: Path) -> bool:
         return False
     with reading(path):
         last = parse_sheet(read_bytes(path), {"header": False, "decimal": "point"}).sample[:, -1]
-    return not any(re.search(r"\.0*[1-9]", cell) for cell in last if is_number(cell))
+    return not any(re.search(r"[.,]0*[1-9]", cell) for cell in last if is_number(cell))
 
 
 def load_classes(path: Path, count: int) -> NumberTable:

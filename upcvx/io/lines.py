@@ -75,8 +75,10 @@ def _has_decimal_commas(lines: list[str], notes: list[str]) -> bool:
         return False
     above = lines[places[0] - 1] if places[0] and not lines[places[0] - 1].startswith("# ") else ""
     are_alike = all(len(left) == len(right) and "0" not in (left[0], right[0]) for left, right in pairs)
-    if "," in above or (above and not (are_alike and " " in above)):  # several words may be a title
-        return "," not in above
+    if "," in above:
+        return False
+    if above and not (are_alike and " " in above):  # one heading, unless its words could be a title
+        return True
     doubt = f"{','.join(pairs[0])!r} could be two numbers, or one with a decimal comma"
     if above or len(pairs) < len(places) or not are_alike:
         raise AmbiguousLayoutError(f"{doubt}. Pass --decimal point or --decimal comma.")
@@ -88,15 +90,21 @@ def without_comments(text: str, separator: str) -> str:
     """``text`` with its comments and trailing separators gone. All lines keep their numbers."""
     if any(end in text for end in (f"{separator}\n", " \n")):
         text = "\n".join(line.rstrip(" " + separator) for line in text.split("\n"))
-    # numpy.savetxt writes its header as a comment.
-    found = re.match(r"# (.*)\n(-?\d.*)", text)
-    names = found[1].split(separator) if found else []
-    if found and len(names) == len(found[2].split(separator)) and not any(map(is_number, names)):
-        text = text.removeprefix("# ")
+    text = _header_uncommented(text, separator)
     # "# edges,0.9" is an item, though "# 3,4" is a row that has been put out of use.
     is_no_item = "" if separator == " " else rf"(?![^-\d].*[{separator}] *+[-+.,\de]++(?:\n|\Z))"
     comment = rf'#+(?: {is_no_item}(?:[^"\n]|"[^"\n]*")*+)?'  # a lone quote ends a cell of several lines
     return re.sub(rf'\n(?:{comment}|(?:""[{separator}]?)++)(?=\n|\Z)', "\n", "\n" + text)[1:]
+
+
+def _header_uncommented(text: str, separator: str) -> str:
+    """numpy.savetxt writes its header as a comment, directly above the numbers."""
+    found = re.match(rf"(?:(?:#.*|[^\d{separator}\n]*)\n){{0,{JUDGED_LINES}}}# (.*)\n+([^#\n].*)", text)
+    if found is None:
+        return text
+    names, cells = (re.split(f" *[{separator}] *", line.strip()) for line in found.groups())
+    is_header = len(names) == len(cells) and any(map(is_number, cells)) and not any(map(is_number, names))
+    return text[: found.start(1) - len("# ")] + text[found.start(1) :] if is_header else text
 
 
 def take_header(rows: list[Row], wanted: bool | None, index: bool | None, *, is_spaced: bool) -> Row | None:

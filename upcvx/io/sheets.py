@@ -19,7 +19,7 @@ from upcvx.io.lines import AmbiguousLayoutError, Row, rows_of, separator_of, tak
 SAMPLE_ROWS = 1_000
 SAMPLE_CELLS = 100_000  # a wide table is judged by fewer rows,
 LEAST_ROWS = 20  # but by no fewer than these, of which some may be titles
-MAX_CELLS = 60_000_000
+MAX_CELLS = MAX_TEXT_BYTES // 2  # as many as the largest text file can fill
 WORKBOOKS = {b"PK\x03\x04": "openpyxl", b"\xd0\xcf\x11\xe0": "xlrd"}  # the engine, by the first bytes
 MARKS = {"point": ".", "comma": ","}
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -160,9 +160,8 @@ def _from_text(text: str, layout: Layout, separator: str | None = None) -> Sheet
     header = take_header(rows, layout.get("header"), layout.get("index"), is_spaced=separator == " ")
     if not rows:
         raise InputError(f"it holds no numbers below its header, {header}.")
-    top = (header or rows[0]).line
-    if head[0].line < top:
-        notes.append(f"skipped {head[0]}" + " and other titles" * (head[1].line < top))
+    if titles_above := [row for row in head if row.line < (header or rows[0]).line]:
+        notes.append(f"skipped {titles_above[0]}" + (" and other titles" if titles_above[1:] else ""))
     body = _from_line(text, rows[0].line)
     if (gap := body.find("\n\n", rows[0].line)) >= 0:
         line = body.count("\n", 0, gap) + 2
@@ -173,6 +172,7 @@ def _from_text(text: str, layout: Layout, separator: str | None = None) -> Sheet
             f"{longer} has {len(longer.cells)} cells, but the table has {width} columns. Write numbers "
             "without thousands separators. To pass over titles, use --skip-lines."
         )
+    check_size(body.count("\n") * width, MAX_CELLS, "cells")
     sample = np.array([row.cells + [""] * (width - len(row.cells)) for row in rows], dtype=object)
     mark = MARKS[choice(decimal, "decimal mark", list(MARKS))] if decimal else _mark(sample, separator)
     # Importing pandas takes longer than the rest of a small job, and it is slow on a few very long rows.

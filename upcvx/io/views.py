@@ -149,6 +149,8 @@ def _find_classes(arrays: dict[str, Matrix], key: str | None) -> tuple[Array | N
             raise InputError(f"{key} does not hold one label per sample.")
         return None, []
     first, *others = found.values()
+    if first.dtype.kind == "f" and np.isnan(first).any():
+        raise InputError(f"Some labels in {listed(found)} are missing.")
     if not all(np.array_equal(first, other) for other in others):
         raise InputError(f"The labels could be any of {listed(found)}. Choose one with labels= (--labels).")
     return first, list(found)
