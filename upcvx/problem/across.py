@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from upcvx.base.batch import items_first
 from upcvx.base.containers import listed
 from upcvx.base.errors import InfeasibleError, InputError, SolveError
 from upcvx.base.inputs import Array
@@ -55,23 +54,22 @@ def check(problem: ProblemData, request: Request, stops: bool) -> None:
         raise InputError(f"across_rows takes up to {MAX_ITEMS:,} items, got {problem.items.count:,}.")
 
 
-def solve(problem: ProblemData, losses: Array, request: Request) -> SolvedAcross:
+def solve(problem: ProblemData, columns: Array, request: Request) -> SolvedAcross:
     """A certified answer. Limits that conflict only by their own rounding are given that much room."""
     limits = problem.across
     assert limits is not None
     try:
-        return _solve(problem, limits, losses, request)
+        return _solve(problem, limits, columns, request)
     except InfeasibleError:
         if not limits.rounding:
             raise
     widened = replace(
         limits, lower=limits.lower * (1 - limits.rounding), upper=limits.upper * (1 + limits.rounding)
     )
-    return _solve(problem, widened, losses, request)
+    return _solve(problem, widened, columns, request)
 
 
-def _solve(problem: ProblemData, limits: Across, losses: Array, request: Request) -> SolvedAcross:
-    columns = items_first(losses)
+def _solve(problem: ProblemData, limits: Across, columns: Array, request: Request) -> SolvedAcross:
     lowered = lower_columns(problem, columns)
     form = affine.confined(lowered.form)
     if form.is_linear or not form.objective.penalty.is_regular:

@@ -48,11 +48,12 @@ def _solve_across(problem: ProblemData, losses: Array, problems: Axis, request: 
     limits = problem.across
     assert limits is not None
     is_idle = not limits.lower.any() and np.isposinf(limits.upper).all()
-    if is_idle or not _are_valid(problem, items_first(losses)).all():
+    columns = items_first(losses)
+    if is_idle or not _are_valid(problem, columns).all():
         return replace(apart(), item_prices=np.zeros(problem.items.count))
     try:
         with np.errstate(all="ignore"):
-            solved = across.solve(problem, losses, request)
+            solved = across.solve(problem, columns, request)
     except SolveError:
         apart()  # a row that has no answer even on its own is named
         raise

@@ -19,12 +19,17 @@ from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pairwise_s
 from upcvx.solvers.certificate import Certificates, conclude
 from upcvx.solvers.rows import batched, curved
 from upcvx.solvers.rows.active import ActiveRows
-from upcvx.solvers.rows.ascent import maximise_with_care
+from upcvx.solvers.rows.ascent import maximise, maximise_with_care
 from upcvx.solvers.rows.dual import RIDGE, Dual, DualPoint
 from upcvx.solvers.rows.energy import ALLOWANCE, own_errors
 from upcvx.solvers.rows.estimate import estimate
 from upcvx.solvers.rows.farkas import ROUNDING, Conflict, shortfall
 from upcvx.solvers.rows.residuals import Residuals, free_sensitivities
+from upcvx.solvers.rows.samples import sample_of
+
+SAMPLE_SHARE = 16  # a sample has one problem in this many
+SAMPLED_PER_ITEM = 16  # problems, or a sample says too little of each item's price
+SCALE_SAMPLE = 64  # problems, which give the size of the first step
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +87,7 @@ class SharedDual(Dual):
     def blocks(self) -> list[tuple[slice, Form]]:
         """The batch in pieces that fit the processor's cache."""
         items, problems = self.form.objective.costs.shape
-        spans = chunks(problems, items * (1 + len(self.form.rows) // items))
+        spans = chunks(problems, items)
         return [(span, self.form.take(span)) for span in spans]
 
     @cached_property
@@ -129,9 +134,9 @@ class SharedDual(Dual):
         return hessian
 
     def cost_scales(self, weights: Array) -> tuple[Array, Array]:
-        span, block = self.blocks[0]
-        spread, stiffness = Dual(block).cost_scales(weights[:, span])
-        return np.median(spread, keepdims=True), np.median(stiffness, keepdims=True)
+        few = slice(SCALE_SAMPLE)
+        spread, stiffness = Dual(self.form.take(few)).cost_scales(weights[:, few])
+        return spread.mean(keepdims=True), stiffness.mean(keepdims=True)
 
     def refutations(self, point: DualPoint, step: Array, problems: Array) -> Array:
         """Prices that grow for ever part the items in two sets, of which one asks too much or too little."""
@@ -263,7 +268,7 @@ def solve(form: Form, shared: SharedLimits, watch: Watch) -> SharedOptimum | Con
         form = replace(form, domain=replace(form.domain, upper=upper))
 
     dual = SharedDual(form, shared=shared, watch=watch)
-    ascent = maximise_with_care(dual, np.zeros_like(shared.limits), watch)
+    ascent = maximise_with_care(dual, _first_prices(dual), watch)
     point = ascent.point
     assert isinstance(point, SharedPoint)
     mix = ascent.farkas
@@ -274,6 +279,18 @@ def solve(form: Form, shared: SharedLimits, watch: Watch) -> SharedOptimum | Con
     is_a_set = np.isin(abs(mix), (0, 1)).all()
     missed = dual.shortfall(mix, 0 * point.row_multipliers) if is_a_set else 0.0
     return Conflict(multipliers=mix[:, 0] / abs(mix).max(), shortfall=missed)
+
+
+def _first_prices(dual: SharedDual) -> Array:
+    """Those of a sample of a large batch, under limits that are cut in proportion; or else 0."""
+    items, problems = dual.form.objective.costs.shape
+    size = problems // SAMPLE_SHARE
+    if size < SAMPLED_PER_ITEM * items:
+        return np.zeros_like(dual.limits)
+    shared = replace(dual.shared, limits=dual.limits * (size / problems))
+    sample = replace(dual, form=dual.form.take(sample_of(problems, size)), shared=shared)
+    ascent = maximise(sample, np.zeros_like(dual.limits), dual.watch, converged=curved.SAMPLE_CONVERGED)
+    return np.where(ascent.point.residual <= curved.SAMPLE_CONVERGED, ascent.point.multipliers, 0.0)
 
 
 def _held(form: Form, weights: Array, multipliers: Array) -> ActiveRows:

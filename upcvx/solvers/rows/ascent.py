@@ -7,6 +7,7 @@ import numpy as np
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
 from upcvx.solvers.rows import batched
+from upcvx.solvers.rows.active import FEW_ROWS
 from upcvx.solvers.rows.dual import Dual, DualPoint
 from upcvx.solvers.rows.model import newton_multipliers
 
@@ -22,7 +23,9 @@ PATIENCE = 20  # steps in which the residual must halve, or the ascent is lost a
 LOST = 1e-6  # a residual that is worth a more careful ascent
 MAX_DECADES = 18  # of strength: beyond these the penalty is below the rounding of the costs
 FARKAS_EVERY = 3  # steps; a test costs about half of a step
-QUICK = 0.05  # while steps leave less of the residual, an updated Hessian serves as well as a new one
+# While steps leave less of the residual, an updated Hessian saves more time than a new one would.
+QUICK = 0.05
+QUICK_WITH_MANY_ROWS = 0.5  # a new Hessian then costs as much as several steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +173,8 @@ def _updated(hessian: Array, point: DualPoint, trial: DualPoint) -> Array | None
     change = point.excess - trial.excess
     expected = batched.times(hessian, step)
     curvature = (change * step).sum()
-    if not (trial.residual < QUICK * point.residual and curvature > 0):
+    quick = QUICK if len(step) <= FEW_ROWS else QUICK_WITH_MANY_ROWS
+    if not (trial.residual < quick * point.residual and curvature > 0):
         return None
     gained = change[:, None] * (change / curvature)
     lost = expected[:, None] * (expected / np.vdot(expected, step))
