@@ -1,5 +1,6 @@
 """A certificate never claims less error than there is."""
 
+import cvxpy as cp
 import mpmath as mp
 import numpy as np
 import pytest
@@ -231,3 +232,19 @@ def test_held_weights_are_proved_where_the_penalty_is_flat():
     problem = up.WeightProblem([0, 0, 0, 9], up.Unified(1, 4)).group([0], at_most=0.2)
     solution = problem.solve("analytic")
     assert abs(solution.weights - [0.2, 0.4, 0.4, 0]).max() <= solution.certificate.error_bound < 1e-13
+
+
+def test_weights_at_the_steep_ends_of_a_penalty_are_judged_by_where_they_belong():
+    def verdict(losses):
+        problem = up.WeightProblem(losses, up.Custom(lambda a: -cp.entr(a) - cp.entr(1 - a)))
+        return judged(problem.group([0], at_most=0.9), np.array([1e-20, 1 - 2.0**-52]), np.zeros((1, 1)))
+
+    assert verdict([92, 0]).ok  # the odds are exp(-46)
+    assert not verdict([0, 0]).ok
+
+
+@pytest.mark.parametrize("paradigm", [up.Entropy(0.1), up.Unified(1, 3)], ids=repr)
+def test_a_row_of_tiny_weights_is_judged_by_its_own_terms(paradigm):
+    free = up.WeightProblem([0, 0, 4], paradigm)
+    weights = free.solve("analytic").weights
+    assert not judged(free.group([2], at_least=1e-9), weights, np.zeros((1, 1))).ok

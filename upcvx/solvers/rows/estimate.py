@@ -1,5 +1,7 @@
 """The Newton estimate: the likely error of each weight under rows, where no tight bound is proved."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from upcvx.base.inputs import Array
@@ -10,6 +12,8 @@ TYPICAL_NOISE = 1 / 4  # of the worst case, which adds up every rounding with on
 
 def estimate(residuals: Residuals) -> Array:
     """The Newton step, or more where the step is blind: at bounds, wrong signs and tiny weights."""
+    # At a steep end of the penalty's interval nothing bounds a slope's rounding, and it moves no weight.
+    residuals = replace(residuals, noise=np.nan_to_num(residuals.noise, posinf=0.0))
     step, multipliers = residuals.newton_step()
     errors = np.maximum(abs(step), _own_moves(residuals, multipliers))
     return np.maximum(errors, _unmet(residuals, step)) + _hidden_by_rounding(residuals)
@@ -28,8 +32,10 @@ def _own_moves(residuals: Residuals, multipliers: Array) -> Array:
     rise = np.copysign(residuals.unless_blocked(reduced, -residuals.noise), -reduced)
     shifted = objective.penalty.shifted(residuals.weights, objective.strength, objective.log_prior, rise)
     moves = abs(form.domain.clip(shifted) - residuals.weights)
-    if form.domain.has_total:  # an item gains no more than the others yield
-        moves = np.where(yielding > 0, np.minimum(moves, abs(rise) * yielding), moves)
+    if form.domain.has_total:  # an item gains no more than the others yield, while they stay off their bounds
+        room = np.minimum(residuals.weights - form.domain.lower, form.domain.upper - residuals.weights)
+        yielded = abs(rise) * yielding
+        moves = np.where(yielded < room.sum(axis=0), np.minimum(moves, yielded), moves)
     return np.where(rise == 0, 0.0, moves)
 
 
