@@ -179,8 +179,10 @@ class SpecTables:
                     self._sheets[key] = parse_sheet(read_bytes(path), layout)
                 table = make(self._sheets[key], layout)
         except InputError as error:
-            example = f' In a spec, options are keys, as in {{ file = "{file}", index = true }}.'
-            raise InputError(f"{error}{example if ' --' in str(error) else ''}") from None
+            if option := re.search(" --(header|index|totals)", str(error)):
+                example = f'{{ file = "{file}", {option[1]} = true }}'
+                raise InputError(f"{error} In a spec, options are keys, as in {example}.") from None
+            raise
         self.notes += [f"{file}: {note}" for note in table.notes]
         return table.transposed() if transpose else table
 

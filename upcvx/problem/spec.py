@@ -39,7 +39,7 @@ MATRICES = ("X", "Q")  # their columns name the items of a spec that has neither
 
 def _table(value: Any, where: str, keys: Sequence[str], required: Sequence[str] = ()) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        raise InputError(f"{where} must be a table with keys from {', '.join(keys)}; got {value!r}.")
+        raise InputError(f"{where} must be a table with keys from {', '.join(keys)}; got {value!r:.80}.")
     table = {}
     for key, entry in value.items():
         known = [name for name in keys if name.casefold() == str(key).strip().casefold()]
