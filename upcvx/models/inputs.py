@@ -130,9 +130,8 @@ class LabelledMatrix:
 
     def with_samples(self, samples: Axis) -> Self:
         samples = samples.adopting(self.samples.labels, self.title)
-        return replace(
-            self, values=reordered(self.values, samples, self.samples, self.title), samples=samples
-        )
+        values = reordered(self.values, samples, self.samples, self.title)
+        return replace(self, values=values, samples=samples)
 
     def with_features(self, features: Axis) -> Self:
         features = features.adopting(self.features.labels, self.title)
