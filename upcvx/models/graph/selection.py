@@ -85,9 +85,10 @@ def kept_views(graphs: list[sp.csr_array], present: Array, k: int, votes: Array 
         Evidence(graph=graph * (has.sum() / (graph.sum() or 1.0)), present=has, k=max(2, k))
         for graph, has in zip(graphs, present, strict=True)
     ]
-    links = _for_each_pair(views, Evidence.shared_links)
-    kept = links.max(axis=1) > SHARED_LINKS
-    if kept.all():  # the usual case, which needs no eigenvectors
+    kept = np.array(
+        [any(one.shared_links(other) > SHARED_LINKS for other in views if other is not one) for one in views]
+    )
+    if kept.all():  # the usual case, which needs few pairs and no eigenvectors
         return kept
     following = _for_each_pair(views, lambda one, other: max(one.following(other), other.following(one)))
     kept |= following.max(axis=1) > FOLLOWING
@@ -99,6 +100,7 @@ def kept_views(graphs: list[sp.csr_array], present: Array, k: int, votes: Array 
     for lone in np.flatnonzero(~kept).tolist():  # too weak to show in any pair, views may still add up
         kept[lone] = views[lone].following(*views[:lone], *views[lone + 1 :]) > FOLLOWING
     # Two measures of the same noise agree too, but on single links more than on clusters.
+    links = _for_each_pair(views, Evidence.shared_links)
     if not kept.all() and not (following > np.maximum(links, FOLLOWING)).any():
         kept[_leader(views)] = True
     return kept | matches

@@ -118,11 +118,10 @@ def _whole(estimator: BaseEstimator, X: Any, columns: Axis | None, *, is_grouped
 
 
 def _split(whole: LabelledMatrix, groups: list[Array], views: Axis) -> list[LabelledMatrix]:
+    parts = [taken(whole.values, group, axis=1) for group in groups]
     return [
-        LabelledMatrix.of(taken(whole.values, group, axis=1), f"View {name!r}", **CHECKS).with_samples(
-            whole.samples
-        )
-        for group, name in zip(groups, names_along(views), strict=True)
+        replace(LabelledMatrix.of(part, f"View {name!r}", **CHECKS), samples=whole.samples)
+        for part, name in zip(parts, names_along(views), strict=True)
     ]
 
 
