@@ -16,6 +16,7 @@ TABLES = {
     "fitting": "fitting.rows",
     "layers": "layers.rows",
     "large": "large.rows",
+    "across": "across.rows",
     "scale": "scale.rows",
     "accuracy": "accuracy.solving",
     "robustness": "accuracy.robustness",

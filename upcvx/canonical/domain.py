@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from upcvx.base.arrays import PerProblem
 from upcvx.base.inputs import Array
-from upcvx.penalties.separable import PerProblem, pairwise_sum
+from upcvx.penalties.separable import ROUNDOFF, pairwise_error, pairwise_sum
 
 VANISHING = 1e-6  # of a cap: the rounding of a penalty's slope is then still below the default tolerance
 
@@ -49,7 +50,8 @@ class Domain:
         """How far the sum of the weights lies above the total; 0 on the orthant."""
         if self.total is None:
             return np.zeros(weights.shape[1:])
-        return pairwise_sum(weights) - self.total
+        is_short = pairwise_error(len(weights)) >= len(weights) * ROUNDOFF  # then any order rounds as little
+        return (weights.sum(axis=0) if is_short else pairwise_sum(weights)) - self.total
 
     def violation(self, weights: Array) -> Array:
         """The largest breach of a bound or of the total."""

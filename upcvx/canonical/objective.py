@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from upcvx.base.arrays import PerProblem
 from upcvx.base.inputs import Array
 from upcvx.canonical.domain import Domain, some_of
 from upcvx.penalties.base import Penalty
-from upcvx.penalties.separable import PerProblem, Separable
+from upcvx.penalties.separable import Separable
 
 OUTLYING = 1e3  # times the size of the largest cost; subtracting more would cost the others three digits
 
@@ -71,7 +72,7 @@ class Objective:
         terms = (self.centred_costs if centred else self.costs) * weights
         if np.any(self.strength):
             curved = self.strength * self.penalty.terms(weights, self.log_prior, centred=centred)
-            np.add(terms, curved, out=terms, where=self.strength > 0)
+            terms += curved if np.all(self.strength) else np.where(self.strength > 0, curved, 0.0)
         np.copyto(terms, 0.0, where=self.costs == np.inf)
         return terms
 
@@ -85,7 +86,9 @@ class Objective:
 
     def take(self, problems: Array | slice) -> Self:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        taken = {name: some_of(value, problems) for name, value in arrays.items() if np.ndim(value)}
+        taken: dict[str, Any] = {
+            name: some_of(value, problems) for name, value in arrays.items() if getattr(value, "ndim", 0)
+        }
         return replace(self, **taken)
 
     def take_items(self, items: Array | slice) -> Self:

@@ -53,7 +53,8 @@ class Rows:
         """The row, the item and the value of each entry of a single problem, row by row."""
         if isinstance(self.matrix, np.ndarray):
             array = self.as_array()
-            return (*np.nonzero(array), array[array != 0])
+            rows, items = np.nonzero(array)
+            return rows, items, array[rows, items]
         entries = self.matrix.tocoo()
         entries.eliminate_zeros()
         return entries.row, entries.col, entries.data

@@ -1,7 +1,7 @@
 """One model, many rows of losses."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,8 +26,13 @@ from upcvx.solvers.routes import ANALYTIC
 LEVELS = ("enclosure", "kkt", "gap")  # from the strongest
 ROWS_IN_CACHE = 8  # linear rows that a chunk of problems can have before it is cut further
 CHAINED_ROWS = 256  # problems in one job, if they are coupled or are solved in turn, each from the one before
+NO_EVIDENCE = {  # the certificate of a row that failed
+    **dict.fromkeys(("error", "error_bound", "gap", "violation", "relative_error"), np.nan),
+    "ok": False,
+    "unique": None,
+}
 
-Outcome = tuple[list[Piece], dict[int, UpcvxError]]
+Found = tuple[list[Piece], dict[int, UpcvxError]]
 
 
 def solve_many(
@@ -47,11 +52,12 @@ def _solve_across(problem: ProblemData, losses: Array, problems: Axis, request: 
 
     limits = problem.across
     assert limits is not None
-    is_idle = not limits.lower.any() and np.isposinf(limits.upper).all()
-    columns = items_first(losses)
-    if is_idle or not _are_valid(problem, columns).all():
+    if not limits.lower.any() and np.isposinf(limits.upper).all():
         return replace(apart(), item_prices=np.zeros(problem.items.count))
+    columns = items_first(losses)
     try:
+        if not _are_valid(problem, columns).all():
+            raise SolveError("Some row's losses are not valid.")
         with np.errstate(all="ignore"):
             solved = across.solve(problem, columns, request)
     except SolveError:
@@ -119,7 +125,7 @@ def _aligned(problem: ProblemData, loss_rows: Any) -> tuple[ProblemData, Array, 
 
 def _solve_span(
     problem: ProblemData, losses: Array, positions: Array, *, request: Request, together: bool, stops: bool
-) -> Outcome:
+) -> Found:
     """Solve all rows at once where that certifies, and the rest one by one."""
     columns = items_first(losses)
     is_valid = _are_valid(problem, columns)
@@ -200,16 +206,10 @@ def _gathered(
     pieces: Sequence[Piece], errors: dict[int, str], items: Axis, problems: Axis, tol: float
 ) -> Solutions:
     """A later piece replaces what an earlier one left uncertified."""
-    weights = np.full((problems.count, items.count), np.nan)
-    value = np.full(problems.count, np.nan)
-    solver = np.full(problems.count, "none", dtype=object)
-    evidence = {
-        field.name: value.copy() for field in fields(Certificate) if field.name not in ("level", "tol")
-    }
-    evidence["ok"] = np.zeros(problems.count, dtype=bool)
-    evidence["unique"] = np.full(problems.count, None)
-    results = (weights, value, solver, *evidence.values())
-    blanks = [result[0].copy() if result.ndim == 2 else result[0] for result in results]
+    weights = np.empty((problems.count, items.count))
+    value = np.empty(problems.count)
+    solver = np.empty(problems.count, dtype=object)
+    evidence = {name: np.full(problems.count, blank) for name, blank in NO_EVIDENCE.items()}
     with np.errstate(all="ignore"):
         for piece in pieces:
             answer = piece.solved.answer
@@ -218,8 +218,11 @@ def _gathered(
             solver[piece.rows] = piece.solver
             for name, column in evidence.items():
                 column[piece.rows] = getattr(answer.certificate, name)
-    for result, blank in zip(results, blanks, strict=True):
-        result[list(errors)] = blank
+    failed = list(errors)
+    weights[failed] = value[failed] = np.nan
+    solver[failed] = "none"
+    for name, column in evidence.items():
+        column[failed] = NO_EVIDENCE[name]
     levels = [piece.solved.answer.certificate.level for piece in pieces]
     return Solutions(
         weights=weights,

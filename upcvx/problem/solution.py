@@ -1,14 +1,14 @@
 """What solving a weight problem returns."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from upcvx.base.batch import items_first
+from upcvx.base.batch import HasShape, Shaped, items_first
 from upcvx.base.errors import InputError
 from upcvx.base.frames import stacked
 from upcvx.base.inputs import Array, Names
@@ -134,9 +134,13 @@ class Solution(Result):
         """The weights, labelled by item."""
         return labelled(self.weights, self.item_axis, name="weight")
 
-    def jacobian_product(
-        self, v: ArrayLike, transpose: bool = False
-    ) -> "Array | pd.Series | dict[Hashable, float]":
+    @overload
+    def jacobian_product(self, v: Mapping[Any, float], transpose: bool = False) -> dict[Hashable, float]: ...
+    @overload
+    def jacobian_product(self, v: Sequence[float], transpose: bool = False) -> Array: ...
+    @overload
+    def jacobian_product(self, v: Shaped, transpose: bool = False) -> Shaped: ...
+    def jacobian_product(self, v: Any, transpose: bool = False) -> Any:
         """``J @ v``, or ``J.T @ v``, where ``J[i, j]`` is the derivative of weight i in loss j.
 
         Whatever rests on a bound, a kink or an active limit stays there. A Series or a dict is
@@ -241,7 +245,13 @@ class Solutions(Result):
         """The weights in one column, indexed by row and item."""
         return stacked(self.weights, self.row_axis.labels, self.item_axis.labels, "weight")
 
-    def jacobian_product(self, v: ArrayLike, transpose: bool = False) -> "Array | pd.DataFrame":
+    @overload
+    def jacobian_product(
+        self, v: "Array | Sequence[Any] | Mapping[Any, Any]", transpose: bool = False
+    ) -> Array: ...
+    @overload
+    def jacobian_product(self, v: HasShape, transpose: bool = False) -> "pd.DataFrame": ...
+    def jacobian_product(self, v: Any, transpose: bool = False) -> Any:
         """`Solution.jacobian_product` for each row, with one ``v`` for all or a row of it for each.
 
         Under `WeightProblem.across_rows` a change in one row moves the others too.

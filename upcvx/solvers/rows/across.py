@@ -19,16 +19,14 @@ from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pairwise_s
 from upcvx.solvers.certificate import Certificates, conclude
 from upcvx.solvers.rows import batched, curved
 from upcvx.solvers.rows.active import ActiveRows
-from upcvx.solvers.rows.ascent import maximise, maximise_with_care
+from upcvx.solvers.rows.ascent import maximise_with_care
 from upcvx.solvers.rows.dual import RIDGE, Dual, DualPoint
 from upcvx.solvers.rows.energy import ALLOWANCE, own_errors
 from upcvx.solvers.rows.estimate import estimate
 from upcvx.solvers.rows.farkas import ROUNDING, Conflict, shortfall
+from upcvx.solvers.rows.proof import uniqueness
 from upcvx.solvers.rows.residuals import Residuals, free_sensitivities
-from upcvx.solvers.rows.samples import sample_of
 
-SAMPLE_SHARE = 16  # a sample has one problem in this many
-SAMPLED_PER_ITEM = 16  # problems, or a sample says too little of each item's price
 SCALE_SAMPLE = 64  # problems, which give the size of the first step
 
 
@@ -87,8 +85,7 @@ class SharedDual(Dual):
     def blocks(self) -> list[tuple[slice, Form]]:
         """The batch in pieces that fit the processor's cache."""
         items, problems = self.form.objective.costs.shape
-        spans = chunks(problems, items)
-        return [(span, self.form.take(span)) for span in spans]
+        return [(span, self.form.take(span)) for span in chunks(problems, items)]
 
     @cached_property
     def latest(self) -> Array:
@@ -207,7 +204,7 @@ class SharedOptimum:
                 violation=np.maximum(violation, breach),
                 tol=tol,
                 relative_error=errors / mean,
-                unique=np.full(len(bound), True, dtype=object),
+                unique=uniqueness(form),
                 level=level,
             )
 
@@ -268,7 +265,7 @@ def solve(form: Form, shared: SharedLimits, watch: Watch) -> SharedOptimum | Con
         form = replace(form, domain=replace(form.domain, upper=upper))
 
     dual = SharedDual(form, shared=shared, watch=watch)
-    ascent = maximise_with_care(dual, _first_prices(dual), watch)
+    ascent = maximise_with_care(dual, np.zeros_like(shared.limits), watch)
     point = ascent.point
     assert isinstance(point, SharedPoint)
     mix = ascent.farkas
@@ -279,18 +276,6 @@ def solve(form: Form, shared: SharedLimits, watch: Watch) -> SharedOptimum | Con
     is_a_set = np.isin(abs(mix), (0, 1)).all()
     missed = dual.shortfall(mix, 0 * point.row_multipliers) if is_a_set else 0.0
     return Conflict(multipliers=mix[:, 0] / abs(mix).max(), shortfall=missed)
-
-
-def _first_prices(dual: SharedDual) -> Array:
-    """Those of a sample of a large batch, under limits that are cut in proportion; or else 0."""
-    items, problems = dual.form.objective.costs.shape
-    size = problems // SAMPLE_SHARE
-    if size < SAMPLED_PER_ITEM * items:
-        return np.zeros_like(dual.limits)
-    shared = replace(dual.shared, limits=dual.limits * (size / problems))
-    sample = replace(dual, form=dual.form.take(sample_of(problems, size)), shared=shared)
-    ascent = maximise(sample, np.zeros_like(dual.limits), dual.watch, converged=curved.SAMPLE_CONVERGED)
-    return np.where(ascent.point.residual <= curved.SAMPLE_CONVERGED, ascent.point.multipliers, 0.0)
 
 
 def _held(form: Form, weights: Array, multipliers: Array) -> ActiveRows:

@@ -63,14 +63,14 @@ def maximise(
 ) -> Ascent:
     """Degenerate rows can stall the steps, so the answer needs a certificate."""
     point = dual.at(start.copy())
-    problems = np.arange(start.shape[1])
+    problems: Array = np.arange(start.shape[1])
     ascent = Ascent(point=point, farkas=np.zeros_like(start), gave_up=np.zeros(len(problems), dtype=bool))
     radius = first_radius(dual, point.weights) if guide is None else guide.radius
     hessian = None if guide is None else guide.hessian
     going = point.residual > converged
     accepted = going
     halved = point.residual
-    deadline = np.full(len(problems), patience)
+    deadline: Array = np.full(len(problems), patience)
     for count in range(1, MAX_STEPS + 1):
         if not going.any():
             break
@@ -155,6 +155,7 @@ def _judge_step(
     after = (trial.excess * step).sum(axis=0)
     just_past_the_top = (after > -before) & (trial.residual < PROGRESS * point.residual)
     accepted = (before > 0) & ((after >= 0) | just_past_the_top) & (trial.residual < np.inf)
+    accepted |= trial.residual < np.minimum(SLOW * point.residual, STALLED)  # here the slopes are noise too
     length = abs(step).max(axis=0)
     to_the_top = np.fmin(np.fmax(before / (before - after), SHRINKAGE[0]), SHRINKAGE[1])
     grown = np.minimum(np.maximum(radius, GROWTH * length * may_grow), WIDEST * length)

@@ -3,7 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +12,9 @@ from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.rows import Rows
 
-if TYPE_CHECKING:
-    import highspy
-
 TOLERANCE = 1e-10  # the tightest that HiGHS accepts
 LEAST_ENTRY = 1e-12  # and the least entry of a row that it can be told to keep
-OPTIONS = {
+OPTIONS: dict[str, Any] = {
     "output_flag": False,
     "threads": 1,  # the simplex method uses no more
     "presolve": "off",  # it takes longer than it saves, and leaves no proof of a conflict
@@ -43,7 +40,7 @@ def minimise(costs: Array, rows: Rows, domain: Domain, watch: Watch) -> tuple[Ar
     least = np.where(rows.equal, most, -np.inf)
     starts = np.searchsorted(sources, np.arange(len(rows)))
 
-    highs = highspy.Highs()
+    highs: Any = highspy.Highs()  # its stubs are incomplete
     for name, value in OPTIONS.items():
         highs.setOptionValue(name, value)
     highs.addCols(len(costs), costs, domain.lower[:, 0] / unit, domain.upper[:, 0] / unit, 0, [], [], [])
@@ -65,7 +62,7 @@ def minimise(costs: Array, rows: Rows, domain: Domain, watch: Watch) -> tuple[Ar
     return weights, np.where(rows.equal, multipliers, np.maximum(multipliers, 0.0))[:, None]
 
 
-def _run(highs: "highspy.Highs", watch: Watch) -> None:
+def _run(highs: Any, watch: Watch) -> None:
     """In another thread, so that this one notices Ctrl-C. An exception must not pass through HiGHS."""
     abandoned = Event()
     highs.cbSimplexInterrupt.subscribe(

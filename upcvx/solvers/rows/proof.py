@@ -52,8 +52,15 @@ def certify(
         violation=violation,
         tol=tol,
         relative_error=errors.relative,
-        unique=np.where(form.objective.has_ties, None, np.full(len(bound), True)),
+        unique=uniqueness(form),
     )
+
+
+def uniqueness(form: Form) -> Array:
+    """A strictly convex form has one optimum, but it may stand for a problem that has several."""
+    unique = np.full(form.objective.costs.shape[1], True, dtype=object)
+    np.copyto(unique, np.array(None), where=form.objective.has_ties)
+    return unique
 
 
 def _tightened(
