@@ -28,7 +28,7 @@ else:
 class Certificate(Result, Generic[Figure, Verdict, Finding]):
     """The evidence for a set of weights. For a batch, each number is an array with one per row.
 
-    docs/numerics.md derives each figure.
+    docs/numerics.md and docs/numerics-rows.md derive each figure.
 
     Attributes:
         level: What the verdict rests on: "enclosure", "kkt" or "gap".

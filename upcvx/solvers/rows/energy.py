@@ -1,6 +1,6 @@
 """The energy bound: a proved error for each weight of a strictly convex form.
 
-It is derived in docs/numerics.md, under "The energy bound".
+It is derived in docs/numerics-rows.md, under "The energy bound".
 """
 
 from dataclasses import dataclass
