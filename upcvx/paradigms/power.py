@@ -159,6 +159,7 @@ class ExponentialDecay(PowerLaw):
             log_prior=np.where(present, logs - log_total, 0.0),
             gain=gain,
             penalty_scale=1 / gain,
+            has_ties=(losses == 0).sum(axis=0) > 1,
         )
 
     def cost_change(self, losses: Array, weights: Array, direction: Array, transpose: bool = False) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from upcvx.base.arrays import is_number
 from upcvx.base.inputs import Array
 from upcvx.base.means import log_ratio, power_of_log
 from upcvx.penalties.power.enclosure import response
@@ -70,7 +71,7 @@ def _spread(problem: Separable, q: float, mass: PerProblem) -> Array:
     costs = problem.costs
     strength = problem.strength
     log_prior = problem.log_prior
-    if isinstance(mass, np.ndarray) or mass != 1:
+    if not is_number(mass, 1):
         unit = np.where(mass > 0, mass, 1.0)
         scaled = strength * unit ** (q - 1)
         if log_prior is None and FLOOR < scaled.min() <= scaled.max() < 1 / FLOOR:
@@ -78,10 +79,11 @@ def _spread(problem: Separable, q: float, mass: PerProblem) -> Array:
         else:
             log_prior = (np.zeros_like(costs) if log_prior is None else log_prior) - np.log(unit)
     if costs.shape[1] > 1:
-        return mass * simplex_weights(costs, strength, q, log_prior)
-    # For a single problem the kernels then work with scalars, which are quicker than arrays of one.
-    own_prior = None if log_prior is None else log_prior[:, 0]
-    return mass * simplex_weights(costs[:, 0], np.asarray(strength).item(), q, own_prior)[:, None]
+        weights = simplex_weights(costs, strength, q, log_prior)
+    else:  # for a single problem the kernels then work with scalars, which are quicker than arrays of one
+        own_prior = None if log_prior is None else log_prior[:, 0]
+        weights = simplex_weights(costs[:, 0], np.asarray(strength).item(), q, own_prior)[:, None]
+    return weights if is_number(mass, 1) else mass * weights
 
 
 def _spread_the_rest(problem: Separable, q: float, total: float, pegs: Array) -> Array:

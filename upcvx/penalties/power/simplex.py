@@ -19,7 +19,8 @@ from upcvx.penalties.power.steep import steep_weights
 WIDE = 32  # items, from which it can pay to set aside those that cannot get weight
 # It does pay if at most this share of them remains.
 FEW = 1 / 2  # beside NumPy's logarithms
-VERY_FEW = 1 / 8  # beside a polynomial, or where PyTorch gathers and scatters
+FEW_FOR_POLYNOMIAL = 1 / 8
+FEW_FOR_TENSOR = 1 / 32  # PyTorch gathers and scatters slowly, and on one thread
 LOPSIDED = 5.0  # a range of log(prior) over which levels, seen from a best item of tiny prior, cancel
 
 
@@ -64,36 +65,37 @@ def _by_one_method(costs: Array, strength: PerProblem, r: PerProblem, log_prior:
     is_wide = len(costs) >= WIDE and not (is_polynomial(r) and is_quick_to_sort(costs))
     if is_wide and log_prior is None and extremes(r)[0] > 0:
         candidates = costs <= best + strength / r * (1 + precision_of(costs).edge)  # no weight exceeds 1
-        share = FEW if xp is NUMPY and not is_polynomial(r) else VERY_FEW
+        share = FEW_FOR_POLYNOMIAL if is_polynomial(r) else FEW
+        share = share if xp is NUMPY else FEW_FOR_TENSOR
         if xp.count_nonzero(candidates) < share * math.prod(costs.shape):
             return _among(candidates, costs, best, strength, r)
     return _solve(costs, best, strength, r, log_prior)
 
 
-def softmax(logs: Array) -> Array:
-    """``exp(logs)``, scaled to sum to 1."""
-    xp = namespace(logs)
-    shares = logs - xp.max(logs, axis=0)
-    xp.exp(shares, out=shares)
-    shares /= xp.sum(shares, axis=0)
-    return shares
-
-
 def _solve(costs: Array, best: Array, strength: PerProblem, r: PerProblem, log_prior: Array | None) -> Array:
     least, most = extremes(r)
-    if (
-        most > 1
-        or least < -precision_of(costs).moderate
-        or (least > NEAR_ENTROPY and _is_lopsided(log_prior))
-    ):
+    is_moderate = -precision_of(costs).moderate <= least and most <= 1
+    if not is_moderate or (least > NEAR_ENTROPY and _is_lopsided(log_prior)):
         return steep_weights(costs, strength, r, log_prior)
     gaps = costs - best
-    gaps /= strength
     if most == 0:
-        return softmax(-gaps if log_prior is None else log_prior - gaps)
+        gaps /= -strength
+        return _softmax(gaps, log_prior)
+    gaps /= strength
     if log_prior is None and is_polynomial(r):
         return projection(gaps) if least == 1 else squares(gaps)
     return gentle_weights(gaps, r, log_prior)
+
+
+def _softmax(logs: Array, log_prior: Array | None) -> Array:
+    """It overwrites ``logs``, of which the largest is 0."""
+    xp = namespace(logs)
+    if log_prior is not None:
+        logs += log_prior
+        logs -= xp.max(logs, axis=0)
+    shares = xp.exp(logs, out=logs)
+    shares /= xp.sum(shares, axis=0)
+    return shares
 
 
 def _is_lopsided(log_prior: Array | None) -> bool:
