@@ -94,6 +94,20 @@ def test_weights_that_jump_have_no_derivative():
             paradigm.jacobian([1, 1, 5])
 
 
+def test_a_lone_item_is_no_tie():
+    assert not up.KSparse(2).jacobian([1, np.inf, np.inf]).any()
+
+
+def test_a_paradigm_lists_its_calls_and_not_its_hooks():
+    calls = {"weights", "value", "coefficients", "explain", "penalty", "as_unified", "parameters"}
+    derivatives = {"jacobian", "jacobian_product", "coefficients_product", "value_gradient"}
+    for kind in BUILT_IN:
+        assert {name for name in dir(kind()) if name[0] != "_"} == calls | derivatives | set(
+            kind().parameters
+        )
+    assert_allclose(up.Unified().jacobian_product([1, 2], v=[1, 0]), [-0.25, 0.25])
+
+
 def test_a_jacobian_built_in_pieces_matches_the_softmax_formula():
     losses = np.random.default_rng(0).normal(size=(2, 400))
     weights = up.Entropy(1).weights(losses)

@@ -94,6 +94,16 @@ def test_inputs_that_other_libraries_get_wrong(losses, lam, q, weights):
         assert_array_equal(solution.weights == 0, np.equal(weights, 0))
 
 
+def test_a_best_item_of_tiny_prior():
+    losses, prior = [0, 3e7, 5e8], [1e-9, 1, 0.1]
+    weights = up.WeightProblem(losses, up.Unified(-1, 0.5)).prior(prior).solve("analytic").weights
+    assert error(weights, exact_weights(losses, -1, 0.5, prior)) < 1e-13
+
+
+def test_tied_zero_losses_are_not_a_unique_optimum():
+    assert up.WeightProblem([0, 0, 1], up.ExponentialDecay(2)).solve().unique is not True
+
+
 def test_costs_that_overflow_keep_their_weight():
     assert (
         error(

@@ -14,18 +14,19 @@ from upcvx.penalties import roots
 from upcvx.penalties.power import Power
 from upcvx.penalties.roots import bisection, newton
 from upcvx.penalties.roots.prepared import Prepared
+from upcvx.penalties.separable import Separable
 
 PARADIGMS = {name: up.Custom(function) for name, (function, _, _) in SMOOTH.items()}
 
 
 def arguments(name, costs, log_prior=None, lower=0.0, upper=np.inf, total=1.0, factor=1.0):
     strength, penalty = PARADIGMS[name].strength_and_penalty
-    return penalty, np.array(costs, dtype=float), factor * strength, log_prior, lower, upper, total
+    return penalty, Separable(np.array(costs, dtype=float), factor * strength, log_prior, lower, upper, total)
 
 
 def by_bisection(*problem):
     with np.errstate(all="ignore"):
-        return bisection.solve(Prepared.of(*problem)).reshape(problem[1].shape)
+        return bisection.solve(Prepared.of(*problem)).reshape(problem[1].costs.shape)
 
 
 def test_reference_cases_are_solved_and_proved():
@@ -101,7 +102,7 @@ def test_near_ties_where_the_penalty_is_flat():
 
 def test_many_small_weights_are_proved_relative_to_their_size():
     costs = np.random.default_rng(0).normal(size=100_000)
-    problem = (Power(1.0), costs, 1.0, None, 0.0, np.inf, 1.0)
+    problem = (Power(1.0), Separable(costs, 1.0, None, 0.0, np.inf, 1.0))
     weights = roots.minimise(*problem)
     assert_allclose(weights, np.exp(-costs) / np.exp(-costs).sum(), rtol=1e-11)
     assert roots.error_bound(*problem, weights) < 1e-8 * weights.mean()
@@ -117,7 +118,7 @@ def test_the_bound_counts_the_pivots_own_error(noise):
     # Under a ridge every item responds alike, and the first is the pivot.
     optimum = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
     weights = optimum + 1e-3 * np.array(noise)
-    assert roots.error_bound(Power(2.0), -optimum, 1.0, None, 0.0, np.inf, 1.0, weights) >= 4e-3
+    assert roots.error_bound(Power(2.0), Separable(-optimum, 1.0, None, 0.0, np.inf, 1.0), weights) >= 4e-3
 
 
 def test_the_bound_counts_every_item_that_a_sensitive_pivot_makes_up_for():
@@ -130,7 +131,7 @@ def test_the_bound_counts_every_item_that_a_sensitive_pivot_makes_up_for():
 def test_the_bound_counts_the_rounding_of_the_slope():
     # The slope 2 * (a + 1e9) moves in steps of 2e-7, and the optimum is 0.25.
     strength, penalty = up.Custom(lambda a: cp.square(a + 1e9)).strength_and_penalty
-    problem = (penalty, np.array([-2e9 - 0.5]), strength, None, 0.0, np.inf, None)
+    problem = (penalty, Separable(np.array([-2e9 - 0.5]), strength, None, 0.0, np.inf, None))
     assert 1e-7 < roots.error_bound(*problem, np.array([0.25])) < 1e-4
     assert roots.error_bound(*problem, np.array([0.25 + 7e-8])) > 2e-7
 

@@ -13,10 +13,10 @@ from upcvx.canonical.objective import Objective
 from upcvx.paradigms.base import Paradigm
 from upcvx.paradigms.changes import penalised_change, rebalanced
 from upcvx.paradigms.direct import DirectlyWeighted
-from upcvx.penalties import roots
 from upcvx.penalties.base import Penalty
 from upcvx.penalties.power import Power
 from upcvx.penalties.power.simplex import simplex_weights
+from upcvx.penalties.separable import Separable
 
 TOLERANCE = 1e-8  # on each weight, as for WeightProblem.solve
 HARMLESS = 1e-11  # if rounding the slope moves an equal share less than this, no proof is needed
@@ -47,10 +47,10 @@ class Penalised(DirectlyWeighted):
         if isinstance(penalty, Power):
             return simplex_weights(losses, strength, penalty.q)
         self._check_room(losses, penalty)
-        problem = (penalty, losses, strength, None, 0.0, np.inf, 1.0)
-        weights = roots.minimise(*problem)
+        problem = Separable(losses, strength, None, lower=np.array(0.0), upper=np.array(np.inf), total=1.0)
+        weights = penalty.minimise(problem)
         if not np.isfinite(weights).all() or _is_noisy(penalty, len(losses)):
-            bound = roots.error_bound(*problem, weights).max()
+            bound = penalty.error_bound(problem, weights).max()
             if bound > TOLERANCE:
                 raise SolveError(
                     f"Rounding errors in the slope of {self} leave its weights uncertain by {bound:.1g}. "

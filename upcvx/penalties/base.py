@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from upcvx.base.arrays import PerProblem, pick
 from upcvx.base.inputs import EPS, Array
 from upcvx.penalties import roots
 from upcvx.penalties.elementwise import Elementwise
-from upcvx.penalties.separable import FLOOR, Levels, PerProblem, Separable, pick
+from upcvx.penalties.separable import FLOOR, Levels, Separable
 
 
 class Penalty(Elementwise):
@@ -17,11 +18,11 @@ class Penalty(Elementwise):
 
     def minimise(self, problem: Separable) -> Array:
         """The optimal weights. Without a total, one that has no minimiser is +inf."""
-        return roots.minimise(self, **vars(problem))
+        return roots.minimise(self, problem)
 
     def error_bound(self, problem: Separable, weights: Array) -> Array:
         """For each problem, a proved bound on the error of any of ``weights``."""
-        return roots.error_bound(self, weights=weights, **vars(problem))
+        return roots.error_bound(self, problem, weights)
 
     def terms(self, weights: Array, log_prior: Array | None, *, centred: bool = False) -> Array:
         """``w * phi(a / w)``. If ``centred``, it may leave out what is constant at a fixed total."""

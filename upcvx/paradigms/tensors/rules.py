@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
-from upcvx.base.batch import LONG_ROW, apply, chunks
+from upcvx.base.batch import apply, chunks
 from upcvx.base.errors import SolveError
 from upcvx.paradigms.hooks import ARRAY_API_KINDS, Hooks
 from upcvx.paradigms.tensors.autograd import InNumpy, Rule, like
@@ -124,13 +124,14 @@ def solve(hook: str, kind: str, numbers: Sequence[Number], inputs: Sequence[Tens
     if suits_numpy(losses):
         first, *others = (table.numpy(force=True) for table in tables)
         return torch.from_numpy(np.asarray(apply(kernel, first, -1, *others, reduces=hook == VALUE)))
+    dtype = widest(losses.device)
     result = _empty_result(hook, kind, numbers, inputs)
     tables = [table.reshape(-1, table.shape[-1]) for table in tables]
     found = result.view(-1) if hook == VALUE else result.view(tables[0].shape)
     entries = PER_THREAD * torch.get_num_threads() if losses.is_cpu else PER_DEVICE
-    for rows in chunks(*tables[0].shape, entries):
-        found[rows] = kernel(*(_as_columns(table[rows]) for table in tables)).t()
-    if widest(losses.device) == torch.float32 and result.isnan().any():
+    for rows in chunks(len(found), losses.shape[-1], entries):
+        found[rows] = kernel(*(table[rows].to(dtype).T for table in tables)).t()
+    if dtype == torch.float32 and result.isnan().any():
         raise SolveError(f"The losses or the parameters are beyond the range of float32 on {losses.device}.")
     return result
 
@@ -151,11 +152,6 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
 
 
 solve.register_autograd(_backward, setup_context=_save)  # an exported graph holds the bare operator
-
-
-def _as_columns(rows: Tensor) -> Tensor:
-    columns = rows.T.contiguous() if rows.shape[1] < LONG_ROW else rows.T
-    return columns.to(widest(rows.device))
 
 
 def _made(kind: str, *parameters: Any) -> Hooks:

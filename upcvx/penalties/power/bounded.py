@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from upcvx.base.arrays import is_number
+from upcvx.base.arrays import PerProblem, is_number, pick
 from upcvx.base.inputs import Array
 from upcvx.base.means import log_ratio, power_of_log
 from upcvx.penalties.power.enclosure import response
 from upcvx.penalties.power.iteration import FLOAT64
 from upcvx.penalties.power.simplex import simplex_weights
-from upcvx.penalties.separable import FLOOR, PerProblem, Separable, pairwise_sum, pick
+from upcvx.penalties.separable import FLOOR, Separable, pairwise_sum
 
 ROUNDS_BEFORE_SEARCH = 4  # or log2(items), the search's own length; a nearly linear problem needs it
 

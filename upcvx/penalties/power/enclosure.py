@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
+from upcvx.base.arrays import PerProblem, pick
 from upcvx.base.inputs import EPS, Array
-from upcvx.penalties.separable import PerProblem, Separable, pairwise_error, pairwise_sum, pick
+from upcvx.penalties.separable import Separable, pairwise_error, pairwise_sum
 
 LEAST_PIVOT = 1e-17  # of the total: a smaller weight fixes no multiplier that the sum can see
 TIGHT = 1e-12  # of the total: a wider enclosure is worth a second try

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from upcvx.base.arrays import is_number, namespace
+from upcvx.base.arrays import PerProblem, is_number, namespace
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.means import log_of_power, power_of_log
 from upcvx.penalties.base import Penalty, prior_of
 from upcvx.penalties.power import enclosure
 from upcvx.penalties.power.bounded import orthant_weights, pegged_weights
-from upcvx.penalties.separable import FLOOR, Levels, PerProblem, Separable
+from upcvx.penalties.separable import FLOOR, Levels, Separable
 
 if TYPE_CHECKING:
     import cvxpy as cp

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from upcvx.base.arrays import pick
 from upcvx.base.inputs import EPS, LARGEST, SMALLEST_NORMAL, Array
 from upcvx.penalties.roots.floats import halfway, last_where
 from upcvx.penalties.roots.prepared import Prepared
-from upcvx.penalties.separable import pick
 
 RESOLVED = 64 * EPS  # of the total: a bracket this narrow leaves nothing to find
 MAX_ORIGINS = 3  # each finds about 15 more digits of the multiplier

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from upcvx.base.arrays import pick
 from upcvx.base.inputs import EPS, SMALLEST_NORMAL, Array
 from upcvx.penalties.roots.prepared import Prepared
-from upcvx.penalties.separable import pick
 
 LEVEL_ROUNDING = 6 * EPS  # of a weight on its way to a level and back: an exp, a sum and a division
 TIGHT = 1e-12  # of the total: a bound that no other choice of multiplier need improve

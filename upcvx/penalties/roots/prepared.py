@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.penalties.elementwise import Elementwise
+from upcvx.penalties.separable import Separable
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,38 +28,29 @@ class Prepared:
     total: float | None
 
     @classmethod
-    def of(
-        cls,
-        penalty: Elementwise,
-        costs: Array,
-        strength: ArrayLike,
-        log_prior: Array | None,
-        lower: ArrayLike,
-        upper: ArrayLike,
-        total: float | None,
-    ) -> Self:
+    def of(cls, penalty: Elementwise, given: Separable) -> Self:
         def columns(values: ArrayLike) -> Array:
             array = np.asarray(values, dtype=float)
-            return array.reshape(-1, 1) if costs.ndim == 1 else np.atleast_2d(array)
+            return array.reshape(-1, 1) if given.costs.ndim == 1 else np.atleast_2d(array)
 
-        prior = None if log_prior is None else np.exp(columns(log_prior))
+        prior = None if given.log_prior is None else np.exp(columns(given.log_prior))
         low, high = penalty.interval
-        lower = np.maximum(columns(lower), low if prior is None else low * prior)
-        upper = np.fmin(columns(upper), high if prior is None else high * prior)
-        finite_costs = columns(costs)
-        absent = finite_costs == np.inf
+        lower = np.maximum(columns(given.lower), low if prior is None else low * prior)
+        upper = np.fmin(columns(given.upper), high if prior is None else high * prior)
+        costs = columns(given.costs)
+        absent = costs == np.inf
         if absent.any():
-            finite_costs = np.where(absent, finite_costs.min(axis=0), finite_costs)
+            costs = np.where(absent, costs.min(axis=0), costs)
             lower = np.where(absent, 0.0, lower)
             upper = np.where(absent, 0.0, upper)
         return cls(
             penalty=penalty,
-            costs=finite_costs,
-            strength=np.asarray(strength, dtype=float).reshape(-1),
+            costs=costs,
+            strength=np.asarray(given.strength, dtype=float).reshape(-1),
             prior=prior,
             lower=lower,
             upper=upper,
-            total=total,
+            total=given.total,
         )
 
     @property
