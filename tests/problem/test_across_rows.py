@@ -89,6 +89,27 @@ def test_weights_that_miss_a_limit_are_not_certified(has_row):
     assert not certificate
     assert (errors <= certificate.error_bound).all()
     assert errors.max() <= 1.1 * certificate.error.max()
+    values = [optimum.dual.form.objective.value(each.point.weights).sum() for each in (overpriced, optimum)]
+    assert 0 < values[0] - values[1] <= certificate.gap[0]
+
+
+def test_weights_that_meet_every_total_by_a_detour_are_not_certified():
+    model = up.WeightProblem.over(4, up.Entropy(0.5)).across_rows(exactly=3)
+    optimum = model.solve_many(LOSSES).pieces[0].solved.optimum
+    weights = optimum.point.weights.copy()
+    weights[:2, :2] += 5e-8 * np.array([[1, -1], [-1, 1]])
+    with np.errstate(all="ignore"):
+        certificate = replace(optimum, point=replace(optimum.point, weights=weights)).certificate(1e-8)
+    assert not certificate
+    assert certificate.error_bound[0] >= 5e-8
+
+
+def test_prices_on_limits_that_all_have_room_are_not_certified():
+    model = up.WeightProblem.over(4, up.Entropy(0.5)).across_rows(at_most=3)
+    tight = model.solve_many(LOSSES).pieces[0].solved.optimum
+    loose = replace(tight.dual, shared=replace(tight.dual.shared, limits=tight.dual.limits + 1e-3))
+    with np.errstate(all="ignore"):  # what all prices share moves no weight
+        assert not replace(tight, dual=loose, point=loose.at(tight.point.multipliers + 1)).certificate(1e-8)
 
 
 @pytest.mark.parametrize("name", ["q = 2", "entropy", "fuzzy"])

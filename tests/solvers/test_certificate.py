@@ -15,6 +15,7 @@ from upcvx.penalties.power import Power
 from upcvx.penalties.power.enclosure import response
 from upcvx.penalties.separable import Separable
 from upcvx.solvers import affine
+from upcvx.solvers.certificate import conclude
 from upcvx.solvers.rows import curved
 
 seeds, noise = st.integers(0, 10**6), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-2])
@@ -248,3 +249,23 @@ def test_a_row_of_tiny_weights_is_judged_by_its_own_terms(paradigm):
     free = up.WeightProblem([0, 0, 4], paradigm)
     weights = free.solve("analytic").weights
     assert not judged(free.group([2], at_least=1e-9), weights, np.zeros((1, 1))).ok
+
+
+def test_the_way_back_to_one_row_must_not_break_another():
+    # Once the first weight is down to 0.3, the second row forces the last one up by 1e-8 / tilt.
+    tilt = 2.0**-10
+    weights = np.array([0.3 + 2e-8, 0.35 - 1e-8, 0.35 - 1e-8])
+    row = np.array([0, 1, 1 - tilt])
+    problem = up.WeightProblem([0, 0, 0], up.Unified(0.5, 2)).group([0], at_most=0.3)
+    problem = problem.linear(row, at_most=row @ weights + 1e-8)
+    multipliers = np.array([[weights[1] - weights[0]], [0.0]]) / abs(problem.to_form().rows.as_array()).max()
+    assert judged(problem, weights, multipliers).error_bound >= 0.9e-8 / tilt
+
+
+@pytest.mark.parametrize(
+    ("bound", "unique", "ok"), [(9e-5, True, True), (2e-4, True, False), (1, False, True)]
+)
+def test_a_gap_is_enough_for_a_unique_optimum_only_if_it_proves_the_weights(bound, unique, ok):
+    form, zero = up.WeightProblem([0, 1]).to_form(), np.zeros(1)
+    weights = np.array([[1.0], [0.0]])
+    assert conclude(form, weights, zero, zero + bound, zero, zero, 1e-8, unique=np.array([unique])).ok == ok

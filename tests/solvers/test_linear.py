@@ -139,3 +139,10 @@ def test_highs_stops_when_it_is_told_to(interruption):
     with pytest.raises(interruption):
         highs.minimise(form.objective.costs[:, 0], form.rows, form.domain, watch)
     assert watch.looks < 400  # a vertex takes a step for each row at least
+
+
+def test_another_vertex_is_not_proved_to_be_the_optimum():
+    problem = up.WeightProblem([1, 2, 4]).bounds(upper=0.5).group([0], at_most=0.9)
+    verdict = judged(problem, [0.5, 0, 0.5], [0])
+    assert verdict.error_bound >= 0.5
+    assert not verdict.ok
