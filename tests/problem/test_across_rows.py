@@ -104,12 +104,11 @@ def test_weights_that_meet_every_total_by_a_detour_are_not_certified():
     assert certificate.error_bound[0] >= 5e-8
 
 
-def test_prices_on_limits_that_all_have_room_are_not_certified():
-    model = up.WeightProblem.over(4, up.Entropy(0.5)).across_rows(at_most=3)
-    tight = model.solve_many(LOSSES).pieces[0].solved.optimum
-    loose = replace(tight.dual, shared=replace(tight.dual.shared, limits=tight.dual.limits + 1e-3))
-    with np.errstate(all="ignore"):  # what all prices share moves no weight
-        assert not replace(tight, dual=loose, point=loose.at(tight.point.multipliers + 1)).certificate(1e-8)
+def test_a_price_that_shuts_an_item_out_is_not_certified():
+    model = up.WeightProblem.over(4, up.Unified(0.2, 2)).across_rows(at_most={0: 3})
+    optimum = model.solve_many(LOSSES).pieces[0].solved.optimum
+    with np.errstate(all="ignore"):  # no small change of this price moves a weight
+        assert not replace(optimum, point=optimum.dual.at(np.full((1, 1), 9.0))).certificate(1e-8)
 
 
 @pytest.mark.parametrize("name", ["q = 2", "entropy", "fuzzy"])
