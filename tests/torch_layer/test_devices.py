@@ -14,6 +14,7 @@ from oracle import convex_lam, error, exact_weights
 from strategies import PARADIGMS
 from tests.torch_cases import CALLS, LOSSES, gate, gradient, leaf
 from upcvx.paradigms.tensors import rules
+from upcvx.penalties.power.simplex import simplex_weights
 from upcvx.torch import WeightLayer, unified_weights
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
@@ -120,6 +121,17 @@ def test_a_backward_pass_reads_no_value_and_makes_no_tensor_elsewhere(paradigm, 
     losses = torch.empty(LOSSES.shape, device="meta", requires_grad=True)
     result = CALLS[name](paradigm, losses)
     assert torch.autograd.grad(result, losses, torch.ones_like(result))[0].is_meta
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (300, 20)])
+def test_a_kernel_makes_no_tensor_on_the_default_device(shape):
+    losses, prior = torch.tensor(100 * batch(shape)), torch.tensor(batch(shape)).clamp(max=7)
+    qs = torch.tensor(np.resize(QS, shape[1]))
+    strengths = torch.arange(shape[1]).double()
+    with torch.device("meta"):
+        found = [paradigm.coefficients_and_value(losses)[1] for paradigm in PARADIGMS]
+        found += [simplex_weights(losses, strengths, qs, log_prior) for log_prior in (None, prior)]
+    assert all(each.is_cpu and each.isfinite().all() for each in found)
 
 
 @pytest.mark.parametrize(("losses", "message"), [([1, np.nan], "NaN"), ([np.inf], "absent"), ([-1], ">= 0")])

@@ -172,6 +172,17 @@ def test_any_batch_shape_and_dim(source, shape):
     assert not losses.numel() or gradcheck(layer, losses, fast_mode=True)
 
 
+def test_several_threads_give_the_same_weights():
+    losses = np.random.default_rng(0).normal(size=(9000, 32))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        found = CELLS[1].weights(torch.tensor(losses))
+    finally:
+        torch.set_num_threads(threads)
+    assert_allclose(found, CELLS[1].weights(losses), rtol=0, atol=1e-14)
+
+
 def test_task_losses_in_a_list_or_a_dict():
     first, second = leaf(1.0), leaf(2.0)
     up.Unified(1, 2).value([first, second, np.inf]).backward()

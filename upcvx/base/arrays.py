@@ -1,6 +1,6 @@
 """The array API, so that one kernel serves NumPy arrays and PyTorch tensors. Items run along the first axis.
 
-Beyond the standard, kernels use only ``out=``, ``T``, ``itemsize`` and indexing by integer arrays.
+Kernels also use a few things beyond the standard that both libraries have, such as ``out=``.
 """
 
 import math
@@ -16,7 +16,7 @@ PerProblem: TypeAlias = float | Array  # one number for a whole batch, or one fo
 
 # NumPy meets the standard, but its functions take a microsecond to reach these, which a small problem feels.
 _SHORTCUTS = {
-    "sum": partial(np.add.reduce, axis=None),
+    "sum": np.add.reduce,  # every kernel names its axis
     "min": partial(np.minimum.reduce, axis=None),
     "max": partial(np.maximum.reduce, axis=None),
     "any": partial(np.logical_or.reduce, axis=None),

@@ -37,7 +37,7 @@ SameKind: TypeAlias = Any  # as was given; where an axis may go, no union could 
 
 LONG_ROW = 128  # items, from which a loop along each row costs less than transposing the batch twice
 # A kernel's temporaries then stay in the processor's cache, where a power of 2 would make its rows collide.
-CHUNK_ENTRIES = 60_000
+CHUNK_ENTRIES = 65_000
 
 
 def chunks(problems: int, width: int, entries: int = CHUNK_ENTRIES) -> Iterator[slice]:

@@ -19,7 +19,7 @@ from upcvx.penalties.power.steep import steep_weights
 WIDE = 32  # items, from which it can pay to set aside those that cannot get weight
 # It does pay if at most this share of them remains.
 FEW = 1 / 2  # beside NumPy's logarithms
-FEW_FOR_POLYNOMIAL = 1 / 8
+FEW_FOR_POLYNOMIAL = 1 / 4
 FEW_FOR_TENSOR = 1 / 32  # PyTorch gathers and scatters slowly, and on one thread
 LOPSIDED = 5.0  # a range of log(prior) over which levels, seen from a best item of tiny prior, cancel
 
