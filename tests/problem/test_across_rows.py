@@ -164,6 +164,15 @@ def test_many_blocks_and_a_limit_that_is_rounded():
         )
 
 
+def test_an_item_that_is_shut_gets_exactly_nothing():
+    model = up.WeightProblem.over(4, up.Entropy(0.2))
+    shut = model.across_rows(at_most=[0, 4, 4, 4.5]).solve_many(LOSSES)
+    absent = model.across_rows(at_most=[9, 4, 4, 4.5]).solve_many(LOSSES + np.array([np.inf, 0, 0, 0]))
+    assert not shut.weights[:, 0].any()
+    assert_allclose(shut.weights, absent.weights, atol=1e-12)
+    assert_allclose(shut.item_prices, [-np.inf, *absent.item_prices[1:]], atol=1e-9)
+
+
 def test_the_orthant():
     model = up.WeightProblem.over(2, up.LogBarrier(1), domain="orthant").across_rows(at_most=[4, 9])
     assert_allclose(model.solve_many([[-1, 1], [-1, 2]]).weights, [[2, 1], [2, 0.5]], rtol=1e-12)

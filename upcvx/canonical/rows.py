@@ -69,12 +69,16 @@ class Rows:
         """What the rows add to each item's cost at these prices."""
         return self.operator.costs(multipliers)
 
+    def binding(self, multipliers: Array) -> Array:
+        """The rows that must be met exactly: equalities, and those with a price."""
+        return self.equal[:, None] | (multipliers > 0)
+
     def breaches(self, excess: Array) -> Array:
-        """The largest breach of a row, given the ``excess`` of each over its limit."""
-        return np.where(self.equal[:, None], abs(excess), excess).max(axis=0, initial=0.0)
+        """How far each row is broken, given its ``excess`` over its limit; below 0 if it has room."""
+        return np.where(self.equal[:, None], abs(excess), excess)
 
     def violation(self, weights: Array) -> Array:
-        return self.breaches(self.times(weights) - self.limits)
+        return self.breaches(self.times(weights) - self.limits).max(axis=0, initial=0.0)
 
     def take(self, problems: Array | slice) -> Self:
         limits = some_of(self.limits, problems)

@@ -25,6 +25,7 @@ MAX_ITEMS = 5000  # a step factorises a dense matrix with a row for each
 @dataclass(frozen=True, eq=False)
 class SolvedAcross(Solved):
     optimum: SharedOptimum
+    item_prices: Array
 
     def weight_change(self, cost_change: Array, transpose: bool) -> Array:
         """The map is symmetric in the user's units, and each problem's costs have a gain of their own."""
@@ -80,6 +81,13 @@ def _solve(problem: ProblemData, limits: Across, columns: Array, request: Reques
         raise SolveError("The bounds of some row leave no weights.")
     _check_sides(problem, limits)
     shared = SharedLimits.between(limits.lower, limits.upper)
+    # Under a penalty that is steep at 0, only an infinite price would shut an item out.
+    is_shut = (limits.upper == 0) & (form.objective.penalty.slope(np.zeros(1)) == -np.inf)
+    if is_shut.any():
+        shut = replace(
+            form, domain=replace(form.domain, upper=np.where(is_shut[:, None], 0.0, form.domain.upper))
+        )
+        form = form if affine.bounds_conflict(shut).any() else shut
     found = across.solve(form, shared, request.watch)
     if not isinstance(found, SharedOptimum):
         raise _infeasible(problem.items, shared, found)
@@ -91,7 +99,8 @@ def _solve(problem: ProblemData, limits: Across, columns: Array, request: Reques
         )
     multipliers = found.point.row_multipliers / form.objective.gain
     answer = Answer(weights=found.point.weights, multipliers=multipliers, certificate=certificate)
-    return SolvedAcross(lowered=lowered, losses=columns, answer=answer, optimum=found)
+    prices = np.where(is_shut, -np.inf, 0.0 - found.prices)
+    return SolvedAcross(lowered=lowered, losses=columns, answer=answer, optimum=found, item_prices=prices)
 
 
 def _check_sides(problem: ProblemData, limits: Across) -> None:

@@ -65,7 +65,7 @@ def _solve_across(problem: ProblemData, losses: Array, problems: Axis, request: 
         raise
     piece = Piece(rows=np.arange(problems.count), solved=solved, solver=ANALYTIC)
     solutions = _gathered([piece], {}, problem.items, problems, request.tol)
-    return replace(solutions, item_prices=0.0 - solved.optimum.prices)
+    return replace(solutions, item_prices=solved.item_prices)
 
 
 def _solve_apart(

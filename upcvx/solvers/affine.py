@@ -14,13 +14,12 @@ from upcvx.penalties.base import prior_of
 from upcvx.solvers.answer import Answer
 from upcvx.solvers.certificate import refuted, with_violation
 from upcvx.solvers.rows import curved, descent, feasibility
-from upcvx.solvers.rows.active import ActiveRows
 from upcvx.solvers.rows.ascent import maximise, maximise_by_stages, maximise_with_care
 from upcvx.solvers.rows.farkas import Conflict
 from upcvx.solvers.rows.greedy import cheapest_weights
 from upcvx.solvers.rows.proof import certify
 from upcvx.solvers.rows.redundancy import without_idle_prices, without_implied
-from upcvx.solvers.rows.residuals import Marginals, Residuals, free_sensitivities, priced
+from upcvx.solvers.rows.residuals import Marginals, Residuals, binding_rows, free_sensitivities, priced
 from upcvx.solvers.rows.samples import is_large, singles
 from upcvx.solvers.rows.vertex import vertex
 
@@ -102,14 +101,10 @@ def weight_change(form: Form, weights: Array, multipliers: Array, cost_change: A
     Weights at a bound stay there, and so do equalities and rows with a price. The weights of a linear
     problem do not move.
     """
-    objective = form.objective
-    moving = confined(form).domain.is_free(weights) & (objective.strength > 0)
-    if not moving.any():
+    if form.is_linear:
         return np.zeros_like(weights)
-    sensitivities = np.where(moving, objective.sensitivities(weights), 0.0)
-    essential, kept = without_implied(form)
-    system = ActiveRows.of(essential, sensitivities, essential.rows.equal[:, None] | (multipliers[kept] > 0))
-    return system.respond(cost_change)[0] + 0.0  # no negative zeros
+    essential, kept = without_implied(confined(form))
+    return binding_rows(essential, weights, multipliers[kept]).respond(cost_change)[0] + 0.0  # no -0.0
 
 
 def bounds_conflict(form: Form) -> Array:

@@ -1,6 +1,5 @@
 """Certificates: what can be said about the error of a set of weights, whoever computed them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
@@ -35,8 +34,9 @@ class Certificate(Result, Generic[Figure, Verdict, Finding]):
         ok: Whether ``error`` is within ``tol``, and ``relative_error`` within 100 times that. At the
             gap level, the weights of a unique optimum must be proved to ``sqrt(tol)`` instead.
         error: The proved error of any weight (enclosure); that, or else its estimate by a Newton
-            step (kkt); or the scaled duality gap (gap). It is never below ``violation``. It is
-            relative to the total, or on the orthant to the largest weight.
+            step (kkt); or the scaled duality gap (gap). It is relative to the total, or on the orthant
+            to the largest weight. It is never below ``violation``, nor below the breach of a
+            linear limit relative to that limit's own terms.
         error_bound: A proved bound on the error of any weight. Where nothing is proved it is the
             trivial one: the total, or inf on the orthant.
         gap: A bound on the objective minus the optimum, in the user's units.
@@ -85,9 +85,8 @@ class Certificate(Result, Generic[Figure, Verdict, Finding]):
         return f"{words}; weights proved to within {bound:.1e}"
 
 
-Certificates: TypeAlias = Certificate[
-    NDArray[np.float64], NDArray[np.bool_], NDArray[np.object_]
-]  # a batch's
+# The certificate of a batch.
+Certificates: TypeAlias = Certificate[NDArray[np.float64], NDArray[np.bool_], NDArray[np.object_]]
 
 
 def _worst(figure: object) -> float:
@@ -108,15 +107,6 @@ def refuted(form: Form, weights: Array, tol: float) -> Certificates:
     return conclude(
         form, weights, error=unknown, bound=unknown, gap=unknown, violation=form.violation(weights), tol=tol
     )
-
-
-def joined(certificates: Sequence[Certificates]) -> Certificates:
-    """The certificate of a batch, from those of its parts."""
-    figures = {
-        name: np.concatenate([np.broadcast_to(getattr(part, name), part.ok.shape) for part in certificates])
-        for name in vars(certificates[0]).keys() - {"level", "tol"}
-    }
-    return Certificate(level=certificates[0].level, tol=certificates[0].tol, **figures)
 
 
 def with_violation(certificate: Certificates, form: Form, weights: Array) -> Certificates:

@@ -5,7 +5,7 @@ and the dual ascent finds the prices. docs/numerics-rows.md, "Limits across rows
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -18,15 +18,15 @@ from upcvx.canonical.form import Form
 from upcvx.penalties.separable import ROUNDOFF, only, pairwise_error, pairwise_sum
 from upcvx.solvers.certificate import Certificates, conclude
 from upcvx.solvers.rows import batched, curved
-from upcvx.solvers.rows.active import ActiveRows
 from upcvx.solvers.rows.ascent import maximise_with_care
 from upcvx.solvers.rows.dual import RIDGE, Dual, DualPoint
 from upcvx.solvers.rows.energy import ALLOWANCE, own_errors
 from upcvx.solvers.rows.estimate import estimate
 from upcvx.solvers.rows.farkas import ROUNDING, Conflict, shortfall
 from upcvx.solvers.rows.proof import uniqueness
-from upcvx.solvers.rows.residuals import Residuals, free_sensitivities
+from upcvx.solvers.rows.residuals import Residuals, binding_rows, free_sensitivities
 
+NEGLIGIBLE = 1e-100  # of a problem's sensitivities: products of smaller ones underflow, which is very slow
 SCALE_SAMPLE = 64  # problems, which give the size of the first step
 
 
@@ -71,7 +71,7 @@ class SharedDual(Dual):
     """The dual of the whole batch, which the ascent takes for a single problem."""
 
     shared: SharedLimits
-    watch: Watch = field(default_factory=Watch)
+    watch: Watch
 
     @cached_property
     def signed(self) -> Array:
@@ -120,8 +120,8 @@ class SharedDual(Dual):
         assert isinstance(point, SharedPoint)
         hessian = np.zeros((len(point.weights),) * 2)
         for span, block in self.blocks:
-            hessian += _responses(block, point.weights[:, span], point.row_multipliers[:, span])
-        if self.form.domain.has_total:  # each row of it sums to 0, and a sum does not cancel as they did
+            _add_responses(hessian, block, point.weights[:, span], point.row_multipliers[:, span])
+        if self.form.domain.has_total:  # its rows sum to 0, which gives the diagonal without cancelling
             np.fill_diagonal(hessian, 0.0)
             np.fill_diagonal(hessian, abs(hessian.sum(axis=1)))
         chosen = slice(None) if rows is None else rows
@@ -238,7 +238,7 @@ class SharedOptimum:
         cost_change = np.broadcast_to(cost_change, self.point.weights.shape)
         change = np.empty(cost_change.shape)
         for span, block in self.dual.blocks:
-            held = _held(block, self.point.weights[:, span], self.point.row_multipliers[:, span])
+            held = binding_rows(block, self.point.weights[:, span], self.point.row_multipliers[:, span])
             change[:, span] = held.respond(cost_change[:, span])[0]
         return change
 
@@ -278,24 +278,21 @@ def solve(form: Form, shared: SharedLimits, watch: Watch) -> SharedOptimum | Con
     return Conflict(multipliers=mix[:, 0] / abs(mix).max(), shortfall=missed)
 
 
-def _held(form: Form, weights: Array, multipliers: Array) -> ActiveRows:
-    binding = form.rows.equal[:, None] | (multipliers > 0)
-    return ActiveRows.of(form, free_sensitivities(form, weights), binding)
-
-
-def _responses(form: Form, weights: Array, multipliers: Array) -> Array:
-    """``D - D B' inverse(G) B D``, summed over the problems."""
-    if not len(form.rows):
+def _add_responses(hessian: Array, form: Form, weights: Array, multipliers: Array) -> None:
+    """Add ``D - D B' inverse(G) B D`` for each problem."""
+    if len(form.rows):
+        held = binding_rows(form, weights, multipliers)
+        scales = held.scales
+        for unit, prices in zip(np.eye(len(held.inverse)), held.inverse, strict=True):
+            equation = held.costs(np.broadcast_to(unit[:, None], prices.shape))
+            hessian -= (scales * held.costs(prices)) @ (scales * equation).T
+    else:
         scales = free_sensitivities(form, weights)
-        sums = scales.sum(axis=0)
-        shares = scales * only(1 / sums, (sums > 0) & form.domain.has_total)
-        return np.diag(scales.sum(axis=1)) - shares @ scales.T
-    held = _held(form, weights, multipliers)
-    responses = np.diag(held.scales.sum(axis=1))
-    for unit, prices in zip(np.eye(len(held.inverse)), held.inverse, strict=True):
-        equation = held.costs(np.broadcast_to(unit[:, None], prices.shape))
-        responses -= (held.scales * held.costs(prices)) @ (held.scales * equation).T
-    return responses
+        if form.domain.has_total:
+            sums = scales.sum(axis=0)
+            shares = only(scales / sums, scales > NEGLIGIBLE * sums)
+            hessian -= (shares * sums) @ shares.T
+    np.einsum("ii->i", hessian)[...] += scales.sum(axis=1)
 
 
 def _survey(residuals: Residuals) -> Array:

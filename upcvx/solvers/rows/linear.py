@@ -31,7 +31,7 @@ STILL_TIED = 1e-6  # of that tilt
 @dataclass(frozen=True, eq=False)
 class LinearEvidence:
     gap: Array  # a bound on the objective minus the optimum
-    misplaced: Array  # a share of the mass, in which each item counts as the backward error of its cost
+    error: Array  # the backward error of the rows, or of the costs of the share of the mass that is misplaced
     bound: Array  # on the distance of any weight from any optimum
     unique: Array  # of True, False or None
 
@@ -68,7 +68,9 @@ def linear_evidence(ours: Residuals, watch: Watch) -> LinearEvidence:
     else:
         bound, unique = _under_bounds(form.domain, best, tied)
         bound += distance.max(axis=0, initial=0.0) * (1 + 2 * ROUNDOFF)
-    return LinearEvidence(gap=gap + ALLOWANCE * rounding, misplaced=misplaced, bound=bound, unique=unique)
+    misses = np.where(ours.binding, slack, ours.excess - ours.excess_noise)
+    error = np.maximum(misplaced, row_error(form, weights, misses))
+    return LinearEvidence(gap=gap + ALLOWANCE * rounding, error=error, bound=bound, unique=unique)
 
 
 def _ties(residuals: Residuals) -> tuple[Array, Array]:
@@ -145,7 +147,7 @@ def _vertex_bound(residuals: Residuals, tied: Array, best: Array) -> Array:
 
     # At a degenerate vertex the limits and bounds that hold besides may be off by their own rounding.
     off_bounds = only(np.minimum(weights - form.domain.lower, form.domain.upper - weights), ~tied).max(axis=0)
-    off_limits = form.rows.breaches(residuals.excess) + abs(residuals.surplus) + residuals.surplus_noise
+    off_limits = residuals.violation + abs(residuals.surplus) + residuals.surplus_noise
     bound = ALLOWANCE * (np.sqrt(restoring) + off_bounds + off_limits)
     is_near = bound <= SAME_POINT * form.domain.size(weights)
     return np.where(is_fixed & stays_held & stays_priced & is_near, bound, np.inf)

@@ -31,7 +31,7 @@ def certify(
         return conclude(
             form,
             weights,
-            error=np.maximum(linear.misplaced, residuals.row_error),
+            error=linear.error,
             bound=linear.bound,
             gap=linear.gap * form.objective.gain,
             violation=violation,
@@ -41,8 +41,8 @@ def certify(
     bound, errors = _tightened(residuals, energy_bound(residuals), tol, estimated)
     error = errors.absolute / form.domain.size(weights)
     if len(form.rows):
-        breaches = np.where(form.rows.equal[:, None], abs(residuals.excess), residuals.excess)
-        error = np.maximum(error, row_error(form, weights, breaches - residuals.excess_noise))
+        breaches = form.rows.breaches(residuals.excess) - residuals.excess_noise
+        error = np.maximum(error, row_error(form, weights, breaches))
     return conclude(
         form,
         weights,

@@ -56,8 +56,7 @@ def row_error(form: Form, weights: Array, misses: Array | None = None) -> Array:
     """
     rows = form.rows
     if misses is None:
-        excess = rows.times(weights) - rows.limits
-        misses = np.where(rows.equal[:, None], abs(excess), excess)
+        misses = rows.breaches(rows.times(weights) - rows.limits)
     errors = np.where(misses <= 0, 0.0, misses / abs(rows.limits))
     doubtful = np.flatnonzero((errors > NEGLIGIBLE).any(axis=1))
     if len(doubtful):
@@ -66,6 +65,11 @@ def row_error(form: Form, weights: Array, misses: Array | None = None) -> Array:
         terms = rows.take_rows(doubtful).magnitudes().times(sizes) + abs(rows.limits[doubtful])
         errors[doubtful] = only(misses[doubtful] / terms, errors[doubtful] != 0)
     return errors.max(axis=0, initial=0.0)
+
+
+def binding_rows(form: Form, weights: Array, multipliers: Array) -> ActiveRows:
+    """The equations that keep holding the free weights of an optimum while its costs change."""
+    return ActiveRows.of(form, free_sensitivities(form, weights), form.rows.binding(multipliers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,19 +158,13 @@ class Residuals:
 
     @cached_property
     def binding(self) -> Array:
-        """The rows that must be met exactly: equalities, and those with a price."""
-        return self.form.rows.equal[:, None] | (self.multipliers > 0)
+        return self.form.rows.binding(self.multipliers)
 
     @property
     def violation(self) -> Array:
         """The largest breach of the domain or of a row."""
-        return np.maximum(self.form.domain.violation(self.weights), self.form.rows.breaches(self.excess))
-
-    @property
-    def row_error(self) -> Array:
-        """Of each breach, and of the room in each row that has a price, beyond their rounding."""
-        misses = np.where(self.binding, abs(self.excess), self.excess) - self.excess_noise
-        return row_error(self.form, self.weights, misses)
+        breach = self.form.rows.breaches(self.excess).max(axis=0, initial=0.0)
+        return np.maximum(self.form.domain.violation(self.weights), breach)
 
     @property
     def priced_misses(self) -> Array:
