@@ -95,9 +95,12 @@ def test_inputs_that_other_libraries_get_wrong(losses, lam, q, weights):
 
 
 def test_a_best_item_of_tiny_prior():
-    losses, prior = [0, 3e7, 5e8], [1e-9, 1, 0.1]
-    weights = up.WeightProblem(losses, up.Unified(-1, 0.5)).prior(prior).solve("analytic").weights
-    assert error(weights, exact_weights(losses, -1, 0.5, prior)) < 1e-13
+    losses = np.column_stack([np.zeros(2000), np.geomspace(1e-3, 1e9, 2000)])
+    prior = [1e-12, 1]
+    problem = up.WeightProblem.over(2, up.Unified(1, -3)).prior(prior)
+    weights = problem.solve_many(losses).weights
+    for row in (0, 700, 1400, 1999):
+        assert error(weights[row], exact_weights(losses[row], 1, -3, prior)) < 1e-12
 
 
 def test_tied_zero_losses_are_not_a_unique_optimum():
