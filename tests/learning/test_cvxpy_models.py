@@ -136,6 +136,16 @@ def test_a_loose_bound_changes_nothing(limit):
     assert result.x == pytest.approx(2, abs=1e-6)
 
 
+@pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm1])
+@pytest.mark.parametrize("limit", [1e12, 1e18])
+def test_a_loose_bound_changes_no_regression(loss, limit):
+    X, y, units, _ = regression(3)
+    w = cp.Variable(len(units))
+    losses = [loss(A @ w - b) for A, b in zip(X, y, strict=True)]
+    result = up.minimize(up.RootLoss(1), losses, constraints=[w <= limit, w >= -limit])
+    assert result.value == pytest.approx(by_cvxpy(sum(losses)), rel=1e-6)
+
+
 def test_variables_that_share_a_name_are_both_returned_and_make_a_start():
     first, second = cp.Variable(name="w"), cp.Variable(name="w")
     losses = [cp.square(second - 2) + 1, cp.square(first - 1) + 1]

@@ -1,3 +1,4 @@
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,3 +140,38 @@ def test_a_weight_model_that_would_mislead_the_fit_is_refused():
         up.alternate(
             up.Unified(), means, distances, CENTRES, weight_model=lambda p: p.with_losses(p.losses + 1)
         )
+
+
+def test_a_prior_for_each_row_is_matched_with_the_rows_of_the_losses_by_label():
+    losses = pd.DataFrame(0.0, index=["p", "q"], columns=["a", "b"])
+    prior = pd.DataFrame([[0.9, 0.1], [0.2, 0.8]], index=["q", "p"], columns=["a", "b"])
+    result = up.alternate(
+        up.Entropy(1), lambda c, x: x, lambda x: losses, 0.0, weight_model=lambda p: p.prior(prior)
+    )
+    assert_allclose(result.to_frame().loc[["q", "p"]], prior)
+    assert result.to_series()["p", "b"] == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize("paradigm", [up.Entropy(2), up.Unified(5, 2), up.ExponentialDecay(2)], ids=repr)
+def test_limits_across_rows_give_clusters_of_the_sizes_asked_for(paradigm):
+    points = np.random.default_rng(0).normal(size=30) + np.repeat([0, 4], [22, 8])
+    result = up.alternate(
+        paradigm,
+        lambda c, _: points @ c / c.sum(axis=0),
+        lambda centres: pd.DataFrame((points[:, None] - centres) ** 2, columns=["low", "high"]),
+        np.array([-1.0, 3.0]),
+        weight_model=lambda p: p.across_rows(exactly={"high": 16, "low": 14}),
+    )
+    a = cp.Variable((30, 2), nonneg=True)
+    if paradigm.is_penalised:
+        objective = cp.vdot(result.losses, a) + paradigm.penalty(a)
+    else:
+        objective = cp.vdot(result.losses, a**2)
+    optimum = cp.Problem(cp.Minimize(objective), [a.sum(axis=1) == 1, a.sum(axis=0) == [14, 16]]).solve(
+        cp.CLARABEL
+    )
+    assert result.converged
+    assert result.value == pytest.approx(optimum, rel=1e-6)
+    assert_allclose(result.weights, a.value, atol=1e-3)
+    assert_allclose(result.x, points @ result.coefficients / result.coefficients.sum(axis=0), atol=1e-7)
+    assert (np.diff(result.history) <= 0).all()

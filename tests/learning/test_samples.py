@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 import upcvx as up
 from upcvx.learning.convex.model import CvxpyModel
+from upcvx.learning.convex.terms import Squares
 
 GROUPS = sp.csr_array(np.arange(60) // np.array([[20], [55], [1]]) == np.array([[1], [0], [7]]), dtype=float)
 
@@ -49,9 +50,8 @@ def test_the_roots_of_recognised_squares_give_cvxpys_values(name):
     losses = SQUARES[name](X @ w + b - y)
     expected = cp.hstack(losses).value if isinstance(losses, list) else losses.value
     model = CvxpyModel(losses, None)
-    order, vector = model.losses.over(4.0)
-    assert model.losses.squares is not None
-    assert_allclose(4 * vector.value, expected[order], atol=1e-12)
+    for terms, roots in model.losses.by_length(np.full(model.count, 4.0)):
+        assert_allclose(4 * (roots.value**2).sum(axis=1), expected[terms], atol=1e-12)
     assert_allclose(model.losses.values(np.append(w.value, b.value)), expected, atol=1e-12)
 
 
@@ -59,7 +59,7 @@ def test_the_roots_of_recognised_squares_give_cvxpys_values(name):
     "make", [lambda r: cp.square(r) - 1, lambda r: cp.square(r) + r, cp.abs, lambda r: r**4, cp.huber]
 )
 def test_other_losses_are_not_taken_for_squares(make):
-    assert CvxpyModel(make(cp.Variable(3)), None).losses.squares is None
+    assert not isinstance(CvxpyModel(make(cp.Variable(3)), None).losses, Squares)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])

@@ -106,6 +106,10 @@ CASES = {
 }
 
 
+def both_signs(residuals):
+    return cp.hstack([residuals[HALF], -residuals[HALF]])
+
+
 @cache
 def optimum(case, loss=cp.square, ridge=0.0):
     w = cp.Variable(3)
@@ -188,10 +192,12 @@ def test_the_weights_are_those_that_balance_and_not_the_worst_at_x_alone():
     assert result.gap < 1e-7
 
 
-def test_affine_losses_without_constraints_give_a_chebyshev_fit():
+@pytest.mark.parametrize("case", ["maximum", "soft maximum", "KL ball", "chi-square ball"])
+def test_affine_losses_need_no_constraints(case):
+    paradigm, rules, _ = CASES[case]
     w = cp.Variable(3)
-    result = up.minimize(None, cp.hstack([X @ w - Y, Y - X @ w]), worst_case=True)
-    assert result.value == pytest.approx(optimum("maximum", cp.abs), rel=1e-7)
+    result = up.minimize(paradigm, both_signs(X @ w - Y), worst_case=True, weight_model=rules)
+    assert result.value == pytest.approx(optimum(case, both_signs), rel=1e-6)
     assert result.is_global
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, distinct, integer
-from upcvx.learning.learner import Callback, Learner, Start
+from upcvx.learning.learner import Callback, Learner, Start, reporting
 from upcvx.learning.point import Layout
 from upcvx.learning.result import JointResult, X
 from upcvx.learning.weighing import WeightModel
@@ -112,7 +112,8 @@ def alternate(
         layout = Layout.of(losses(learner.first_model(runs[0])), order)
         learner = replace(learner, layout=layout)
         runs += [Start(runs[0].x, shares) for shares in random_coefficients(layout.shape, n_starts, seed)]
-    return learner.best_of(runs, n_jobs, max_iter=max_iter, tol=tol, callback=callback, progress=progress)
+    report = reporting(callback)
+    return learner.best_of(runs, n_jobs, max_iter=max_iter, tol=tol, callback=report, progress=progress)
 
 
 def _first_coefficients(n_losses: int | tuple[int, int] | None) -> Array | None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from upcvx.base.inputs import Array, number
 from upcvx.learning.alternation import equal_coefficients, random_coefficients
-from upcvx.learning.learner import Callback, Learner, Settings, Start
+from upcvx.learning.learner import Callback, Learner, Settings, Start, reporting
 from upcvx.learning.result import JointResult
 from upcvx.learning.rounds import INEXACT, Rounds
 from upcvx.learning.weighing import WeightModel
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     CvxpyLosses: TypeAlias = Sequence[cp.Expression] | Mapping[Hashable, cp.Expression] | cp.Expression
 
+CLOSED = 1e-6  # a relative gap that conic fits cannot close further, where losses have kinks
 CONFIRMED = 1e-11  # a relative gain below this is within the tolerances of the conic solve
 
 
@@ -57,8 +58,8 @@ def minimize(
             have any attribute but ``integer`` and ``boolean``. ``partial_optimize`` is refused.
         regularizer: A convex scalar expression.
         constraints: DCP constraints on the variables.
-        worst_case: As in `alternate`. A gap within 1e-7 of the weighted losses counts as closed
-            whatever ``tol`` is, and starts play no part.
+        worst_case: As in `alternate`. A gap within 1e-6 of the weighted losses, or 1e-7 for plain least
+            squares, counts as closed whatever ``tol`` is, and starts play no part.
         weight_model: Adds constraints to the weights: ``lambda problem: problem.bounds(upper=0.5)``.
         x0: ``{variable: value}``, or an earlier ``result.x``. Its losses give the first coefficients.
         solver: The solver of each fit. By default plain least squares are solved directly.
@@ -74,10 +75,13 @@ def minimize(
 
     model = CvxpyModel(losses, regularizer, constraints, solver)
     paradigm = NO_PENALTY if paradigm is None else paradigm
-    learner = model.learner(paradigm, weight_model, worst_case)
-    settings = Settings(max_iter=max_iter, tol=tol, progress=progress)
-    if callback is not None:
-        settings["callback"] = lambda result: callback(replace(result, x=model.unknowns.publish(result.x)))
+    learner = (
+        duality.adversary(model, paradigm, weight_model)
+        if worst_case
+        else model.learner(paradigm, weight_model)
+    )
+    report = reporting(callback, model.unknowns.publish)
+    settings = Settings(max_iter=max_iter, tol=tol, callback=report, progress=progress)
 
     first = equal_coefficients((model.count,))
     if x0 is not None:  # it may be infeasible, so it only sets the coefficients of a first fit
@@ -87,8 +91,8 @@ def minimize(
     starts = [Start(coefficients=coefficients) for coefficients in (first, *others)]
 
     if worst_case:
-        settings["tol"] = max(number(tol, "tol"), INEXACT)
-        result = learner.best_of([duality.start(model, learner)], None, **settings)
+        settings["tol"] = max(number(tol, "tol"), INEXACT if model.is_least_squares else CLOSED)
+        result = learner.best_of([duality.best_start(model, learner)], None, **settings)
     elif weight_model is not None or (x := forms.minimizer(model, paradigm)) is None:
         result = learner.best_of(starts, n_jobs, **settings)
     else:

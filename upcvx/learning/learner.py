@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, NotRequired, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, NamedTuple, NotRequired, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from upcvx.learning.weighing import Weighing, WeightModel, coefficients_of, solv
 from upcvx.paradigms import Paradigm
 
 Callback: TypeAlias = Callable[[JointResult[Any]], object]
-P = TypeVar("P", bound=Point)
+Report: TypeAlias = Callable[[int, Point], object]
 
 NOTHING_TO_FIT = (
     "Every weight is 0, so there is nothing to fit the model to. Start from a model with smaller losses, "
@@ -34,8 +34,18 @@ class Settings(TypedDict):
 
     max_iter: int
     tol: float
-    callback: NotRequired[Callback | None]
+    callback: NotRequired[Report | None]
     progress: NotRequired[bool]
+
+
+def reporting(callback: Callback | None, publish: Callable[[Any], Any] = lambda x: x) -> Report | None:
+    """The user's ``callback`` as the rounds call it. ``publish`` puts a model in the user's form."""
+
+    def report(count: int, point: Point) -> object:
+        result = JointResult.of(Rounds(point, [point.value], count, movement=math.nan, converged=False))
+        return callback and callback(replace(result, x=publish(result.x)))
+
+    return None if callback is None else report
 
 
 class Start(NamedTuple):
@@ -131,37 +141,11 @@ class Learner:
         """Alternate from ``x0``, or from a fit to the coefficients ``first``."""
         start = self.point(self.first_model(Start(x0, first)))
         done = 1 if x0 is None or first is not None else 0
-        rounds = self.loop(start, self.refit, done, self._escape_after(start), **settings)
+        escape = self._escape_after(start)
+        rounds = run_rounds(start, self.refit, done=done, descends=self.descends, escape=escape, **settings)
         if not rounds.state.weights.any():
             return replace(rounds, converged=False, problem=NOTHING_TO_FIT)
         return rounds
-
-    def loop(
-        self,
-        start: P,
-        advance: Callable[[P], P],
-        done: int,
-        escape: Callable[[P], P | None] = lambda state: None,
-        **settings: Unpack[Settings],
-    ) -> Rounds[P]:
-        """`run_rounds`, with the user's callback."""
-        callback = settings.get("callback")
-
-        def report(count: int, point: Point) -> object:
-            so_far = Rounds(point, [point.value], n_iter=count, movement=math.nan, converged=False)
-            return callback and callback(JointResult.of(so_far))
-
-        return run_rounds(
-            start,
-            advance,
-            max_iter=settings["max_iter"],
-            tol=settings["tol"],
-            done=done,
-            descends=self.descends,
-            escape=escape,
-            callback=report if callback else None,
-            progress=settings.get("progress", False),
-        )
 
     def best_of(
         self, starts: Sequence[Start], n_jobs: int | None, **settings: Unpack[Settings]

@@ -15,7 +15,7 @@ from upcvx.base.errors import InputError
 from upcvx.base.inputs import EPS, Array
 from upcvx.learning.learner import Learner, Settings, Start
 from upcvx.learning.point import Layout, Point, is_same_array
-from upcvx.learning.rounds import ROUNDING, Rounds
+from upcvx.learning.rounds import ROUNDING, Rounds, run_rounds
 from upcvx.learning.weighing import Weighing, solved, weight_problem
 
 MEMORY = 20  # steps from which the curvature is learned; older ones mislead more than they tell
@@ -52,7 +52,7 @@ class Saddle(Point):
     idle: int = 0  # rounds since the last progress
     harm: float = 0.0  # by how much the last fit was worse than the model it started from
     has_moved: bool = False  # whether any fit changed x by more than rounding
-    least_gap: float
+    least_size: float
 
     @property
     def gap(self) -> float:
@@ -69,20 +69,20 @@ class Saddle(Point):
 
     def change_from(self, previous: Self) -> tuple[float, float]:
         """The gap is taken from the value before the last fit, which so has to confirm that model."""
-        gap = max(previous.value - self.bound - ROUNDING * abs(self.value), 0.0)
+        gap = max(previous.value - self.bound - ROUNDING * (abs(self.value) + self.least_size), 0.0)
         rise = 0.0 if self.is_noise(self.harm) else self.harm / self.unit
         return rise, (0.0 if self.is_stalled else gap / self.unit)
 
     def is_noise(self, difference: float) -> bool:
         """Where no fit ever moved x beyond rounding, as on data without noise, all differences are."""
-        return not self.has_moved or difference <= max(self.least_gap, NOISY_GAP * self.unit)
+        return not self.has_moved or difference <= NOISY_GAP * (self.unit + self.least_size)
 
 
 @dataclass(frozen=True)
 class Adversary(Learner):
-    """A learner whose weights go to the larger losses. No fit can resolve a gap below ``least_gap``."""
+    """A learner whose weights go to the larger losses. Its fit cannot resolve losses below ``least_size``."""
 
-    least_gap: float = 0.0
+    least_size: float = 0.0
 
     def __post_init__(self) -> None:
         if not self.paradigm.is_penalised:
@@ -104,15 +104,15 @@ class Adversary(Learner):
         """Climb from the model ``x0`` and the weights ``first``, which need not be feasible."""
         point = self.point(self.first_model(Start(None, first)) if x0 is None else x0)
         typical = point.weights.mean() or 1.0
-        spread = point.losses.std() + abs(point.losses).mean() or 1.0
+        spread = point.losses.std() + abs(point.losses).mean() + self.least_size or 1.0
         weights = np.full_like(point.weights, typical) if first is None else first
         start = Saddle(
             **vars(point),
             bid=Bid(weights, math.inf, point.losses),
             damping=spread / typical,
-            least_gap=max(self.least_gap, ROUNDING * spread),
+            least_size=self.least_size + EPS * spread,
         )
-        rounds = self.loop(start, self._advance, int(x0 is None), **settings)
+        rounds = run_rounds(start, self._advance, done=int(x0 is None), **settings)
         end = rounds.state
         if rounds.problem and rounds.n_iter < settings["max_iter"]:
             end = replace(end, bound=-math.inf)  # a fit that did harm is not exact, and proves nothing

@@ -8,6 +8,8 @@ With the weights a among its unknowns v, a weight problem is to minimise ``v'Pv/
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import cvxpy as cp
@@ -16,20 +18,23 @@ import scipy.sparse as sp
 
 from upcvx.base.cvxpy_internals import ConeDims, cone_data
 from upcvx.base.errors import UpcvxError
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import EPS, Array
 from upcvx.learning.alternation import equal_coefficients
 from upcvx.learning.convex.model import CvxpyModel
 from upcvx.learning.convex.rescaled import QUICK
+from upcvx.learning.convex.terms import Residuals
 from upcvx.learning.learner import Learner, Start
 from upcvx.learning.point import Layout
-from upcvx.learning.weighing import weight_problem
+from upcvx.learning.weighing import WeightModel, weight_problem
+from upcvx.learning.worst_case import Adversary
+from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
 
+RESOLUTION = 1e-4  # of the terms at x = 0; in smaller losses the noise of a quick fit is over NOISY_GAP
 
-def start(model: CvxpyModel, learner: Learner) -> Start:
+
+def best_start(model: CvxpyModel, learner: Learner) -> Start:
     """x and its weights, to a solver's accuracy; or else equal weights."""
-    if model.solver is None:  # with direct fits, rounds are a quicker fallback than other solvers
-        model.routes = [QUICK] if model.is_least_squares else [QUICK, *model.routes]
     equal = equal_coefficients((model.count,))
     unit = model.size(equal, model.fit(equal, None) if model.is_least_squares else None)
     costs = np.full(model.count, unit)  # without any, a barrier on the orthant would have no minimum
@@ -43,6 +48,18 @@ def start(model: CvxpyModel, learner: Learner) -> Start:
         except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
             return Start(coefficients=equal)
     return Start(x, np.ravel(multipliers[balance.id])[np.argsort(order)])
+
+
+def adversary(model: CvxpyModel, paradigm: Paradigm, weight_model: WeightModel | None) -> Adversary:
+    """The learner that checks a start, and improves on it if it has to."""
+    if model.solver is None:  # with direct fits, rounds are a quicker fallback than other solvers
+        model.routes = [QUICK] if model.is_least_squares else [QUICK, *model.routes]
+    # Affine losses have a best fit only at weights that balance exactly, and rounding leaves none that do.
+    # Such fits stay near x. The problem is convex, so a gap that closes there leaves nothing to gain beyond.
+    fit = partial(model.fit, stays_near=not all(block.is_nonneg() for block in model.blocks))
+    learner = replace(model.learner(paradigm, weight_model), fit=fit)
+    resolution = EPS if isinstance(model.losses, Residuals) else RESOLUTION
+    return Adversary(**vars(learner), least_size=resolution * model.sizes_at_zero.max())
 
 
 def _dual(

@@ -4,7 +4,6 @@
 ``s = 1 / (n * a)``, once ``sum(a) = 1`` is relaxed to ``sum(a) <= 1``.
 """
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import cvxpy as cp
@@ -15,21 +14,14 @@ from upcvx.base.exact import as_typed
 from upcvx.base.inputs import Array
 from upcvx.learning.alternation import equal_coefficients
 from upcvx.learning.convex.model import CvxpyModel
+from upcvx.learning.convex.terms import Squares
 from upcvx.paradigms import Paradigm
 
 Groups: TypeAlias = list[tuple[Array, cp.Expression]]  # as `Squares.by_length` gives them
+ConvexForm: TypeAlias = tuple[cp.Expression, float, list[cp.Constraint]]  # a value, its size, its constraints
 
 # A relaxed sum of weights this near 1 changes the value in its ninth digit, which a conic fit may miss too.
 TIGHT_SUM = 1 - 3e-5
-
-
-@dataclass(frozen=True, eq=False)
-class ConvexForm:
-    """The paradigm's value of the losses, with its rough size and the constraints that it needs."""
-
-    value: cp.Expression
-    size: float
-    constraints: list[cp.Constraint]
 
 
 def minimizer(model: CvxpyModel, paradigm: Paradigm) -> Array | None:
@@ -38,15 +30,17 @@ def minimizer(model: CvxpyModel, paradigm: Paradigm) -> Array | None:
     inverse = _inverse(paradigm)
     if p == 1:
         return model.fit(np.ones(model.count), None)
-    if (p is None and inverse is None) or model.losses.squares is None:
+    if (p is None and inverse is None) or not isinstance(model.losses, Squares):
         return None
-    sizes = model.losses.sizes_at_zero
+    sizes = model.sizes_at_zero[: model.count]
     units = sizes + (np.median(sizes) or sizes.max() or 1.0)  # one sample's loss may be near 0 by chance
     with model.unknowns.borrowed():
-        groups = list(model.losses.squares.by_length(units))
-        form = _inverse_form(groups, units, *inverse) if inverse else _root_form(groups, units, p or 1.0)
+        groups = list(model.losses.by_length(units))
+        value, size, constraints = (
+            _inverse_form(groups, units, *inverse) if inverse else _root_form(groups, units, p or 1.0)
+        )
         try:
-            return model.solve(model.problem(form.value / form.size, 1 / form.size, form.constraints))[0]
+            return model.solve(model.problem(value / size, 1 / size, constraints))[0]
         except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
             return model.fit(equal_coefficients((model.count,)), None)
 
@@ -83,7 +77,7 @@ def _root_form(groups: Groups, units: Array, p: float) -> ConvexForm:
     for items, roots in groups:
         norms = cp.abs(roots[:, 0]) if roots.shape[1] == 1 else cp.norm2(roots, axis=1)
         value += sizes[items] @ (norms if p == 0.5 else as_typed(norms ** (2 * p)))
-    return ConvexForm(value=value, size=sizes.sum(), constraints=[])
+    return value, sizes.sum(), []
 
 
 def _inverse_form(groups: Groups, units: Array, lam: float, q: float) -> ConvexForm:
@@ -98,8 +92,5 @@ def _inverse_form(groups: Groups, units: Array, lam: float, q: float) -> ConvexF
         legs = cp.hstack([2 * roots, cp.reshape(ratios[items] - s[items], (-1, 1), order="F")])
         constraints.append(cp.SOC(ratios[items] + s[items], legs, axis=1))
     powers = s if q == -1 else cp.power(s, -q, approx=False)
-    return ConvexForm(
-        value=units / n @ ratios + lam * n**-q * cp.sum(powers),
-        size=units.mean() + lam * n ** (1 - q),
-        constraints=constraints,
-    )
+    value = units / n @ ratios + lam * n**-q * cp.sum(powers)
+    return value, units.mean() + lam * n ** (1 - q), constraints

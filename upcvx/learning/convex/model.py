@@ -1,8 +1,7 @@
 """A CVXPY model as the ``fit`` and ``losses`` of an alternation."""
 
 from collections.abc import Mapping
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -13,20 +12,18 @@ from upcvx.base.frames import is_pandas
 from upcvx.base.inputs import Array, Names, item_names
 from upcvx.base.labels import Axis
 from upcvx.learning.convex import feasibility, rescaled
-from upcvx.learning.convex.squares import Lengths, is_dense, least_squares
-from upcvx.learning.convex.terms import Terms
+from upcvx.learning.convex.squares import read_terms
+from upcvx.learning.convex.terms import Residuals, Terms, is_dense, least_squares
 from upcvx.learning.convex.unknowns import Unknowns
 from upcvx.learning.learner import Learner
 from upcvx.learning.point import Layout
 from upcvx.learning.weighing import WeightModel
-from upcvx.learning.worst_case import Adversary
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.problem.expressions import convex_constraint, convex_scalar
 from upcvx.solvers.conic.running import exclusive, solver_name
 
 MAX_COMPILED = 100  # losses; the memory that CVXPY needs to reuse a compilation grows with their square
 LEAST_SIZE = 1e-6  # of the objective at x = 0; a solver cannot resolve an objective in smaller units
-UNRESOLVED = 1e-12  # of the largest term at x = 0; nor can it tell a smaller gap from none
 FAILED_RISE = 1e-5  # relative; a fit that is worse than its start by more has not found the minimum
 NOISE_RISE = 1e-14  # and by more than this, the start is the better of two answers
 AGREEMENT = 1e-6  # between our losses and the user's expressions, relative to their size
@@ -44,15 +41,15 @@ class CvxpyModel:
             names, blocks = _blocks(losses)
             penalty = [] if regularizer is None else [_scalar(regularizer, "regularizer")]
             self.constraints = _constraints(constraints)
-            self.unknowns = Unknowns([*blocks, *penalty, *self.constraints])
-            self.losses = Terms(blocks, self.unknowns)
-            self.regularizer = Terms(penalty, self.unknowns) if penalty else None
+            self.blocks = blocks + penalty
+            self.unknowns = Unknowns([*self.blocks, *self.constraints])
+            self.losses = read_terms(blocks, self.unknowns)
+            self.regularizer = read_terms(penalty, self.unknowns) if penalty else None
         self.parts = [self.losses, self.regularizer] if self.regularizer else [self.losses]
         self.count = self.losses.count
         self.items = Axis("item", self.count, names)
-        self.sizes_at_zero = np.concatenate([part.sizes_at_zero for part in self.parts])
+        self.sizes_at_zero = abs(np.nan_to_num(self._values(np.zeros(self.unknowns.size)), posinf=0.0))
         self.routes = list(rescaled.routes(self.solver))
-        self._unit = self.losses.sizes_at_zero.mean() or 1.0
         self._compiled: tuple[cp.Problem, cp.Parameter, cp.Parameter] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -60,8 +57,7 @@ class CvxpyModel:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        roots = [part.squares.vector for part in self.parts if isinstance(part.squares, Lengths)]
-        for node in [*self._blocks, *roots, *self.constraints, *self.unknowns.domain]:
+        for node in [*self.blocks, *self.constraints, *self.unknowns.domain]:
             renumber(node)
 
     @property
@@ -69,13 +65,10 @@ class CvxpyModel:
         """Whether nothing but dense least squares is asked for, so that a fit needs no conic solver."""
         if self.unknowns.attributes or self.constraints or self.solver:
             return False
-        return all(part.residuals and is_dense(part.residuals.table) for part in self.parts)
+        return all(isinstance(part, Residuals) and is_dense(part.table) for part in self.parts)
 
-    def learner(
-        self, paradigm: Paradigm, weight_model: WeightModel | None = None, worst_case: bool = False
-    ) -> Learner:
-        least_gap = UNRESOLVED * self.sizes_at_zero.max()
-        return (partial(Adversary, least_gap=least_gap) if worst_case else Learner)(
+    def learner(self, paradigm: Paradigm, weight_model: WeightModel | None = None) -> Learner:
+        return Learner(
             paradigm=require_paradigm(paradigm),
             fit=self.fit,
             losses=self.losses.values,
@@ -101,26 +94,30 @@ class CvxpyModel:
         at_zero = factors @ self.sizes_at_zero
         return (at_zero if x is None else max(factors @ abs(self._values(x)), LEAST_SIZE * at_zero)) or 1.0
 
-    def fit(self, coefficients: Array, x: Array | None) -> Array:
-        """The minimiser; or ``x`` itself, where only the solver's noise tells them apart."""
+    def fit(self, coefficients: Array, x: Array | None, stays_near: bool = False) -> Array:
+        """The minimiser; or ``x`` itself, where only the solver's noise tells them apart.
+
+        With ``stays_near``, no loss may rise far above its value at ``x``.
+        """
         unit = self.size(coefficients, x)
         factors = self._factors(coefficients) / unit
         before = self.sizes_at_zero if x is None else self._values(x)
         if self.is_least_squares:
             pairs = zip(self.parts, np.split(factors, [self.count]), strict=False)
-            new = least_squares([part.residuals.weighted_rows(own) for part, own in pairs if part.residuals])
+            new = least_squares([cast(Residuals, part).weighted_rows(own) for part, own in pairs])
         else:
             ceiling = np.inf if x is None else float(factors @ before) + FAILED_RISE
             with self.unknowns.borrowed():
-                new = self.solve(self._weighted(coefficients, unit), factors, ceiling)[0]
+                caps = 2 * abs(before) + unit if stays_near and x is not None else None
+                new = self.solve(self._weighted(coefficients, unit, caps), factors, ceiling)[0]
         if x is not None and factors @ (self._values(new) - before) > NOISE_RISE * (factors @ abs(before)):
             return x
         return new
 
     def check(self, x: Array, losses: Array) -> None:
         """Refuse an answer whose ``losses`` are not those of the expressions that the user typed."""
-        typed = self.losses.typed_values(x)
-        allowed = AGREEMENT * (abs(typed) + self.losses.sizes_at_zero + abs(losses).max())
+        typed = Terms(self.losses.blocks, self.unknowns).values(x)
+        allowed = AGREEMENT * (abs(typed) + self.sizes_at_zero[: self.count] + abs(losses).max())
         agrees = abs(typed - losses) <= allowed
         if not agrees.all():
             index = agrees.argmin()
@@ -145,7 +142,7 @@ class CvxpyModel:
                     "The weighted losses fall without limit. Add a regularizer or constraints."
                 )
             if outcome.status == cp.INFEASIBLE:
-                error = feasibility.conflict(self.constraints, self._blocks, route)
+                error = feasibility.conflict(self.constraints, self.blocks, route)
                 if error is not None:
                     raise error
             failures[str(route)] = outcome.status
@@ -176,10 +173,6 @@ class CvxpyModel:
             return "its answer is worse than the model it started from"
         return ""
 
-    @property
-    def _blocks(self) -> list[cp.Expression]:
-        return [block for part in self.parts for block in part.blocks]
-
     def _values(self, x: Array) -> Array:
         """The losses, and then the regularizer."""
         return np.concatenate([part.values(x) for part in self.parts])
@@ -187,16 +180,20 @@ class CvxpyModel:
     def _factors(self, coefficients: Array) -> Array:
         return np.append(coefficients, 1.0) if self.regularizer else coefficients
 
-    def _weighted(self, coefficients: Array, unit: float) -> cp.Problem:
-        """The problem of a fit. One with few losses is compiled only once."""
+    def _weighted(self, coefficients: Array, unit: float, caps: Array | None) -> cp.Problem:
+        """The problem of a fit. One with few losses, and no ``caps`` on them, is compiled only once."""
+        if caps is not None:
+            order, losses = self.losses.over(unit)
+            return self.problem(coefficients[order] @ losses, 1 / unit, [losses <= caps[order] / unit])
         if self.count > MAX_COMPILED:
             return self.problem(self.losses.weighted(coefficients / unit), 1 / unit, [])
+        typical = self.sizes_at_zero[: self.count].mean() or 1.0
         if self._compiled is None:
             factors, factor = cp.Parameter(self.count, nonneg=True), cp.Parameter(nonneg=True)
-            order, losses = self.losses.over(self._unit)
+            order, losses = self.losses.over(typical)
             self._compiled = self.problem(factors[order] @ losses, factor, []), factors, factor
         problem, factors, factor = self._compiled
-        factors.value, factor.value = coefficients * (self._unit / unit), 1 / unit
+        factors.value, factor.value = coefficients * (typical / unit), 1 / unit
         return problem
 
 

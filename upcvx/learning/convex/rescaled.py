@@ -14,6 +14,7 @@ from upcvx.solvers.conic.running import SOLVED, TIGHT, default_solvers
 RESCALABLE = ("CLARABEL", "SCS")  # they share one layout of cone data
 SHORT_STEP = 0.9  # of the way to a cone's edge; nearer, Clarabel stalls on many exponential or power cones
 SWEEPS = 30  # of the balancing; the scales need only be right within a factor of a few
+FAR = 1e3  # times the other entries of the right-hand side; a limit so far out is taken for a loose one
 NOISE = 1e-14  # of the largest entry of the right-hand side; smaller ones say nothing about units
 
 # Tight tolerances are often out of reach. These make "inaccurate" mean CVXPY's default accuracy.
@@ -94,12 +95,18 @@ def solve(problem: cp.Problem, route: Route) -> Outcome:
 
 def _balanced(data: dict[str, Any]) -> tuple[dict[str, Any], Array, Array]:
     """The same cone program with entries of A and b near 1, its unknowns' units and its rows' factors."""
-    cones = _cone_of_each_row(data["dims"], len(data["b"]))
-    b = np.where(abs(data["b"]) > NOISE * abs(data["b"]).max(initial=0.0), data["b"], 0.0)
+    dims = data["dims"]
+    cones = _cone_of_each_row(dims, len(data["b"]))
+    # A limit that 0 meets may be as loose as the user likes. Its size must set no unit and no tolerance.
+    b = data["b"]
+    is_met = (b > 0) & (cones >= dims.zero) & (cones < dims.zero + dims.nonneg)
+    is_loose = is_met & (b > FAR * (abs(b[~is_met]).max(initial=0.0) or np.inf))
+    b = np.where(is_loose | (abs(b) <= NOISE * abs(b[~is_loose]).max(initial=0.0)), 0.0, b)
     entries = sp.hstack([data["A"], sp.csc_array(b[:, None])], format="csc")
     entries.eliminate_zeros()
     cone_logs, column_logs = _log_scales(entries, cones)
     rows = np.exp(cone_logs[cones] + column_logs[-1])
+    rows[is_loose] = np.minimum(rows[is_loose], 1 / data["b"][is_loose])
     units = np.exp(column_logs[:-1] - column_logs[-1])
     scaled = {"A": _scaled(data["A"], rows, units), "b": rows * data["b"], "c": units * data["c"]}
     if "P" in data:

@@ -1,70 +1,117 @@
 """A vector of convex CVXPY expressions: the losses, or the regularizer."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from upcvx.base.containers import dense
 from upcvx.base.inputs import Array
-from upcvx.learning.convex.squares import Residuals, read_squares
 from upcvx.learning.convex.unknowns import Unknowns
 
-HOMOGENEOUS = (cp.abs, cp.norm1, cp.norm_inf, cp.Pnorm)
+ALWAYS_DENSE_ENTRIES = 1_000_000  # so few cost less than a sparse solver's overhead
+MAX_FILL = 20  # entries of a dense matrix for each nonzero
 
 
+@dataclass(frozen=True, eq=False)
 class Terms:
     """The entries of ``blocks``, each of which is a scalar or a vector and stays one expression."""
 
-    def __init__(self, blocks: Sequence[cp.Expression], unknowns: Unknowns) -> None:
-        self.blocks = blocks
-        self.unknowns = unknowns
-        self.count = sum(block.size for block in blocks)
-        self.squares = read_squares(blocks, unknowns)
-        self.residuals = self.squares if isinstance(self.squares, Residuals) else None
-        self.sizes_at_zero = abs(np.nan_to_num(self.values(np.zeros(unknowns.size)), posinf=0.0))
+    blocks: Sequence[cp.Expression]
+    unknowns: Unknowns
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_typed"}
+    @property
+    def count(self) -> int:
+        return sum(block.size for block in self.blocks)
 
     def values(self, x: Array) -> Array:
-        return self.typed_values(x) if self.residuals is None else self.residuals.values(x)
-
-    def typed_values(self, x: Array) -> Array:
-        """As CVXPY evaluates the user's own expressions."""
         with self.unknowns.at(x):
             return np.concatenate([_values(block) for block in self.blocks])
 
     def weighted(self, factors: Array) -> cp.Expression:
-        """``factors @ terms``, as an objective."""
-        return factors @ self._typed if self.residuals is None else self.residuals.weighted(factors)
+        """``factors @ terms`` less a constant, as an objective."""
+        return factors @ cp.hstack(self.blocks)
 
     def over(self, unit: float) -> tuple[Array, cp.Expression]:
-        """An order of the terms, and their vector in that order over ``unit``, as a side of a constraint."""
-        if self.squares is None:
-            return np.arange(self.count), self._typed / unit
-        orders, matrices = zip(*self.squares.by_length(np.full(self.count, unit)), strict=True)
+        """An order of the terms, and their vector in that order over ``unit``."""
+        return np.arange(self.count), cp.hstack(self.blocks) / unit
+
+
+@dataclass(frozen=True, eq=False)
+class Squares(Terms):
+    """Term i is the sum of the squares of the rows of ``table @ vector`` whose owner is i.
+
+    The vector holds the entries of ``pieces``, in absolute value. Each is affine, or convex and at least 0.
+    """
+
+    owners: Array
+    table: sp.csr_array
+    pieces: Sequence[cp.Expression] = ()
+
+    def by_length(self, units: Array) -> Iterator[tuple[Array, cp.Expression]]:
+        """Terms with equally many rows, and a matrix whose rows' squared norms are ``terms / units``."""
+        lengths = np.bincount(self.owners, minlength=self.count)
+        order = np.argsort(self.owners, kind="stable")
+        for length in np.unique(lengths):
+            terms = np.flatnonzero(lengths == length)
+            chosen = order[lengths[self.owners[order]] == length]
+            rows = times(units[self.owners[chosen]] ** -0.5, self.table[chosen])
+            yield terms, cp.reshape(self._roots(rows) if length else 0 * terms, (len(terms), -1), order="C")
+
+    def _roots(self, rows: sp.csr_array) -> cp.Expression:
+        lengths = [cp.abs(piece) if piece.is_affine() else piece for piece in self.pieces]
+        return rows @ cp.hstack([cp.vec(length, order="F") for length in lengths])
+
+
+class Residuals(Squares):
+    """Squares of affine expressions, in numbers: the vector is ``[x, 1]``."""
+
+    def values(self, x: Array) -> Array:
+        return np.bincount(self.owners, (self.table @ np.append(x, 1.0)) ** 2, minlength=self.count)
+
+    def weighted(self, factors: Array) -> cp.Expression:
+        return cp.sum_squares(self._roots(compressed(self.weighted_rows(factors))))
+
+    def over(self, unit: float) -> tuple[Array, cp.Expression]:
+        orders, matrices = zip(*self.by_length(np.full(self.count, unit)), strict=True)
         return np.concatenate(orders), cp.hstack([cp.sum_squares(roots, axis=1) for roots in matrices])
 
-    @cached_property
-    def _typed(self) -> cp.Expression:
-        return cp.hstack([self._with_unit_norms(block) for block in self.blocks])
+    def weighted_rows(self, factors: Array) -> sp.csr_array:
+        order = np.argsort(-factors[self.owners])  # heavy rows first keep the light ones' digits
+        return times(np.sqrt(factors[self.owners[order]]), self.table[order])
 
-    def _with_unit_norms(self, expression: cp.Expression) -> cp.Expression:
-        """``expression`` with the units of its data taken out of each norm, and put in front."""
-        if not any(issubclass(atom, HOMOGENEOUS) for atom in expression.atoms()):
-            return expression
-        if isinstance(expression, HOMOGENEOUS) and expression.args[0].is_affine():
-            inner = expression.args[0]
-            with self.unknowns.at(np.zeros(self.unknowns.size)):
-                at_zero = dense(inner.value)
-            with self.unknowns.at(np.random.default_rng(0).uniform(-1, 1, self.unknowns.size)):
-                unit = float(abs(dense(inner.value) - at_zero).max()) or 1.0
-            return unit * expression.copy([inner / unit])
-        if not all(isinstance(arg, cp.Expression) for arg in expression.args):  # such as an indicator
-            return expression
-        return expression.copy([self._with_unit_norms(arg) for arg in expression.args])
+    def _roots(self, rows: sp.csr_array) -> cp.Expression:
+        return rows[:, :-1] @ self.unknowns.vector() + rows[:, -1].toarray()
+
+
+def least_squares(rows: Sequence[sp.csr_array]) -> Array:
+    """The x that minimises the sum of the squares of ``rows @ [x, 1]``."""
+    system = np.vstack([block.toarray() for block in rows])
+    scales = abs(system[:, :-1]).max(axis=0, initial=0.0)
+    scales[scales == 0] = 1.0
+    return np.linalg.lstsq(system[:, :-1] / scales, -system[:, -1])[0] / scales
+
+
+def is_dense(rows: sp.csr_array) -> bool:
+    return rows.shape[0] * rows.shape[1] <= ALWAYS_DENSE_ENTRIES + MAX_FILL * rows.nnz
+
+
+def compressed(rows: sp.csr_array) -> sp.csr_array:
+    """Rows with the same sum of squares at every x, and no more of them than they have columns."""
+    columns = np.flatnonzero(np.bincount(rows.indices))
+    used = rows[:, columns]
+    if rows.shape[0] <= len(columns) or not is_dense(used):
+        return rows
+    triangle = sp.coo_array(np.linalg.qr(used.toarray(), mode="r"))
+    return sp.csr_array((triangle.data, (triangle.row, columns[triangle.col])), (len(columns), rows.shape[1]))
+
+
+def times(factors: Array, rows: sp.csr_array) -> sp.csr_array:
+    """``rows``, each multiplied in place by its factor."""
+    rows.data *= np.repeat(factors, np.diff(rows.indptr))
+    return rows
 
 
 def _values(block: cp.Expression) -> Array:
