@@ -14,6 +14,7 @@ TABLES = {
     "coupled": "coupled.rows",
     "balls": "balls.rows",
     "fitting": "fitting.rows",
+    "learning": "learning.rows",
     "layers": "layers.rows",
     "large": "large.rows",
     "across": "across.rows",

@@ -260,6 +260,27 @@ def test_each_row_of_a_matrix_has_its_own_worst_case():
         assert result.value == pytest.approx(cp.Problem(cp.Minimize(cp.sum(worst))).solve(), rel=1e-6)
 
 
+@pytest.mark.parametrize("paradigm", [up.Entropy(1), up.Unified(1, 2)], ids=repr)
+def test_the_worst_case_keeps_to_limits_across_rows(paradigm):
+    result = up.alternate(
+        paradigm,
+        lambda c, x: fit(c.ravel(), x),
+        lambda w: squares(w).reshape(10, 4),
+        n_losses=(10, 4),
+        worst_case=True,
+        weight_model=lambda p: p.across_rows(at_most=2.6),
+    )
+    w, prices, t = cp.Variable(3), cp.Variable((1, 4), nonneg=True), cp.Variable((10, 1))
+    rows = cp.reshape(cp.square(X @ w - Y), (10, 4), order="C") - prices
+    if paradigm == up.Entropy(1):
+        worst = cp.sum(cp.log_sum_exp(rows, axis=1))
+    else:
+        worst = cp.sum(t) + cp.sum_squares(cp.pos(rows - t)) / 4
+    expected = cp.Problem(cp.Minimize(worst + 2.6 * cp.sum(prices))).solve(cp.CLARABEL)
+    assert prices.value.max() > 0.01
+    assert result.value == pytest.approx(expected, rel=1e-6)
+
+
 def test_a_numerical_fit_closes_the_gap_to_its_own_accuracy():
     def numerical(c, w):
         return scipy_minimize(lambda w: c @ squares(w), w).x

@@ -36,6 +36,7 @@ class Bid(NamedTuple):
     weights: Array
     cost: float
     losses: Array
+    pull: Array  # the losses for which their step found them
 
     def value_at(self, point: Point) -> float:
         return float(np.vdot(self.weights, point.losses)) + point.penalty - self.cost
@@ -108,7 +109,7 @@ class Adversary(Learner):
         weights = np.full_like(point.weights, typical) if first is None else first
         start = Saddle(
             **vars(point),
-            bid=Bid(weights, math.inf, point.losses),
+            bid=Bid(weights, math.inf, point.losses, point.losses),
             damping=spread / typical,
             least_size=self.least_size + EPS * spread,
         )
@@ -127,9 +128,9 @@ class Adversary(Learner):
 
     def _advance(self, state: Saddle) -> Saddle:
         """Move the weights, fit a model to them, and keep what improves either bound."""
-        weights, cost, expected = self._step(state)
+        weights, cost, pull, bend = self._step(state)
         fitted = self.fitted(weights, state)
-        bid = Bid(weights, cost, fitted.losses)
+        bid = Bid(weights, cost, fitted.losses, pull)
         # An inexact fit overstates its bound, so each bound also answers to the other model.
         old_bound = min(state.bound, state.bid.value_at(fitted))
         new_bound = min(bid.value_at(fitted), bid.value_at(state))
@@ -140,6 +141,7 @@ class Adversary(Learner):
         fall = state.bid.losses - fitted.losses
         met = np.vdot(move, fall)
         damping = state.damping
+        expected = bend + damping * np.vdot(move, move)
         if not has_risen:
             damping = max(STIFFER * damping, expected / (np.vdot(move, move) or 1.0))
         elif met < AS_EXPECTED * expected:
@@ -162,28 +164,30 @@ class Adversary(Learner):
             has_moved=state.has_moved or not is_same_array(fitted.x, state.x),
         )
 
-    def _step(self, state: Saddle) -> tuple[Array, float, float]:
-        """The weights at the top of a quadratic model of the bound, their cost, and the curvature on the way.
+    def _step(self, state: Saddle) -> tuple[Array, float, Array, float]:
+        """The weights at the top of a quadratic model of the bound, their cost, their pull, and its bend.
 
         They solve the user's weight problem with a further penalty, and so are certified to be feasible.
         """
         import cvxpy as cp
 
-        centre, _, slopes = state.bid
+        centre, _, slopes, last_pull = state.bid
         problem = weight_problem(self.paradigm, -slopes, state.layout, self.weight_model, keeps_losses=True)
-        # What is linear in the penalty goes with the losses, where it may differ from row to row.
-        pull = slopes + state.damping * centre
-        problem = problem.penalize(lambda a: state.damping / 2 * cp.sum_squares(a))
         root = _root_of_curvature(state.steps) if state.steps else np.zeros((0, centre.shape[-1]))
+        if problem.across is None:
+            damping = state.damping
+            problem = problem.penalize(lambda a: damping / 2 * cp.sum_squares(a))
+            pull = slopes + damping * centre  # what is linear in that penalty may differ from row to row
+        else:  # it takes no further penalty, but its own is strictly convex, and holds back a lagging pull
+            damping = 0.0
+            lag = state.damping * centre.mean() / (abs(slopes).mean() or 1.0)
+            pull = (slopes + lag * last_pull) / (1 + lag)
         if state.steps:
             problem = problem.penalize(lambda a: cp.sum_squares(root @ a - root @ centre) / 2)
         weights, value = solved(problem, -pull)
-
-        move = weights - centre
-        bend = np.sum((move @ root.T) ** 2)
-        cost = value + np.vdot(pull - state.damping / 2 * weights, weights) - bend / 2
-        cost += CANCELLED * np.vdot(abs(pull), weights)
-        return weights, float(cost), float(bend + state.damping * np.vdot(move, move))
+        bend = np.sum(((weights - centre) @ root.T) ** 2)
+        cost = value + np.vdot(pull - damping / 2 * weights, weights) - bend / 2
+        return weights, float(cost + CANCELLED * np.vdot(abs(pull), weights)), pull, float(bend)
 
 
 def _root_of_curvature(steps: tuple[tuple[Array, Array], ...]) -> Array:
