@@ -1,6 +1,6 @@
 """Learn a CVXPY model together with its weights."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -18,7 +18,7 @@ from upcvx.problem.data import NO_PENALTY
 if TYPE_CHECKING:
     import cvxpy as cp
 
-    CvxpyLosses: TypeAlias = Sequence[cp.Expression] | Mapping[Hashable, cp.Expression] | cp.Expression
+    CvxpyLosses: TypeAlias = Sequence[cp.Expression] | Mapping[Any, cp.Expression] | cp.Expression
 
 CLOSED = 1e-6  # a relative gap that conic fits cannot close further, where losses have kinks
 CONFIRMED = 1e-11  # a relative gain below this is within the tolerances of the conic solve
@@ -32,7 +32,7 @@ def minimize(
     *,
     worst_case: bool = False,
     weight_model: WeightModel | None = None,
-    x0: "Mapping[cp.Variable | str, ArrayLike] | ArrayLike | None" = None,
+    x0: "Mapping[Any, ArrayLike] | ArrayLike | None" = None,
     solver: str | None = None,
     n_starts: int = 1,
     seed: int = 0,

@@ -1,7 +1,7 @@
 """What learning a model with its weights returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -58,15 +58,15 @@ class JointResult(Result, Generic[X]):
     def __post_init__(self) -> None:
         """``x`` is the user's to change, so it is not made read-only."""
 
-    @classmethod
-    def of(cls, rounds: Rounds[Point]) -> Self:
+    @staticmethod
+    def of(rounds: Rounds[Point]) -> "JointResult[Any]":
         """The result of a run."""
         point = rounds.state
         rows = point.layout.rows
         coefficients = point.coefficients
         if rows is None and coefficients.any():
             coefficients = coefficients / coefficients.sum()
-        return cls(
+        return JointResult(
             x=point.x,
             weights=point.weights,
             coefficients=coefficients,
