@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from upcvx.base.inputs import Array, number
+from upcvx.base.inputs import Array
 from upcvx.learning.alternation import equal_coefficients, random_coefficients
 from upcvx.learning.learner import Callback, Learner, Settings, Start, reporting
 from upcvx.learning.result import JointResult
-from upcvx.learning.rounds import INEXACT, Rounds
+from upcvx.learning.rounds import Rounds
 from upcvx.learning.weighing import WeightModel
 from upcvx.paradigms import Paradigm
 from upcvx.problem.data import NO_PENALTY
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
     CvxpyLosses: TypeAlias = Sequence[cp.Expression] | Mapping[Any, cp.Expression] | cp.Expression
 
-CLOSED = 1e-6  # a relative gap that conic fits cannot close further, where losses have kinks
 CONFIRMED = 1e-11  # a relative gain below this is within the tolerances of the conic solve
 
 
@@ -70,16 +69,12 @@ def minimize(
     >>> round(float(x.value), 6), result.is_global
     (2.0, True)
     """
-    from upcvx.learning.convex import duality, forms
+    from upcvx.learning.convex import forms
     from upcvx.learning.convex.model import CvxpyModel
 
     model = CvxpyModel(losses, regularizer, constraints, solver)
     paradigm = NO_PENALTY if paradigm is None else paradigm
-    learner = (
-        duality.adversary(model, paradigm, weight_model)
-        if worst_case
-        else model.learner(paradigm, weight_model)
-    )
+    learner = model.learner(paradigm, weight_model)
     report = reporting(callback, model.unknowns.publish)
     settings = Settings(max_iter=max_iter, tol=tol, callback=report, progress=progress)
 
@@ -91,8 +86,9 @@ def minimize(
     starts = [Start(coefficients=coefficients) for coefficients in (first, *others)]
 
     if worst_case:
-        settings["tol"] = max(number(tol, "tol"), INEXACT if model.is_least_squares else CLOSED)
-        result = learner.best_of([duality.best_start(model, learner)], None, **settings)
+        from upcvx.learning.convex.duality import against_the_worst
+
+        result = against_the_worst(model, learner, settings)
     elif weight_model is not None or (x := forms.minimizer(model, paradigm)) is None:
         result = learner.best_of(starts, n_jobs, **settings)
     else:

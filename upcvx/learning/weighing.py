@@ -1,7 +1,7 @@
 """The first half of a round: from losses to weights, and to the coefficients of the next fit."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,9 +9,11 @@ from upcvx.base.errors import InputError, SolveError
 from upcvx.base.inputs import Array
 from upcvx.learning.point import Layout
 from upcvx.paradigms import Paradigm
-from upcvx.problem.builder import WeightProblem
 
-WeightModel: TypeAlias = Callable[[WeightProblem], WeightProblem]
+if TYPE_CHECKING:
+    from upcvx.problem.builder import WeightProblem
+
+WeightModel: TypeAlias = Callable[["WeightProblem"], "WeightProblem"]
 
 STIFFEST = 1e12  # times the largest finite coefficient stands in for an infinite one
 FLOAT_RANGE = (1e-290, 1e290)  # leaves a fit room to multiply the coefficients by its data
@@ -25,7 +27,7 @@ class Weighing(NamedTuple):
     value: float
 
 
-def solved(problem: WeightProblem, losses: Array) -> tuple[Array, float]:
+def solved(problem: "WeightProblem", losses: Array) -> tuple[Array, float]:
     """The weights of ``problem`` for a vector of ``losses``, or for each of their rows; and its value."""
     solution = (
         problem.with_losses(losses).solve("analytic") if losses.ndim == 1 else problem.solve_many(losses)
@@ -35,8 +37,10 @@ def solved(problem: WeightProblem, losses: Array) -> tuple[Array, float]:
 
 def weight_problem(
     paradigm: Paradigm, losses: Array, layout: Layout, weight_model: WeightModel | None, keeps_losses: bool
-) -> WeightProblem:
+) -> "WeightProblem":
     """What ``weight_model`` makes of the problem of ``losses``, or of their first row."""
+    from upcvx.problem.builder import WeightProblem  # with the solvers, which plain weights do not need
+
     names = layout.items.names
     plain = WeightProblem(np.atleast_2d(losses)[0], paradigm, names=names)
     problem = plain if weight_model is None else weight_model(plain)

@@ -8,9 +8,9 @@ With the weights a among its unknowns v, a weight problem is to minimise ``v'Pv/
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -18,22 +18,37 @@ import scipy.sparse as sp
 
 from upcvx.base.cvxpy_internals import ConeDims, cone_data
 from upcvx.base.errors import UpcvxError
-from upcvx.base.inputs import EPS, Array
+from upcvx.base.inputs import EPS, Array, number
 from upcvx.learning.alternation import equal_coefficients
 from upcvx.learning.convex.model import CvxpyModel
 from upcvx.learning.convex.rescaled import QUICK
 from upcvx.learning.convex.terms import Residuals
-from upcvx.learning.learner import Learner, Start
+from upcvx.learning.learner import Learner, Settings, Start
 from upcvx.learning.point import Layout
-from upcvx.learning.weighing import WeightModel, weight_problem
+from upcvx.learning.result import JointResult
+from upcvx.learning.rounds import INEXACT
+from upcvx.learning.weighing import weight_problem
 from upcvx.learning.worst_case import Adversary
-from upcvx.paradigms import Paradigm
 from upcvx.problem.builder import WeightProblem
 
+CLOSED = 1e-6  # a relative gap that conic fits cannot close further, where losses have kinks
 RESOLUTION = 1e-4  # of the terms at x = 0; in smaller losses the noise of a quick fit is over NOISY_GAP
 
 
-def best_start(model: CvxpyModel, learner: Learner) -> Start:
+def against_the_worst(model: CvxpyModel, learner: Learner, settings: Settings) -> JointResult[Any]:
+    """One round checks the conic answer by its gap, and further rounds improve on it if they have to."""
+    if model.solver is None:  # with direct fits, rounds are a quicker fallback than other solvers
+        model.routes = [QUICK] if model.is_least_squares else [QUICK, *model.routes]
+    # Affine losses have a best fit only at weights that balance exactly, and rounding leaves none that do.
+    # Such fits stay near x. The problem is convex, so a gap that closes there leaves nothing to gain beyond.
+    fit = partial(model.fit, stays_near=not all(block.is_nonneg() for block in model.blocks))
+    least_size = (EPS if isinstance(model.losses, Residuals) else RESOLUTION) * model.sizes_at_zero.max()
+    adversary = Adversary(**vars(learner) | {"fit": fit}, least_size=least_size)
+    settings["tol"] = max(number(settings["tol"], "tol"), INEXACT if model.is_least_squares else CLOSED)
+    return adversary.best_of([_conic_start(model, learner)], None, **settings)
+
+
+def _conic_start(model: CvxpyModel, learner: Learner) -> Start:
     """x and its weights, to a solver's accuracy; or else equal weights."""
     equal = equal_coefficients((model.count,))
     unit = model.size(equal, model.fit(equal, None) if model.is_least_squares else None)
@@ -48,18 +63,6 @@ def best_start(model: CvxpyModel, learner: Learner) -> Start:
         except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
             return Start(coefficients=equal)
     return Start(x, np.ravel(multipliers[balance.id])[np.argsort(order)])
-
-
-def adversary(model: CvxpyModel, paradigm: Paradigm, weight_model: WeightModel | None) -> Adversary:
-    """The learner that checks a start, and improves on it if it has to."""
-    if model.solver is None:  # with direct fits, rounds are a quicker fallback than other solvers
-        model.routes = [QUICK] if model.is_least_squares else [QUICK, *model.routes]
-    # Affine losses have a best fit only at weights that balance exactly, and rounding leaves none that do.
-    # Such fits stay near x. The problem is convex, so a gap that closes there leaves nothing to gain beyond.
-    fit = partial(model.fit, stays_near=not all(block.is_nonneg() for block in model.blocks))
-    learner = replace(model.learner(paradigm, weight_model), fit=fit)
-    resolution = EPS if isinstance(model.losses, Residuals) else RESOLUTION
-    return Adversary(**vars(learner), least_size=resolution * model.sizes_at_zero.max())
 
 
 def _dual(
