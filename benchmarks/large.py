@@ -7,10 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 
 import upcvx as up
+from benchmarks.solving import exact
 from benchmarks.timing import compare, table
+from oracle import error
 
 ITEMS = 1_000_000
-PEER_TOLERANCE = 1e-12  # of a row, for the loops written here
+PEER_TOLERANCE = 1e-12  # of a row, for the loop written here
 MAX_PEER_STEPS = 1000
 
 
@@ -23,39 +25,10 @@ def _balanced(paradigm, matrix, targets):
     return up.WeightProblem.over(matrix.shape[1], paradigm).linear(matrix, exactly=targets).solve().weights
 
 
-def _entropy_by_newton(matrix, targets):
-    multipliers = np.zeros(len(matrix))
-    for _ in range(MAX_PEER_STEPS):
-        logs = multipliers @ matrix
-        weights = np.exp(logs - logs.max())
-        weights /= weights.sum()
-        means = matrix @ weights
-        if abs(means - targets).max() < PEER_TOLERANCE:
-            break
-        multipliers -= np.linalg.solve(
-            (matrix * weights) @ matrix.T - np.outer(means, means), means - targets
-        )
-    return weights
-
-
-def _chi_square_by_newton(matrix, targets):
-    items = matrix.shape[1]
-    matrix = np.vstack([np.ones(items), matrix])
-    targets = np.append(1.0, targets)
-    multipliers = np.zeros(len(matrix))
-    for _ in range(MAX_PEER_STEPS):
-        weights = np.maximum(1 + multipliers @ matrix, 0.0) / items
-        excess = matrix @ weights - targets
-        if abs(excess).max() < PEER_TOLERANCE:
-            break
-        multipliers -= np.linalg.solve((matrix * (weights > 0)) @ matrix.T / items, excess)
-    return weights
-
-
-def _calibrated(objective, matrix, targets):
+def _calibrated(matrix, targets):
     import empirical_calibration
 
-    objective = empirical_calibration.Objective[objective]
+    objective = empirical_calibration.Objective.QUADRATIC
     return empirical_calibration.calibrate(matrix.T, targets[None], objective=objective)[0]
 
 
@@ -74,11 +47,8 @@ def balancing(_):
         matrix = np.random.default_rng(0).normal(size=(count, items))
         targets = np.full(count, 1 / np.sqrt(count))
         jobs = [
-            ("entropy", up.Entropy(), "a bare Newton loop", _entropy_by_newton),
-            ("entropy", up.Entropy(), "empirical_calibration", partial(_calibrated, "ENTROPY")),
             ("entropy", up.Entropy(), "entropy-pooling", _pooled),
-            ("chi-square", up.Unified(1, 2), "a bare Newton loop", _chi_square_by_newton),
-            ("chi-square", up.Unified(1, 2), "empirical_calibration", partial(_calibrated, "QUADRATIC")),
+            ("chi-square", up.Unified(1, 2), "empirical_calibration", _calibrated),
         ]
         for kind, paradigm, name, peer in jobs:
             yield compare(
@@ -116,54 +86,11 @@ def _proportional_fitting(answers, shares):
     return weights
 
 
-def _refused(matrix, targets):
-    try:
-        _balanced(up.Entropy(), matrix, targets)
-    except up.InfeasibleError as error:
-        return error
-    raise AssertionError("The targets were meant to conflict.")
-
-
 def raking(_):
     answers, dummies, shares = survey(ITEMS)
     ours = partial(_balanced, up.Entropy(), dummies, shares.ravel())
     peers = {"proportional fitting": partial(_proportional_fitting, answers, shares)}
     yield compare(f"raking, {ITEMS:,} x 500 dummies", ours, peers, _miss(dummies, shares.ravel()), "miss")
-    too_much = (shares * np.array([1.01, 1, 1, 1, 1])[:, None]).ravel()
-    refusal = partial(_refused, dummies, too_much)
-    yield compare("the same, found infeasible", refusal, {"our feasible solve": ours}, None, "")
-
-
-def bounds(_):
-    """Each weight is capped, and three of five groups are too. The peers solve without any of that."""
-    rng = np.random.default_rng(0)
-    losses = rng.normal(size=ITEMS)
-    sectors = rng.integers(5, size=ITEMS)
-    shares = {0: 0.1, 1: 0.15, 2: 0.3}
-    jobs = [
-        ("entropy", up.Entropy(), 2),
-        ("q = 2", up.Unified(ITEMS / 2, 2), 2),
-        ("q = 0.5", up.Unified(-4 / ITEMS**0.5, 0.5), 2),
-        ("q = 3", up.Unified(ITEMS**2 / 6, 3), 1.5),
-        ("no penalty (CVaR)", None, 20),
-    ]
-    for name, paradigm, cap in jobs:
-
-        def capped(paradigm=paradigm, cap=cap):
-            return up.WeightProblem(losses, paradigm).bounds(upper=cap / ITEMS)
-
-        peers = {"argpartition": partial(np.argpartition, losses, ITEMS // 20)}
-        if paradigm is not None:
-            peers = {"`weights`, with no limits": partial(paradigm.weights, losses)}
-        yield compare(f"{ITEMS:,} items under caps, {name}", lambda: capped().solve(), peers, None, "")
-
-        yield compare(
-            "the same with groups",
-            lambda: capped().group_by(sectors, at_most=shares).solve(),
-            peers,
-            None,
-            "",
-        )
 
 
 def many_rows(_):
@@ -182,12 +109,12 @@ def many_rows(_):
             cp.Problem(objective, [cp.sum(a) == 1, matrix @ a <= limits]).solve("CLARABEL")
             return a.value
 
-        problem = up.WeightProblem(losses, up.Unified(1, 2)).linear(matrix, at_most=limits)
+        right = exact(losses, up.Unified(1, 2), matrix, limits)
 
-        def error(weights, problem=problem):
-            return f"{up.certify(problem, weights).error:.0e}"
+        def off(weights, right=right):
+            return f"{error(weights, right):.0e}"
 
-        yield compare(f"50 items, {count:,} rows", ours, {"CVXPY": typed}, error, "error")
+        yield compare(f"50 items, {count:,} limits", ours, {"CVXPY": typed}, off, "error")
 
 
-rows = table(balancing, raking, bounds, many_rows)
+rows = table(balancing, raking, many_rows)

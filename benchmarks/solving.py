@@ -13,11 +13,16 @@ import scipy.sparse as sp
 import upcvx as up
 from benchmarks import problems
 from benchmarks.timing import compare, table
+from oracle import error, exact_under_rows
+
+CHECKED_ROWS = 5  # of a batch, against mpmath
+ROOM = 1e-6  # a limit with more is left out of the check, which is slow
+PEER_ROWS = 100  # that CVXPY solves, since it takes them one at a time
 
 
-def typed_into_cvxpy(f, lam, q, A=None, b=None):
+def typed_into_cvxpy(f, lam, q, A, b):
     a = cp.Variable(f.shape, nonneg=True)
-    constraints = [cp.sum(a) == 1] + ([] if A is None else [A @ a <= b])
+    constraints = [cp.sum(a) == 1] + ([A @ a <= b] if len(b) else [])
     return cp.Problem(cp.Minimize(f @ a + lam * cp.sum(cp.power(a, q))), constraints), a
 
 
@@ -26,21 +31,32 @@ def _solved(problem, a):
     return a.value
 
 
+def exact(f, paradigm, A, b):
+    """Newton's method in mpmath, which checks the optimality conditions. Our answer is only its start."""
+    problem = up.WeightProblem(f, paradigm)
+    start = (problem.linear(A, at_most=b) if len(b) else problem).solve().weights
+    is_near = A @ start > b - ROOM
+    A, b = A[is_near], b[is_near]
+    rows = np.vstack([A, np.ones(len(f))]), np.append(b, 1), np.arange(len(b) + 1) == len(b)
+    return exact_under_rows(f, paradigm.lam, paradigm.q, *rows, start)
+
+
 def solve(_):
-    for q, n, with_rows in ((2.0, 5, False), (0.5, 20, False), (1.7, 10, True)):
+    for q, n, count in ((2.0, 5, 0), (0.5, 20, 0), (1.7, 10, 3)):
         model, A, b = problems.rows_model(q, n)
-        f, paradigm = problems.losses(n), model.paradigm
+        f, paradigm, A, b = problems.losses(n), model.paradigm, A[:count], b[:count]
 
-        def build(f=f, paradigm=paradigm, A=A if with_rows else None, b=b):
+        def ours(f=f, paradigm=paradigm, A=A, b=b):
             problem = up.WeightProblem(f, paradigm)
-            return problem if A is None else problem.linear(A, at_most=b)
+            return (problem.linear(A, at_most=b) if len(b) else problem).solve().weights
 
-        typed = partial(typed_into_cvxpy, f, paradigm.lam, q, A if with_rows else None, b)
+        typed = partial(typed_into_cvxpy, f, paradigm.lam, q, A, b)
+        right = exact(f, paradigm, A, b)
         yield compare(
-            f"build, `solve` and certify, {n} items, q = {q:g}" + ", 3 rows" * with_rows,
-            lambda build=build: build().solve().weights,
+            f"build, `solve` and certify, {n} items, q = {q:g}" + f", {count} limits" * bool(count),
+            ours,
             {"CVXPY": lambda typed=typed: _solved(*typed())},
-            lambda a, build=build: f"{up.certify(build(), a).error:.0e}",
+            lambda weights, right=right: f"{error(weights, right):.0e}",
             "error",
         )
 
@@ -48,30 +64,27 @@ def solve(_):
 def solve_many(_):
     import moreau
 
-    F = problems.losses((20_000, 10))
-    for q in (2.0, 1.5, 0.5):
+    for q, count in ((2.0, 100), (2.0, 20_000), (1.5, 20_000), (0.5, 20_000)):
+        F = problems.losses((count, 10))
         model, A, b = problems.rows_model(q)
         f = cp.Parameter(10)
         typed = typed_into_cvxpy(f, model.paradigm.lam, q, A, b)
+        right = [exact(row, model.paradigm, A, b) for row in F[:CHECKED_ROWS]]
 
-        def resolve(f=f, typed=typed):
-            return np.array([_solved(*typed) for f.value in F[:100]])
+        def ours(model=model, F=F):
+            return model.solve_many(F).weights
 
-        def error(weights, model=model, A=A, b=b):
-            own = [up.WeightProblem(row, model.paradigm).linear(A, at_most=b) for row in F[:20]]
-            return (
-                f"{max(up.certify(problem, a).error for problem, a in zip(own, weights, strict=False)):.0e}"
-            )
+        def resolve(f=f, typed=typed, F=F):
+            return np.array([_solved(*typed) for f.value in F[:PEER_ROWS]])
 
-        job, ours = (
-            f"`solve_many`, 10 items, 3 rows, q = {q:g}, a row",
-            lambda model=model: model.solve_many(F).weights,
-        )
-        yield compare(job, ours, {"CVXPY with a Parameter": resolve}, error, "error", (len(F), 100))
+        def worst(weights, right=right):
+            return f"{max(map(error, weights, right)):.0e}"
+
+        job = f"`solve_many`, {count:,} rows of 10 items, 3 limits, q = {q:g}, a row"
+        yield compare(job, ours, {"CVXPY with a Parameter": resolve}, worst, "error", (count, PEER_ROWS))
         if q == 1.5:
-            yield compare(
-                job, ours, {"moreau": _moreau(moreau, F[:2000], q, A, b)}, error, "error", (len(F), 2000)
-            )
+            peers = {"moreau": _moreau(moreau, F[:2000], q, A, b)}
+            yield compare(job, ours, peers, worst, "error", (count, 2000))
 
 
 def _moreau(moreau, F, q, A, b):
@@ -108,7 +121,7 @@ def start(_):
     peers = {"`import cvxpy`": run(sys.executable, "-c", "import cvxpy")}
     yield compare(
         "`upcvx check`",
-        run(Path(sys.executable).with_name("upcvx"), "check", "--lam", "1", "--q", "2"),
+        run(sys.executable, "-m", "upcvx", "check", "--lam", "1", "--q", "2"),
         peers,
         None,
         "",
