@@ -51,7 +51,9 @@ def test_the_roots_of_recognised_squares_give_cvxpys_values(name):
     expected = cp.hstack(losses).value if isinstance(losses, list) else losses.value
     model = CvxpyModel(losses, None)
     for terms, roots in model.losses.by_length(np.full(model.count, 4.0)):
-        assert_allclose(4 * (roots.value**2).sum(axis=1), expected[terms], atol=1e-12)
+        assert_allclose(
+            4 * (roots.value.reshape(len(terms), -1) ** 2).sum(axis=1), expected[terms], atol=1e-12
+        )
     assert_allclose(model.losses.values(np.append(w.value, b.value)), expected, atol=1e-12)
 
 

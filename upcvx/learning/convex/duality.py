@@ -88,42 +88,46 @@ def _dual(
     is_floor[: dims.zero] = is_floor[dims.zero + dims.nonneg :] = False
     kept = n + np.flatnonzero(~is_floor[n:])
 
-    blocks, cones = zip(*_dual_cones(dims, dims.zero - n, dims.nonneg - is_floor.sum()), strict=True)
-    z = cp.hstack([cp.vec(block, order="F") for block in blocks])
-    value = limits[kept] @ z
-    slopes = rows[kept].T.tocsr()
-    if "P" in data and len(curved := np.flatnonzero(data["P"].diagonal())):
-        w = cp.Variable(len(curved))
-        curvature = data["P"][:, curved] / scale
-        value += cp.quad_form(w, curvature[curved] / 2, assume_PSD=True)
-        slopes, z = sp.hstack([slopes, curvature], format="csr"), cp.hstack([z, w])
+    # z holds w too, at its end: each further node of an expression costs CVXPY a millisecond.
+    quadratic = data.get("P", sp.csc_array((rows.shape[1],) * 2)) / scale
+    curved = np.flatnonzero(quadratic.diagonal())
+    z = cp.Variable(len(kept) + len(curved))
+    slopes = sp.hstack([rows[kept].T, quadratic[:, curved]], format="csr")
     costs = data["c"] / scale
-    constraints = [cone for cone in cones if cone is not None]
+    value = np.pad(limits[kept], (0, len(curved))) @ z
+    if len(curved):
+        value += cp.quad_form(z[len(kept) :], quadratic[curved][:, curved] / 2, assume_PSD=True)
+    constraints = list(_dual_cones(z, dims, dims.zero - n, dims.nonneg - is_floor.sum()))
     if len(others):
         constraints.append(slopes[others] @ z == -costs[others])
     return (slopes[places] / gains[:, None]) @ z + costs[places] / gains, value, constraints
 
 
-def _dual_cones(
-    dims: ConeDims, free: int, nonneg: int
-) -> Iterator[tuple[cp.Expression, cp.Constraint | None]]:
-    """The multipliers of Clarabel's rows, in its order with a cone in each column, and their constraints."""
-    z = cp.Variable(free + nonneg)
-    yield z, z[free:] >= 0 if nonneg else None
+def _dual_cones(z: cp.Variable, dims: ConeDims, start: int, nonneg: int) -> Iterator[cp.Constraint]:
+    """The constraints on the multipliers of Clarabel's rows, of which those before ``start`` are free."""
+
+    def take(size: int, cones: int = 1) -> Array:
+        """The places of the next cones, each in a column."""
+        nonlocal start
+        start += size * cones
+        return np.arange(start - size * cones, start).reshape(cones, size).T
+
+    if nonneg:
+        yield z[take(nonneg).ravel()] >= 0
     for size, run in groupby(dims.soc):
-        z = cp.Variable((size, len(list(run))))
-        yield z, cp.SOC(z[0], z[1:])
-    for order in dims.psd:
-        z = cp.Variable((order, order), symmetric=True)
-        row, column = np.tril_indices(order)
-        yield cp.multiply(np.where(row == column, 1, np.sqrt(2)), z[row, column]), z >> 0
+        places = take(size, len(list(run)))
+        yield cp.SOC(z[places[0]], z[places[1:]])
+    for order in dims.psd:  # a triangle, times the root of 2 off the diagonal
+        places = np.zeros((order, order), dtype=int)
+        places[np.tril_indices(order)] = take(order * (order + 1) // 2).ravel()
+        yield cp.multiply(np.where(np.eye(order), 2**0.5, 1), z[np.maximum(places, places.T)]) >> 0
     if dims.exp:
-        z = cp.Variable((3, dims.exp))
-        yield z, cp.ExpCone(z[0] - z[1], -z[0], z[2])
+        u, v, w = (z[places] for places in take(3, dims.exp))
+        yield cp.ExpCone(u - v, -u, w)
     if dims.p3d:
-        z = cp.Variable((3, len(dims.p3d)))
+        u, v, w = (z[places] for places in take(3, len(dims.p3d)))
         exponents = np.array(dims.p3d)
-        yield z, cp.PowCone3D(z[0] / exponents, z[1] / (1 - exponents), z[2], exponents)
+        yield cp.PowCone3D(u / exponents, v / (1 - exponents), w, exponents)
     for exponents in map(np.array, dims.pnd):
-        z = cp.Variable(len(exponents) + 1)
-        yield z, cp.PowConeND(z[:-1] / exponents, z[-1], exponents)
+        places = take(len(exponents) + 1).ravel()
+        yield cp.PowConeND(z[places[:-1]] / exponents, z[places[-1]], exponents)

@@ -75,7 +75,7 @@ def _root_form(groups: Groups, units: Array, p: float) -> ConvexForm:
     sizes = units**p
     value = cp.Constant(0.0)
     for items, roots in groups:
-        norms = cp.abs(roots[:, 0]) if roots.shape[1] == 1 else cp.norm2(roots, axis=1)
+        norms = cp.abs(roots) if roots.ndim == 1 else cp.norm2(roots, axis=1)
         value += sizes[items] @ (norms if p == 0.5 else as_typed(norms ** (2 * p)))
     return value, sizes.sum(), []
 
@@ -89,8 +89,8 @@ def _inverse_form(groups: Groups, units: Array, lam: float, q: float) -> ConvexF
         roots = typed if typed.is_affine() else cp.Variable(typed.shape)
         if roots is not typed:
             constraints.append(typed <= roots)
-        legs = cp.hstack([2 * roots, cp.reshape(ratios[items] - s[items], (-1, 1), order="F")])
-        constraints.append(cp.SOC(ratios[items] + s[items], legs, axis=1))
+        legs = cp.vstack([2 * roots.T, ratios[items] - s[items]])
+        constraints.append(cp.SOC(ratios[items] + s[items], legs))
     powers = s if q == -1 else cp.power(s, -q, approx=False)
     value = units / n @ ratios + lam * n**-q * cp.sum(powers)
     return value, units.mean() + lam * n ** (1 - q), constraints

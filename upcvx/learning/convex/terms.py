@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from upcvx.base.containers import dense
 from upcvx.base.inputs import Array
-from upcvx.learning.convex.unknowns import Unknowns
+from upcvx.learning.convex.unknowns import Unknowns, joined
 
 ALWAYS_DENSE_ENTRIES = 1_000_000  # so few cost less than a sparse solver's overhead
 MAX_FILL = 20  # entries of a dense matrix for each nonzero
@@ -32,11 +32,11 @@ class Terms:
 
     def weighted(self, factors: Array) -> cp.Expression:
         """``factors @ terms`` less a constant, as an objective."""
-        return factors @ cp.hstack(self.blocks)
+        return factors @ joined(self.blocks)
 
     def over(self, unit: float) -> tuple[Array, cp.Expression]:
         """An order of the terms, and their vector in that order over ``unit``."""
-        return np.arange(self.count), cp.hstack(self.blocks) / unit
+        return np.arange(self.count), joined(self.blocks) / unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +51,18 @@ class Squares(Terms):
     pieces: Sequence[cp.Expression] = ()
 
     def by_length(self, units: Array) -> Iterator[tuple[Array, cp.Expression]]:
-        """Terms with equally many rows, and a matrix whose rows' squared norms are ``terms / units``."""
+        """Terms of one length, and the vector, or the matrix's rows, whose squares are ``terms / units``."""
         lengths = np.bincount(self.owners, minlength=self.count)
         order = np.argsort(self.owners, kind="stable")
         for length in np.unique(lengths):
             terms = np.flatnonzero(lengths == length)
             chosen = order[lengths[self.owners[order]] == length]
             rows = times(units[self.owners[chosen]] ** -0.5, self.table[chosen])
-            yield terms, cp.reshape(self._roots(rows) if length else 0 * terms, (len(terms), -1), order="C")
+            roots = self._roots(rows) if length else cp.Constant(np.zeros(len(terms)))
+            yield terms, roots if length <= 1 else cp.reshape(roots, (len(terms), length), order="C")
 
     def _roots(self, rows: sp.csr_array) -> cp.Expression:
-        lengths = [cp.abs(piece) if piece.is_affine() else piece for piece in self.pieces]
-        return rows @ cp.hstack([cp.vec(length, order="F") for length in lengths])
+        return rows @ joined([cp.abs(piece) if piece.is_affine() else piece for piece in self.pieces])
 
 
 class Residuals(Squares):
@@ -75,15 +75,16 @@ class Residuals(Squares):
         return cp.sum_squares(self._roots(compressed(self.weighted_rows(factors))))
 
     def over(self, unit: float) -> tuple[Array, cp.Expression]:
-        orders, matrices = zip(*self.by_length(np.full(self.count, unit)), strict=True)
-        return np.concatenate(orders), cp.hstack([cp.sum_squares(roots, axis=1) for roots in matrices])
+        orders, groups = zip(*self.by_length(np.full(self.count, unit)), strict=True)
+        squares = [cp.square(roots) if roots.ndim == 1 else cp.sum_squares(roots, axis=1) for roots in groups]
+        return np.concatenate(orders), joined(squares)
 
     def weighted_rows(self, factors: Array) -> sp.csr_array:
         order = np.argsort(-factors[self.owners])  # heavy rows first keep the light ones' digits
         return times(np.sqrt(factors[self.owners[order]]), self.table[order])
 
     def _roots(self, rows: sp.csr_array) -> cp.Expression:
-        return rows[:, :-1] @ self.unknowns.vector() + rows[:, -1].toarray()
+        return rows[:, :-1] @ joined(self.unknowns.variables) + rows[:, -1].toarray()
 
 
 def least_squares(rows: Sequence[sp.csr_array]) -> Array:

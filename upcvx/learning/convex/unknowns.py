@@ -19,6 +19,12 @@ from upcvx.solvers.conic.running import exclusive
 ENTRYWISE = {"nonneg", "nonpos", "pos", "neg", "bounds"}
 
 
+def joined(expressions: Sequence[cp.Expression]) -> cp.Expression:
+    """All their entries as one vector, in as few of CVXPY's slow nodes as that takes."""
+    vectors = [each if each.ndim <= 1 else cp.vec(each, order="F") for each in expressions]
+    return vectors[0] if len(vectors) == 1 and vectors[0].ndim else cp.hstack(vectors)
+
+
 class Unknowns:
     """x stacks the variables in Fortran order, and is complex if one of them is."""
 
@@ -108,11 +114,6 @@ class Unknowns:
 
     def stacked(self, values: Sequence[ArrayLike]) -> Array:
         return np.concatenate([dense(value).ravel(order="F") for value in values])
-
-    def vector(self) -> cp.Expression:
-        """x as an expression."""
-        vectors = [each if each.ndim == 1 else cp.vec(each, order="F") for each in self.variables]
-        return vectors[0] if len(vectors) == 1 else cp.hstack(vectors)  # each node costs CVXPY time
 
     def _save(self, values: Sequence[Array | None]) -> None:
         for variable, value in zip(self.variables, values, strict=True):
