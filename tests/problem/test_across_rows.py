@@ -8,10 +8,13 @@ import mpmath as mp
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import linear_sum_assignment
 
 import upcvx as up
+from oracle import convex_lam, error, exact_under_rows
 
 RNG = np.random.default_rng(0)
 LOSSES = RNG.random((12, 4)) + np.array([0.0, 0.2, 0.4, 0.6])
@@ -55,6 +58,29 @@ def test_the_optimum_matches_cvxpy(name, has_limits):
     assert solutions.item_prices.any()
     assert_allclose(solutions.weights, weights, atol=2e-5)
     assert solutions.value.sum() == pytest.approx(value, abs=1e-8)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.sampled_from([-1.0, 0.5, 1.5, 2.0, 3.0]), st.sampled_from([1e-3, 1.0, 1e6]))
+def test_the_bound_holds_against_the_batch_as_one_long_problem(seed, q, total):
+    rng = np.random.default_rng(seed)
+    losses, lam = rng.random((3, 3)), convex_lam(0.3 * total ** (1 - q), q)
+    caps = total * np.array([0.7, 1.3, 3.0])
+    model = up.WeightProblem.over(3, up.Unified(lam, q), total=total).bounds(upper=0.6 * total)
+    solutions = model.across_rows(at_most=caps).solve_many(losses)
+    matrix = np.vstack([np.kron(np.eye(3), np.ones(3)), np.tile(np.eye(3), 3)])
+    limits = np.append(np.full(3, total), caps)
+    weights = solutions.weights.ravel()
+    guess = np.where(abs(weights / total - 0.6) < 1e-12, 0.6 * total, weights)
+    # The oracle takes a limit for tight within 1e-12, so it is told which have a price.
+    equal = np.append([True] * 3, solutions.item_prices != 0)
+    exact = exact_under_rows(
+        losses.ravel(), lam, q, matrix[equal], limits[equal], equal[equal], guess, 0, 0.6 * total
+    )
+    assume(exact is not None)
+    assert (matrix @ weights <= limits * (1 + 1e-12)).all()
+    assert (solutions.item_prices <= 0).all()
+    assert error(weights, exact) <= solutions.certificate.error_bound.max() < 1e-10 * total
 
 
 def sinkhorn(losses, temperature, totals):
