@@ -202,6 +202,9 @@ def test_an_item_that_is_shut_gets_exactly_nothing():
 def test_the_orthant():
     model = up.WeightProblem.over(2, up.LogBarrier(1), domain="orthant").across_rows(at_most=[4, 9])
     assert_allclose(model.solve_many([[-1, 1], [-1, 2]]).weights, [[2, 1], [2, 0.5]], rtol=1e-12)
+    uncapped = up.WeightProblem.over(["a", "b"], up.LogBarrier(1), domain="orthant")
+    with pytest.raises(up.UnboundedError, match="item 'b' grow"):
+        uncapped.across_rows(at_most={"a": 4}).solve_many([[-1, -1], [-1, 2]])
 
 
 @pytest.mark.parametrize(

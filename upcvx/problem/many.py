@@ -47,11 +47,11 @@ def solve_many(
 
 
 def _solve_across(problem: ProblemData, losses: Array, problems: Axis, request: Request) -> Solutions:
-    def apart() -> Solutions:
-        return _solve_apart(problem.changed(across=None), losses, problems, request)
-
     limits = problem.across
     assert limits is not None
+    # What the limits ask of each row alone: an item's cap holds there too.
+    capped = problem.changed(across=replace(limits, lower=np.zeros_like(limits.lower))).alone()
+    apart = partial(_solve_apart, capped, losses, problems, request)
     if not limits.lower.any() and np.isposinf(limits.upper).all():
         return replace(apart(), item_prices=np.zeros(problem.items.count))
     columns = items_first(losses)

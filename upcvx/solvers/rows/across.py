@@ -95,10 +95,8 @@ class SharedDual(Dual):
     def priced(self, multipliers: Array) -> Iterator[tuple[slice, Form]]:
         prices = self.shared.costs(multipliers, len(self.form.domain.lower))
         for span, block in self.blocks:
-            yield (
-                span,
-                replace(block, objective=replace(block.objective, costs=block.objective.costs + prices)),
-            )
+            objective = replace(block.objective, costs=block.objective.costs + prices)
+            yield span, replace(block, objective=objective)
 
     def at(self, multipliers: Array) -> SharedPoint:
         weights = np.empty(self.form.objective.costs.shape)
@@ -259,7 +257,7 @@ def solve(form: Form, shared: SharedLimits, watch: Watch) -> SharedOptimum | Con
     form = replace(form, objective=replace(objective, costs=costs))
     if not form.domain.has_total:  # a weight may be infinite until it is priced
         ceiling = np.full((len(costs), 1), np.inf)
-        is_cap = shared.signs[:, 0] > 0
+        is_cap = shared.limits[:, 0] > 0
         ceiling[shared.items[is_cap]] = 2 * shared.limits[is_cap]
         upper = np.clip(ceiling, form.domain.lower, form.domain.upper)
         form = replace(form, domain=replace(form.domain, upper=upper))
