@@ -150,7 +150,7 @@ def test_alternate_agrees_with_the_dual_and_its_weights_balance(case):
     assert_allclose(fit(result.weights, None), result.x, atol=1e-4)
 
 
-@pytest.mark.parametrize("case", ["CVaR", "soft maximum", "turnover"])
+@pytest.mark.parametrize("case", ["CVaR", "soft maximum", "typed ball"])
 def test_the_gap_brackets_the_optimum_after_every_round(case):
     paradigm, rules, _ = CASES[case]
     seen = []

@@ -22,8 +22,8 @@ MEMORY = 20  # steps from which the curvature is learned; older ones mislead mor
 CANCELLED = 16 * EPS  # of the terms that are taken off a value again, to leave the cost of its weights
 RIDGE = 1e-8  # keeps the curvature finite where two steps are nearly parallel
 STIFFER = 4  # multiplies the damping after a step that lowered the bound
-SOFTER = 3  # divides it after a step that met little more curvature than expected
-AS_EXPECTED = 1.3
+SOFTER = 3  # divides it after a step that met little more curvature than its model had
+AS_EXPECTED = 1.3  # times the curvature of the model is still little more
 PROGRESS = 0.999  # a round must bring the gap below this share of what it was
 PATIENCE = 40  # rounds without that; in fewer, the damping may still be finding its size
 NOISY_PATIENCE = 10  # and where noise explains the gap
@@ -75,7 +75,7 @@ class Saddle(Point):
         return rise, (0.0 if self.is_stalled else gap / self.unit)
 
     def is_noise(self, difference: float) -> bool:
-        """Where no fit ever moved x beyond rounding, as on data without noise, all differences are."""
+        """Whether a fit's errors explain ``difference``. If x never moved, as on exact data, they do."""
         return not self.has_moved or difference <= NOISY_GAP * (self.unit + self.least_size)
 
 
@@ -174,7 +174,7 @@ class Adversary(Learner):
         centre, _, slopes, last_pull = state.bid
         problem = weight_problem(self.paradigm, -slopes, state.layout, self.weight_model, keeps_losses=True)
         root = _root_of_curvature(state.steps) if state.steps else np.zeros((0, centre.shape[-1]))
-        if problem.across is None:
+        if problem.across is None or centre.ndim == 1:
             damping = state.damping
             problem = problem.penalize(lambda a: damping / 2 * cp.sum_squares(a))
             pull = slopes + damping * centre  # what is linear in that penalty may differ from row to row

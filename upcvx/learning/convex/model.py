@@ -22,7 +22,6 @@ from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.problem.expressions import convex_constraint, convex_scalar
 from upcvx.solvers.conic.running import exclusive, solver_name
 
-MAX_COMPILED = 100  # losses; the memory that CVXPY needs to reuse a compilation grows with their square
 LEAST_SIZE = 1e-6  # of the objective at x = 0; a solver cannot resolve an objective in smaller units
 FAILED_RISE = 1e-5  # relative; a fit that is worse than its start by more has not found the minimum
 NOISE_RISE = 1e-14  # and by more than this, the start is the better of two answers
@@ -185,7 +184,7 @@ class CvxpyModel:
         if caps is not None:
             order, losses = self.losses.over(unit)
             return self.problem(coefficients[order] @ losses, 1 / unit, [losses <= caps[order] / unit])
-        if self.count > MAX_COMPILED:
+        if self.count >= rescaled.MAX_PARAMETERS:
             return self.problem(self.losses.weighted(coefficients / unit), 1 / unit, [])
         typical = self.sizes_at_zero[: self.count].mean() or 1.0
         if self._compiled is None:

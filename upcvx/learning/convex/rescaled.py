@@ -13,6 +13,7 @@ from upcvx.solvers.conic.running import SOLVED, TIGHT, default_solvers
 
 RESCALABLE = ("CLARABEL", "SCS")  # they share one layout of cone data
 SHORT_STEP = 0.9  # of the way to a cone's edge; nearer, Clarabel stalls on many exponential or power cones
+MAX_PARAMETERS = 100  # entries; the memory that CVXPY needs to reuse a compilation grows with their square
 SWEEPS = 30  # of the balancing; the scales need only be right within a factor of a few
 FAR = 1e3  # times the other entries of the right-hand side; a limit so far out is taken for a loose one
 NOISE = 1e-14  # of the largest entry of the right-hand side; smaller ones say nothing about units
@@ -66,7 +67,7 @@ def routes(solver: str | None) -> Iterator[Route]:
 
 def solve(problem: cp.Problem, route: Route) -> Outcome:
     """Hold `exclusive` around it. It leaves the values of variables and constraints alone."""
-    afresh = not problem.is_dpp()
+    afresh = sum(each.size for each in problem.parameters()) > MAX_PARAMETERS or not problem.is_dpp()
     try:
         data, chain, inverses = problem.get_problem_data(route.solver, ignore_dpp=afresh, solver_opts={})
         units = rows = np.ones(1)
