@@ -8,6 +8,7 @@ With the weights a among its unknowns v, a weight problem is to minimise ``v'Pv/
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -43,7 +44,7 @@ def against_the_worst(model: CvxpyModel, learner: Learner, settings: Settings) -
     # Such fits stay near x. The problem is convex, so a gap that closes there leaves nothing to gain beyond.
     fit = partial(model.fit, stays_near=not all(block.is_nonneg() for block in model.blocks))
     least_size = (EPS if isinstance(model.losses, Residuals) else RESOLUTION) * model.sizes_at_zero.max()
-    adversary = Adversary(**vars(learner) | {"fit": fit}, least_size=least_size)
+    adversary = Adversary(**vars(replace(learner, fit=fit)), least_size=least_size)
     settings["tol"] = max(number(settings["tol"], "tol"), INEXACT if model.is_least_squares else CLOSED)
     return adversary.best_of([_conic_start(model, learner)], None, **settings)
 
@@ -53,11 +54,13 @@ def _conic_start(model: CvxpyModel, learner: Learner) -> Start:
     equal = equal_coefficients((model.count,))
     unit = model.size(equal, model.fit(equal, None) if model.is_least_squares else None)
     costs = np.full(model.count, unit)  # without any, a barrier on the orthant would have no minimum
-    inner = weight_problem(learner.paradigm, costs, Layout(model.items), learner.weight_model, True)
+    inner = weight_problem(
+        learner.paradigm, costs, Layout(model.items), learner.weight_model, keeps_losses=True
+    )
     with model.unknowns.borrowed():
         order, losses = model.losses.over(unit)
         t, value, constraints = _dual(inner, order, unit)
-        balance = losses <= (t - 1 if inner.total is None else t)
+        balance = losses <= (t - 1 if inner.total is None else t)  # under a total, equal costs cancel
         try:
             x, multipliers = model.solve(model.problem(value, 1 / unit, [balance, *constraints]))
         except UpcvxError:  # rounds reach the same optimum, or raise the error that is due
