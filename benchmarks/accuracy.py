@@ -4,10 +4,10 @@ import warnings
 from collections import Counter, defaultdict
 
 import cvxpy as cp
-import differential
 import numpy as np
 
 import coupled_cases
+import differential
 import upcvx as up
 from oracle import cases
 from strategies import SMOOTH

@@ -18,10 +18,10 @@ from functools import partial
 
 import cvxpy as cp
 import numpy as np
-from known_slopes import ATOMS, Atom, all_zero, positive
 from scipy.linalg import null_space
 
 import upcvx as up
+from known_slopes import ATOMS, Atom, all_zero, positive
 
 FAMILIES = {"built": 0.72, "tied": 0.04, "cvxpy": 0.18, "infeasible": 0.04, "unbounded": 0.02}
 ROUNDING = 8 * np.finfo(float).eps  # of a built number, relative to the sizes of its terms

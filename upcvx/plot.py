@@ -272,7 +272,7 @@ def _objective_on(problem: WeightProblem, grid: Array) -> Array:
         penalties = np.zeros(grid.shape[1])
         breaches = form.violation(grid)
         if form.coupled is not None:
-            penalties, coupled = np.array([routes.evaluate(form, column[:, None]) for column in grid.T]).T
+            penalties, coupled, _ = np.array([routes.evaluate(form, column[:, None]) for column in grid.T]).T
             breaches = np.maximum(breaches, coupled)
         values = form.objective.value(grid, penalties)
     return np.where((breaches < FEASIBLE) & np.isfinite(values), values, np.nan)

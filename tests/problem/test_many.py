@@ -71,7 +71,7 @@ def test_general_parts_and_columns_by_name():
     problem = up.WeightProblem({"a": 0, "b": 0, "c": 0}, up.Unified()).subject_to(lambda a: cp.max(a) <= 0.6)
     many = problem.solve_many(pd.DataFrame({"c": [4, 1], "b": [2, 2], "a": [1, 4]}))
     assert_allclose(many["a"], [0.6, 0], atol=1e-8)
-    assert (many.solver, many.certificate.level) == (("CLARABEL", "analytic"), "kkt")
+    assert (many.solver, many.certificate.level) == (("analytic", "analytic"), "kkt")
 
 
 @pytest.mark.parametrize("n_jobs", [None, 2])

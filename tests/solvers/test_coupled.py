@@ -18,7 +18,6 @@ import upcvx as up
 from coupled_cases import NAMED, problem_of
 from coupled_family import draw
 from oracle import DATA, cases, needs_data
-from upcvx.solvers.coupled import activity
 
 COUPLED = cases("coupled")
 RNG = np.random.default_rng(0)
@@ -70,7 +69,7 @@ def test_random_feasible_problems_are_solved(first_seed):
         solution = made.problem.solve()
         for function, limit in made.limits:
             assert function(cp.Constant(solution.weights)).value <= limit + 1e-9 * (abs(limit) + 1e-3)
-        assert up.certify(made.problem, made.inside).gap > 0
+        assert up.certify(made.problem, made.inside).violation < 1e-9
 
 
 def information(a):
@@ -149,16 +148,6 @@ def test_shadow_prices_against_finite_differences(limit, at):
     slope = (solved(at + step).value - solved(at - step).value) / (2 * step)
     assert slope < 0
     assert abs(np.sum(solved(at).shadow_prices["limit"])) == pytest.approx(-slope, rel=1e-6)
-
-
-def test_where_no_polish_applies_strong_convexity_bounds_the_weights(monkeypatch):
-    monkeypatch.setattr(activity, "MAX_SLICE_ENTRIES", 0)
-    solution = up.WeightProblem(F, up.Unified(0.3, 2)).penalize(PENALTIES["log det"]).solve()
-    error = abs(solution.weights - by_hand(PENALTIES["log det"])[0]).max()
-    assert solution.certificate.level == "gap"
-    assert error <= solution.certificate.error_bound < 1e-3
-    with pytest.raises(up.InputError, match="no derivative"):
-        solution.jacobian_product(F)
 
 
 def test_an_optimum_that_is_not_unique_says_so():

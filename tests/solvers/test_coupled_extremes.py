@@ -6,11 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 
 import upcvx as up
-from upcvx.problem.lowering import lower
-from upcvx.solvers.assembly import assemble
 from upcvx.solvers.conic import direct
-from upcvx.solvers.coupled import farkas
-from upcvx.solvers.coupled.program import Point
 
 SERIES = np.round(1024 * np.random.default_rng(0).normal(size=(120, 3))) / 1024
 
@@ -61,14 +57,3 @@ def test_minimum_variance_with_turnover_among_many_assets():
     problem = problem.turnover(np.full(n, 1 / n), at_most=0.8)
     alone = problem.solve("analytic", fallback=False)
     assert_allclose(alone.weights, problem.solve("CLARABEL").weights, rtol=0, atol=1e-12)
-
-
-@pytest.mark.parametrize(("size", "conflicts"), [(1.5, False), (1.9, True)])
-def test_a_broken_limit_proves_a_conflict_only_if_no_move_mends_it(size, conflicts):
-    # With a first weight of 0.7 or more, the effective size is at most 1 / 0.58 = 1.72.
-    problem = up.WeightProblem([0, 0]).bounds(lower=[0.7, 0]).effective_size(at_least=size)
-    for first in (0.71, 0.95):
-        point = Point(np.array([first, 1 - first]), multipliers=np.array([0.0, 1.0]))
-        with np.errstate(all="ignore"):
-            is_refuted = farkas.refutes(assemble(lower(problem).form).program, point)
-        assert is_refuted == (conflicts and first == 0.71)

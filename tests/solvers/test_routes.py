@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import upcvx as up
 from oracle import cases
 from upcvx.solvers import affine
-from upcvx.solvers.conic import data
+from upcvx.solvers.conic import cones
 
 SMALL = up.WeightProblem([1, 2, 4], up.Unified(1, 2))
 needs_ecos = pytest.mark.skipif("ECOS" not in cp.installed_solvers(), reason="ECOS is not installed")
@@ -157,7 +157,7 @@ def test_the_named_route_is_the_one_whose_numbers_are_returned(monkeypatch):
 
 def slow_problem():
     X = np.random.default_rng(0).normal(size=(1500, 700))
-    return up.WeightProblem.over(700).penalize(lambda a: cp.norm(X @ a - 1) + cp.norm1(X @ a))
+    return up.WeightProblem.over(700).penalize(lambda a: cp.sum_squares(X @ a - 1) + cp.norm1(X @ a))
 
 
 @pytest.mark.parametrize("solver", [None, "SCS"])
@@ -167,15 +167,15 @@ def test_the_time_limit_bounds_the_chain(solver):
 
 
 def test_ctrl_c_stops_the_chain(monkeypatch):
-    solver = data.Data.solver
+    solver = cones.ConeData.arrays
 
     def interrupted(*arguments):
         _thread.interrupt_main()
         return solver(*arguments)
 
-    monkeypatch.setattr(data.Data, "solver", interrupted)
+    monkeypatch.setattr(cones.ConeData, "arrays", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        slow_problem().solve()
+        slow_problem().solve("CLARABEL")
 
 
 def test_a_solve_leaves_the_warning_filters_alone(monkeypatch):

@@ -45,7 +45,7 @@ def test_a_stack_agrees_with_clarabel_row_by_row(parts, paradigm):
         assert_array_equal(solutions.weights[row] == 0, alone.weights == 0)
         assert solutions.value[row] == pytest.approx(alone.value, rel=1e-12)
         assert_allclose(changes[row], alone.jacobian_product(X[1]), rtol=0, atol=1e-9)
-        assert 0.1 < solutions.certificate.error_bound[row] / alone.certificate.error_bound < 10
+        assert solutions.certificate.error_bound[row] < 1e-11
 
 
 @pytest.mark.parametrize("case", cases("coupled")[::10])

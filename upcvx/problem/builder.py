@@ -316,9 +316,9 @@ class WeightProblem(ProblemData):
         second-order cones with a rounded exponent.
         """
         from upcvx.solvers import raw
-        from upcvx.solvers.conic import running
+        from upcvx.solvers.cvxpy_lock import exclusive
 
-        with running.exclusive():
+        with exclusive():
             form = self.to_form()
             diagnosis.screen(self, form)
             return raw.to_cvxpy(form, solver)

@@ -29,7 +29,7 @@ def screen(problem: ProblemData, form: Form) -> None:
         return
     escaping = affine.escaping_items(form)
     if len(escaping):
-        rule_out(lower(problem), Watch(), "")
+        _rule_out_conflicts(lower(problem), Watch())
         items = listed(map(problem.items.key, escaping))
         raise UnboundedError(
             f"There is no minimiser on the orthant: a zero or negative loss lets the weight of item {items} "
@@ -37,19 +37,22 @@ def screen(problem: ProblemData, form: Form) -> None:
         )
 
 
-def rule_out(lowered: Lowered, watch: Watch, status: str) -> None:
+def rule_out(lowered: Lowered, watch: Watch) -> None:
     """After a failed solve, raise if the problem itself is to blame."""
+    _rule_out_conflicts(lowered, watch)
+    if routes.is_unbounded(lowered.form, watch):
+        raise UnboundedError(
+            "The objective falls without limit. Bound the weights or the penalties' own variables."
+        )
+
+
+def _rule_out_conflicts(lowered: Lowered, watch: Watch) -> None:
     form = lowered.form
     proof = affine.conflict(form, watch)
     if proof is not None:
         raise _infeasible(lowered, watch, proof)
     if form.coupled is not None and routes.is_infeasible(form, watch):
         raise _infeasible(lowered, watch)
-    can_escape = not form.domain.has_total or (form.coupled is not None and form.coupled.typed.penalties)
-    if status == "unbounded" and can_escape:
-        raise UnboundedError(
-            "The objective falls without limit. Bound the weights or the penalties' own variables."
-        )
 
 
 class _Search:
@@ -140,7 +143,7 @@ def _involved(lowered: Lowered, parts: Sequence[Part], multipliers: Array | None
 
 def _message(lowered: Lowered, parts: Sequence[Part], missed: Shortfall | None) -> str:
     problem = lowered.problem
-    domain = "weights >= 0" if problem.total is None else f"weights >= 0 that sum to {problem.total:g}"
+    domain = "weights >= 0" if problem.total is None else f"weights >= 0 that sum to {problem.total:.15g}"
     if lowered.form.objective.penalty.interval[1] < np.inf:
         domain += ", where the penalty is defined,"
     demands = f"satisfy {' together with '.join(map(_describe, parts))}" if parts else "exist"

@@ -20,8 +20,8 @@ from upcvx.problem.parts import FLOAT32_ROUNDING, Convex, EffectiveSize, Part, S
 from upcvx.problem.semidefinite import convex_form
 from upcvx.problem.variable import Weights, taking_notes
 from upcvx.problem.varying import Varying
-from upcvx.solvers.conic.affine import affine_map
-from upcvx.solvers.conic.running import exclusive
+from upcvx.solvers.cvxpy_lock import exclusive
+from upcvx.solvers.program.reading import affine_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +158,6 @@ def constraint_part(given: Any, written: Written, name: str, rows_left: int) -> 
     if not is_linear or constraint.size > rows_left or not _is_affine(constraint.expr, weights):
         return Convex(name=name, expression=constraint, limit_is_lower=limit_is_lower)
     with exclusive():
-        weights.save_value(np.zeros(weights.size))
         matrix, offset = affine_map(constraint.expr, [weights])
     sign = -1.0 if limit_is_lower else 1.0
     limit = 0.0 - sign * offset

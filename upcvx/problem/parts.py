@@ -173,7 +173,7 @@ class Cost:
             raise NonConvexError(
                 f"The Q of {self.name} is convex only for a fixed sum, so not on the orthant."
             )
-        return self._untilted + Function(linear=self.strength * total * self._tilt)
+        return replace(self._untilted, linear=self.strength * total * self._tilt)
 
     def rise_with_strength(self, weights: Array) -> float:
         return float(replace(self, strength=1.0).function(weights.sum()).value(weights))
@@ -309,7 +309,7 @@ class Divergence(NamedLimit):
             return 0.0
         if self.kind == "kl":
             return 1.0
-        return self.limit(setting).function.value(weights) / setting.total
+        return float(self.limit(setting).function.value(weights)) / setting.total
 
     def _base(self, setting: Setting) -> Array:
         if self.base is None:

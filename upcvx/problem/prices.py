@@ -115,7 +115,7 @@ def targets(lowered: Lowered, weights: Array, prices: dict[str, Any]) -> Iterato
                 )
         elif isinstance(part, NamedLimit):
             assert lowered.setting is not None
-            value = part.limit(lowered.setting).function.value(weights)
+            value = float(part.limit(lowered.setting).function.value(weights))
             yield Target(
                 part=part.name,
                 row=None,

@@ -115,8 +115,8 @@ def _of_limit(lowered: Lowered, part: NamedLimit, rest: tuple[Part, ...]) -> Sho
         return None
     function = part.limit(setting).function
     coupled = replace(form.coupled or Coupled(), penalties=(function,))
-    least = _solve(replace(_with_costs(form, 0.0), coupled=coupled)).penalty
-    return _missed(part.name, part.measure(float(least), setting), part.level, bool(rest))
+    least = _least_penalty(form, coupled)
+    return _missed(part.name, part.measure(least, setting), part.level, bool(rest))
 
 
 def _of_typed(problem: ProblemData, part: Convex, rest: tuple[Part, ...]) -> Shortfall | None:
@@ -129,7 +129,7 @@ def _of_typed(problem: ProblemData, part: Convex, rest: tuple[Part, ...]) -> Sho
     excess = part.expression.expr
     worst = cp.sum(excess) if excess.size == 1 else cp.max(excess)
     typed = Typed(variable=problem.variable, constraints=coupled.typed.constraints, penalties=(worst,))
-    size = float(_solve(replace(_with_costs(form, 0.0), coupled=replace(coupled, typed=typed))).penalty)
+    size = _least_penalty(form, replace(coupled, typed=typed))
     return Shortfall(size, f"At best {part.name} has a shortfall of {size:.6g}{_given(bool(rest))}.")
 
 
@@ -141,6 +141,10 @@ def _with_costs(form: Form, costs: Array | float) -> Form:
 
 def _solve(form: Form) -> Answer:
     return routes.solve(form, Request(solver=routes.ANALYTIC, tol=TOL))[0]
+
+
+def _least_penalty(form: Form, coupled: Coupled) -> float:
+    return float(np.sum(_solve(replace(_with_costs(form, 0.0), coupled=coupled)).penalty))
 
 
 def _missed(name: str, reached: float, limit: float, has_others: bool) -> Shortfall:

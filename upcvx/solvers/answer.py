@@ -2,33 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.base.results import Result
-from upcvx.solvers.certificate import Certificate
-from upcvx.solvers.coupled.program import Point, Program
+from upcvx.solvers.certificate import Certificates
 
 if TYPE_CHECKING:
-    from upcvx.solvers.coupled.cones import Cones
+    import cvxpy as cp
+
+    from upcvx.solvers.program.program import Point, Program
 
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
     """Where a program was solved, for its derivative and for the next solve."""
 
-    program: Program  # as Newton's method had it, with surfaces
-    cones: "Cones | None"  # that those stand for
-    point: Point
-    unit: float  # of the form's objective, per unit of the program's
+    program: "Program"
+    point: "Point"
+    unit: Array | float  # of the form's objective, per unit of the program's
     is_determined: bool  # whether the optimality conditions fix the weights
-
-    @property
-    def is_on_a_face(self) -> bool:
-        return any(surface.equal for surface in self.program.surfaces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +33,22 @@ class Answer:
 
     weights: Array  # (items, problems)
     multipliers: Array  # of the rows
-    certificate: Certificate
+    certificate: Certificates
     penalty: Array | float = 0.0  # the sum of the coupled penalties, in the user's units
     prices: Any = 0.0  # the costs that stand in for the coupled parts at these weights
     limit_prices: tuple[float, ...] = ()  # the objective's change per unit rise of each coupled limit
     typed_prices: tuple[Any, ...] = ()  # and per unit fall of each typed constraint's ``expr``
+    typed_sides: tuple[tuple[Array, ...], ...] = ()  # the values of each typed constraint's arguments
+    own_variables: "tuple[tuple[cp.Variable, Array], ...]" = ()  # the user's, with their values
     optimum: Optimum | None = None  # only with coupled parts
+
+
+class Evaluated(NamedTuple):
+    """The coupled parts at some weights."""
+
+    penalty: float = 0.0
+    breach: float = 0.0  # the largest of a limit, in units of weight
+    size: float = 0.0  # of the terms behind ``penalty``
 
 
 @dataclass(frozen=True, eq=False)

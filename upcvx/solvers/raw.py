@@ -9,9 +9,11 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.coupled import Typed
 from upcvx.canonical.form import Form
-from upcvx.solvers.assembly import assemble, is_regular
 from upcvx.solvers.conic import model
-from upcvx.solvers.conic.running import SOLVED, exclusive
+from upcvx.solvers.conic.scaled import Scaled
+from upcvx.solvers.cvxpy_lock import exclusive
+from upcvx.solvers.program.assembly import assemble
+from upcvx.solvers.program.own import is_regular
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,25 +25,23 @@ class RawWeights:
 
 def solve(form: Form, solver: str) -> RawWeights:
     program = assemble(form).program
-    raw = model.solve(program, solver, {}, Watch())
-    weights = None if raw.point is None or raw.status not in SOLVED else raw.point.x[: program.items, None]
-    return RawWeights(raw.status, raw.exponent, weights)
+    raw = model.solve(Scaled(program), solver, {}, Watch())
+    return RawWeights(raw.status, raw.exponent, None if raw.x is None else raw.x[: program.items, None])
 
 
 def to_cvxpy(form: Form, solver: str | None = None) -> tuple[cp.Problem, cp.Expression]:
     """A new problem in which the typed parts stand as they were written, and its weights."""
-    with exclusive():
+    with exclusive(), np.errstate(all="ignore"):
         assembly = assemble(form)
-        typed = assembly.typed
+        scaled, typed = Scaled(assembly.program), assembly.parts.typed
         if typed.variable is None:
-            built = model.Model.of(assembly.program, solver)
-            return built.problem, built.x
+            built = model.Model(scaled, solver)
+            return built.problem, built.weights
         untyped = replace(form, coupled=form.coupled and replace(form.coupled, typed=Typed()))
         if not is_regular(form):  # its own penalty is among the typed ones
             untyped = replace(untyped, objective=replace(form.objective, strength=0.0))
-        program = assemble(untyped, unit=assembly.unit).program
-        built = model.Model.of(program, solver)
-        factor = float(np.sum(form.objective.penalty_scale)) / (assembly.unit * program.typical)
-        total = built.problem.objective.expr + factor * sum(typed.penalties)
-        constraints = [*built.problem.constraints, built.x == typed.variable, *typed.constraints]
-        return cp.Problem(cp.Minimize(total), constraints), built.x
+        rest = Scaled(assemble(untyped).program)
+        built = model.Model(rest, solver)
+        total = built.problem.objective.expr * (rest.unit / scaled.unit) + sum(typed.penalties) / scaled.unit
+        constraints = [*built.problem.constraints, built.weights == typed.variable, *typed.constraints]
+        return cp.Problem(cp.Minimize(total), constraints), built.weights

@@ -1,8 +1,9 @@
-"""The routes to an answer, and the order in which they are tried until one is certified."""
+"""The routes to an answer, and the one order in which they are tried until an answer is certified."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,19 +11,19 @@ from upcvx.base.errors import InputError, SolveError
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
-from upcvx.canonical.functions import Mixed
 from upcvx.penalties.power import Power
 from upcvx.solvers import affine
-from upcvx.solvers.answer import Answer, Attempt, Request
-from upcvx.solvers.assembly import Assembly, assemble, is_regular
-from upcvx.solvers.coupled.program import Raw
+from upcvx.solvers.answer import Answer, Attempt, Evaluated, Request
+
+if TYPE_CHECKING:
+    from upcvx.solvers.newton.polish import Polished
+    from upcvx.solvers.program.assembly import Assembly
 
 ANALYTIC = "analytic"
 CLARABEL = "CLARABEL"
-MODELS = "CLARABEL (Newton)"
-CONIC_FIRST_UP_TO = 100  # items, rows or observations; a conic solver adds only time to a larger problem
+CONIC_FIRST_UP_TO = 100  # items and rows; a conic solver adds only time to a larger problem
 POLISH_RADIUS = 1e-2  # from further away a polish would replace a solver's answer, not refine it
-FULL_PRECISION = 1e-13  # by default, an answer with a larger error lets the analytic route try for a better
+FULL_PRECISION = 1e-13  # what the kernels reach, and so what an answer must if it is to stand in for theirs
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,256 +32,280 @@ class Task:
 
     form: Form
     request: Request
-    assembled: Assembly | None = None  # in place of the usual assembly
 
     @cached_property
-    def is_affine(self) -> bool:
-        return self.form.coupled is None and is_regular(self.form)
+    def is_separable(self) -> bool:
+        return _is_separable(self.form)
 
     @cached_property
-    def assembly(self) -> Assembly:
-        return self.assembled or assemble(self.form)
+    def assembly(self) -> "Assembly":
+        from upcvx.solvers.program.assembly import assemble  # an answer from the kernels needs no SciPy
 
-    @cached_property
-    def start(self) -> Answer | Array | None:
-        """The caller's start; or, where Parameters vary from solve to solve, the last answer."""
-        if self.request.start is not None or self.form.coupled is None:
-            return self.request.start
-        return self.form.coupled.typed.memory.get("answer")
+        return assemble(self.form)
+
+    def judged(self, polished: "Polished") -> "Outcome":
+        """By the proofs that suit its form."""
+        from upcvx.solvers import answers
+
+        assembly, request = self.assembly, self.request
+        if not self.is_separable:
+            answer = answers.judged(assembly, polished, request.tol, request.watch)
+            return _own(self, answer, is_final=bool(polished.has_ended))
+        point = polished.conditions.point
+        weights = answers.weights_of(
+            assembly, assembly.program.clipped(point.values + polished.step.values)
+        ).T
+        answer = affine.judge(
+            self.form, weights, assembly.row_multipliers(point.multipliers), request.tol, request.watch
+        )
+        # The kernels would reach full precision, and share the weight equally among ties.
+        verdict = answer.certificate.row(0)
+        return _own(self, answer, is_final=verdict.error <= FULL_PRECISION and verdict.unique is not False)
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What one route made of a task."""
+    """One proposal of a route, as it was judged."""
 
     status: str
     answer: Answer | None = None
-    raw_weights: Array | None = None
-    polished: bool = False
+    raw_weights: Array | None = None  # a conic solver's, before the polish
     exponent: float | None = None
-    is_final: bool = True  # False if another route may well do better
+    is_final: bool = True  # False if another proposal may well be better, so that this one is kept in reserve
+
+    @property
+    def unique(self) -> bool | None:
+        return None if self.answer is None else self.answer.certificate.unique.item()
 
     @property
     def is_certified(self) -> bool:
         return self.answer is not None and bool(self.answer.certificate)
 
 
+Proposals = Callable[[Task, str], Iterator[Outcome]]
+
+
 @dataclass(frozen=True)
 class Route:
     name: str
-    supports: Callable[[Task], bool]
-    run: Callable[[Task, str], Outcome]
+    applies: Callable[[Task], bool]
+    propose: Proposals
+    is_last_resort: bool = False  # if so, it is not tried while any certified answer is in reserve
 
 
-def _analytic(task: Task, name: str) -> Outcome:
+def _is_separable(form: Form) -> bool:
+    return form.coupled is None and (form.objective.penalty.is_regular or form.is_linear)
+
+
+def _is_a_small_power(task: Task) -> bool:
     form, request = task.form, task.request
-    answer = None
-    is_final = True
-    if task.is_affine:
-        start = task.start.multipliers if isinstance(task.start, Answer) else None
-        answer = affine.solve(form, request.tol, start, request.watch)
-        for rescue in (affine.solve_by_stages, affine.solve_by_descent):
-            if not answer.certificate and affine.has_rescues(form) and not affine.is_infeasible(form):
-                answer = rescue(form, request.tol, start, request.watch)
-    else:
-        from upcvx.solvers import general
-
-        for found in general.search(task.assembly.program, task.start, request.watch):
-            if isinstance(found, Raw):
-                answer = general.unpolished_answer(task.assembly, found, request.tol)
-                is_final = False
-            else:
-                answer = general.polished_answer(task.assembly, found, request.tol)
-            if answer.certificate:
-                break
-    if answer is None:
-        return Outcome("stalled", exponent=_exponent(form))
-    status = "optimal" if answer.certificate else "stalled"
-    return Outcome(status, answer, raw_weights=answer.weights, exponent=_exponent(form), is_final=is_final)
+    is_small = max(len(form.domain.lower), len(form.rows)) <= CONIC_FIRST_UP_TO
+    is_power = form.is_linear or isinstance(form.objective.penalty, Power)
+    return task.is_separable and is_small and is_power and request.start is None and request.solver is None
 
 
-def _conic(task: Task, name: str) -> Outcome:
-    from upcvx.solvers.conic import data, direct
-
-    program, request = task.assembly.program, task.request
-    options = request.options if name == _first_name(task) else {}
-    if name != CLARABEL or options or not data.supports(program):
-        from upcvx.solvers.conic import model
-
-        return _finished(task, model.solve(program, name, options, request.watch))
-    effort = direct.QUICK if task.is_affine else direct.USUAL
-    outcome = _finished(task, direct.solve(program, request.watch, effort))
-    if not outcome.polished and outcome.raw_weights is not None:
-        outcome = _finished(task, direct.solve(program, request.watch, direct.TIGHT))
-    return replace(outcome, exponent=_exponent(task.form))
+def _has_rescues(task: Task) -> bool:
+    return task.is_separable and affine.has_rescues(task.form)
 
 
-def _by_models(task: Task, name: str) -> Outcome:
-    from upcvx.solvers.conic import sequential
-
-    outcome = _finished(task, sequential.solve(task.assembly.program, task.request.watch))
-    return replace(outcome, exponent=_exponent(task.form))
-
-
-def _finished(task: Task, raw: Raw) -> Outcome:
-    """Polish a solver's point and judge it; where the polish fails, judge the point as it is."""
-    from upcvx.solvers import general
-
-    form, assembly, tol = task.form, task.assembly, task.request.tol
-    if raw.point is None:
-        return Outcome(raw.status, exponent=raw.exponent)
-    raw_weights = raw.point.x[: assembly.program.items, None]
-    outcome = Outcome(raw.status, raw_weights=raw_weights, exponent=raw.exponent, is_final=False)
-    iterate = general.polish(assembly.program, raw, task.request.watch)
-    if iterate is not None:
-        if task.is_affine:
-            answer = affine.judge(form, *general.stepped(assembly, iterate), tol)
-            verdict = answer.certificate.row(0)
-            is_final = verdict.error <= FULL_PRECISION and verdict.unique is not False
-        else:
-            answer = general.polished_answer(assembly, iterate, tol)
-            is_final = True
-        if _distance(form, raw_weights, answer.weights) > POLISH_RADIUS:
-            return outcome
-        if answer.certificate:
-            return replace(outcome, answer=answer, polished=True, is_final=is_final)
-    if task.is_affine:
-        return outcome
-    return replace(outcome, answer=general.unpolished_answer(assembly, raw, tol))
-
-
-def _has_analytic_route(task: Task) -> bool:
-    return task.is_affine or task.assembly.program.cones is None or task.start is not None
-
-
-def _is_installed(name: str) -> bool:
-    from upcvx.solvers.conic import running
-
-    return name in running.installed()
-
-
-# The fallback order. Whichever route goes first is skipped here.
-ROUTES = (
-    Route(ANALYTIC, _has_analytic_route, _analytic),
-    Route(CLARABEL, lambda task: True, _conic),
-    Route(MODELS, lambda task: not task.is_affine and task.assembly.own.term is not None, _by_models),
-    Route("SCS", lambda task: _is_installed("SCS"), _conic),
-    Route("ECOS", lambda task: _is_installed("ECOS"), _conic),
-)
-
-
-def _first_name(task: Task) -> str:
-    form, request = task.form, task.request
-    if request.solver is not None:
-        if str(request.solver).lower() == ANALYTIC:
-            return ANALYTIC
-        if str(request.solver).upper() == CLARABEL:
-            return CLARABEL
+def _is_installed(name: str) -> Callable[[Task], bool]:
+    def applies(task: Task) -> bool:
         from upcvx.solvers.conic import running
 
-        return running.solver_name(request.solver)
-    needs_no_cvxpy = form.coupled is not None and form.coupled.typed.variable is None
-    needs_no_cvxpy |= not isinstance(form.objective.penalty, Power) and is_regular(form)
-    prefers_analytic = needs_no_cvxpy or task.start is not None or _size(task) > CONIC_FIRST_UP_TO
-    return ANALYTIC if prefers_analytic and not request.options and _has_analytic_route(task) else CLARABEL
+        return name in running.installed()
+
+    return applies
 
 
-def _size(task: Task) -> int:
-    """The most items, rows, or observations in one term."""
-    terms = [] if task.is_affine else task.assembly.program.terms
-    observations = [term.matrix.shape[0] for term in terms if isinstance(term, Mixed)]
-    return max(len(task.form.domain.lower), len(task.form.rows), *observations)
+def _own(task: Task, answer: Answer, *, is_final: bool = True) -> Outcome:
+    status = "optimal" if answer.certificate else "stalled"
+    return Outcome(status, answer, exponent=_exponent(task.form), is_final=is_final)
+
+
+def _separably(method: Callable[[Form, float, Array | None, Watch], Answer]) -> Proposals:
+    def propose(task: Task, name: str) -> Iterator[Outcome]:
+        request = task.request
+        start = request.start.multipliers if isinstance(request.start, Answer) else None
+        yield _own(task, method(task.form, request.tol, start, request.watch))
+
+    return propose
+
+
+def _by_newton(task: Task, name: str) -> Iterator[Outcome]:
+    """The last answer to the same parts may save time, but must not choose among tied optima."""
+    from upcvx.solvers import coupled
+    from upcvx.solvers.newton import starts
+
+    program, request = task.assembly.program, task.request
+    if coupled.is_void(program):
+        yield Outcome("infeasible")
+        return
+    memory = {} if task.form.coupled is None else task.form.coupled.memory
+    start = memory.get("answer") if request.start is None else request.start
+    nearby = () if start is None else starts.from_nearby(program, start, request.watch)
+    for polished in nearby:
+        outcome = task.judged(polished)
+        if outcome.unique or (outcome.unique is False and request.start is not None):
+            yield outcome
+    for afresh in starts.AFRESH:
+        for polished in afresh(program, request.watch):
+            outcome = task.judged(polished)
+            # Only the interior-point method, which tends to the middle of the optima, sees if there are many.
+            if outcome.unique is not None or afresh is starts.from_the_interior:
+                yield outcome
+
+
+def _by_a_conic_solver(task: Task, name: str) -> Iterator[Outcome]:
+    from upcvx.solvers import coupled
+    from upcvx.solvers.conic import direct
+
+    form, request, program = task.form, task.request, task.assembly.program
+    options = dict(request.options) if name == request.solver else {}
+    effort = direct.QUICK if task.is_separable else direct.USUAL
+    for raw, polished in coupled.by_a_conic_solver(program, name, options, effort, request.watch):
+        raw_weights = None if raw.x is None else raw.x[: program.items, None]
+        outcome = Outcome(raw.status) if polished is None else task.judged(polished)
+        if (
+            outcome.answer is not None
+            and _distance(form, raw_weights, outcome.answer.weights) > POLISH_RADIUS
+        ):
+            outcome = Outcome(raw.status)
+        yield replace(
+            outcome, status=raw.status, raw_weights=raw_weights, exponent=raw.exponent or _exponent(form)
+        )
+
+
+# The order of attempts. A solver that the user names goes first.
+ROUTES = (
+    Route(CLARABEL, _is_a_small_power, _by_a_conic_solver),
+    Route(
+        ANALYTIC, lambda task: task.is_separable and not affine.is_tall(task.form), _separably(affine.solve)
+    ),
+    Route(ANALYTIC, lambda task: not task.assembly.program.cones, _by_newton),
+    Route(CLARABEL, lambda task: True, _by_a_conic_solver),
+    Route(ANALYTIC, _has_rescues, _separably(affine.solve_by_stages)),
+    Route(ANALYTIC, _has_rescues, _separably(affine.solve_by_descent)),
+    Route("SCS", _is_installed("SCS"), _by_a_conic_solver, is_last_resort=True),
+    Route("ECOS", _is_installed("ECOS"), _by_a_conic_solver, is_last_resort=True),
+)
 
 
 def _routes(task: Task) -> Iterator[Route]:
     """Lazily, so that an analytic answer never imports CVXPY."""
-    name, request = _first_name(task), task.request
-    first = next((route for route in ROUTES if route.name == name), Route(name, lambda task: True, _conic))
-    if name == ANALYTIC and request.options:
-        raise InputError("The analytic route takes no solver options.")
-    if first.supports(task):
-        yield first
-    elif not request.fallback:
-        raise InputError("The analytic route cannot solve these CVXPY parts, which need a conic solver.")
+    request = task.request
+    name = request.solver or next(route.name for route in ROUTES if route.applies(task))
+    named = [route for route in ROUTES if route.name == name] or [
+        Route(name, lambda task: True, _by_a_conic_solver)
+    ]
+    routes = named
     if request.fallback:
-        yield from (route for route in ROUTES if route is not first and route.supports(task))
+        routes = list(ROUTES) if request.solver is None else named + [r for r in ROUTES if r.name != name]
+    elif not any(route.applies(task) for route in named):
+        raise InputError("The analytic route cannot solve these CVXPY parts, which need a conic solver.")
+    return (route for route in routes if route.applies(task))
+
+
+def _solver_name(request: Request) -> str | None:
+    if request.solver is None:
+        return CLARABEL if request.options else None
+    if str(request.solver).lower() == ANALYTIC:
+        if request.options:
+            raise InputError("The analytic route takes no solver options.")
+        return ANALYTIC
+    if str(request.solver).upper() == CLARABEL:
+        return CLARABEL
+    from upcvx.solvers.conic import running
+
+    return running.solver_name(request.solver)
 
 
 def solve(
-    form: Form, request: Request, rule_out: Callable[[str], None] = lambda status: None
+    form: Form, request: Request, rule_out: Callable[[], None] = lambda: None
 ) -> tuple[Answer, tuple[Attempt, ...]]:
     """A certified answer, with every attempt; the accepted one names its route.
 
-    After a failure, ``rule_out`` gets its status, and may raise if the problem itself is to blame.
+    After the first route that fails, ``rule_out`` may raise if the problem itself is to blame.
     """
-    task = Task(form, request)
-    answer, attempts = _first_certified(task, rule_out)
-    if request.fallback and answer.optimum is not None and not answer.optimum.is_determined:
-        answer, attempts = _without_stiffness(task, answer, attempts)
-    if form.coupled is not None and form.coupled.typed.memory.get("parameters"):
-        form.coupled.typed.memory["answer"] = answer
-    return answer, attempts
-
-
-def _without_stiffness(
-    task: Task, rough: Answer, attempts: tuple[Attempt, ...]
-) -> tuple[Answer, tuple[Attempt, ...]]:
-    """A gap says little beside a stiff fit, so such an answer gives way to a second one, or to an error."""
-    from upcvx.solvers import general
-
-    assembly = general.relaxed(task.assembly, rough.weights[:, 0])
-    if assembly is None:
-        return rough, attempts
-    answer, further = _first_certified(Task(task.form, task.request, assembly), lambda status: None)
-    rejected = [replace(attempt, accepted=False) for attempt in attempts]
-    return general.with_rounded_data(answer, task.assembly), (*rejected, *further)
-
-
-def _first_certified(task: Task, rule_out: Callable[[str], None]) -> tuple[Answer, tuple[Attempt, ...]]:
-    form, request = task.form, task.request
-    outcomes: dict[str, Outcome] = {}
-    chosen = None
+    task = Task(form, replace(request, solver=_solver_name(request)))
+    tried: list[tuple[str, Outcome]] = []
+    best = Outcome("stalled")
     for route in _routes(task):
-        if chosen is not None and route.name not in (ANALYTIC, CLARABEL, MODELS):
+        if best.is_certified and (route.is_last_resort or task.request.solver not in (None, route.name)):
             break
         request.watch.check()
-        outcome = outcomes[route.name] = route.run(task, route.name)
-        if outcome.is_certified and (chosen is None or outcome.is_final):
-            chosen = route.name
-            if outcome.is_final or request.solver is not None:
-                break
-        elif chosen is None and (len(outcomes) == 1 or outcome.status == "unbounded"):
-            request.watch.check()
-            rule_out(outcome.status)
-    answer = None if chosen is None else outcomes[chosen].answer
-    attempts = tuple(_attempt(form, name, outcome, answer) for name, outcome in outcomes.items())
+        outcome = _best_of(route.propose(task, route.name))
+        tried.append((route.name, outcome))
+        best = min(best, outcome, key=_rank)
+        if best.is_certified and best.is_final:
+            break
+        if len(tried) == 1 and not best.is_certified:
+            rule_out()
+    answer = best.answer if best.is_certified else None
+    attempts = tuple(_attempt(form, name, outcome, answer) for name, outcome in tried)
     if answer is None:
         request.watch.check()
-        remedy = "Loosen tol, or the tightest limits." if request.fallback else "Allow fallback=True."
-        tried = "; ".join(map(str, attempts))
-        raise SolveError(f"No answer could be certified to tol={request.tol:g} ({tried}). {remedy}", attempts)
+        raise _failure(task, attempts, best.answer)
+    _keep(form, answer)
     return answer, attempts
+
+
+def _best_of(outcomes: Iterator[Outcome]) -> Outcome:
+    """Once one is certified, a route gets one more try at a final answer."""
+    best = None
+    for outcome in outcomes:
+        is_last = best is not None and best.is_certified
+        best = outcome if best is None else min(outcome, best, key=_rank)
+        if is_last or (best.is_certified and best.is_final):
+            break
+    return best or Outcome("stalled")
+
+
+def _rank(outcome: Outcome) -> tuple[float, ...]:
+    if outcome.answer is None or not np.isfinite(outcome.answer.weights).all():
+        return (np.inf,)
+    verdict = outcome.answer.certificate
+    return not verdict, not (verdict and outcome.is_final), verdict.error.item(), verdict.gap.item()
+
+
+def _keep(form: Form, answer: Answer) -> None:
+    """Give the user's own variables their values. Where Parameters vary, keep a start for the next solve."""
+    for variable, value in answer.own_variables:
+        variable.save_value(value)
+    if form.coupled is not None and form.coupled.memory.get("parameters"):
+        form.coupled.memory["answer"] = answer
+
+
+def _failure(task: Task, attempts: tuple[Attempt, ...], best: Answer | None) -> SolveError:
+    request, coupled = task.request, task.form.coupled
+    remedy = "Loosen tol, or the tightest limits." if request.fallback else "Allow fallback=True."
+    if coupled is not None and task.assembly.program.forms:
+        remedy += " If a quadratic form is X.T @ X for data X, least_squares on X keeps twice the digits."
+    message = (
+        f"No answer could be certified to tol={request.tol:g} ({'; '.join(map(str, attempts))}). {remedy}"
+    )
+    if best is None:
+        return SolveError(message, attempts)
+    return SolveError(message, attempts, best.weights[:, 0], best.certificate.row(0))
 
 
 def _attempt(form: Form, name: str, outcome: Outcome, answer: Answer | None) -> Attempt:
-    raw_error = float("nan")
-    if answer is not None and outcome.raw_weights is not None:
-        raw_error = (
-            0.0
-            if outcome.raw_weights is answer.weights
-            else _distance(form, outcome.raw_weights, answer.weights)
-        )
+    raw_weights = outcome.raw_weights
+    if raw_weights is None and outcome.answer is not None:
+        raw_weights = outcome.answer.weights
+    is_accepted = answer is not None and outcome.answer is answer
     return Attempt(
         solver=name,
         status=outcome.status,
-        accepted=answer is not None and outcome.answer is answer,
-        raw_error=raw_error,
-        polished=outcome.polished,
+        accepted=is_accepted,
+        raw_error=np.nan if answer is None else _distance(form, raw_weights, answer.weights),
+        polished=is_accepted and outcome.raw_weights is not None,
         exponent=outcome.exponent,
     )
 
 
-def _distance(form: Form, raw: Array, weights: Array) -> float:
+def _distance(form: Form, raw: Array | None, weights: Array) -> float:
+    if raw is None or raw is weights:
+        return np.nan if raw is None else 0.0
     return float(abs(raw - weights).max() / (form.domain.total or weights.max() or 1.0))
 
 
@@ -291,38 +316,49 @@ def _exponent(form: Form) -> float | None:
 
 def solve_together(form: Form, request: Request) -> list[tuple[Array, Answer]]:
     """The analytic answers, certified or not, to those problems of a batch that can share the work."""
-    if form.coupled is None:
-        problems = np.arange(form.objective.costs.shape[1])
-        return [(problems, affine.solve(form, request.tol, watch=request.watch))]
-    from upcvx.solvers import general
+    # HiGHS would take the linear programs one by one.
+    if form.coupled is not None or (form.is_linear and len(form.rows)):
+        from upcvx.solvers import coupled
 
-    return list(general.solve_stacks(form, request))
+        stacks = list(coupled.solve_stack(form, request))
+        if stacks or form.coupled is not None:
+            return stacks
+    return [(np.arange(form.objective.costs.shape[1]), affine.solve(form, request.tol, watch=request.watch))]
 
 
 def is_infeasible(form: Form, watch: Watch | None = None) -> bool:
-    """Whether the constraints of a single problem contradict each other."""
+    """Whether the constraints of a single problem are shown to contradict each other."""
     if affine.is_infeasible(form):
         return True
-    if form.coupled is None and is_regular(form):
+    if _is_separable(form):
         return False
-    from upcvx.solvers import general
+    from upcvx.solvers import coupled
 
-    return general.is_infeasible(form, watch or Watch())
+    return coupled.is_infeasible(form, watch or Watch())
 
 
-def evaluate(form: Form, weights: Array) -> tuple[float, float]:
-    """The coupled penalties at one column of ``weights``, and the largest breach of a coupled limit."""
+def is_unbounded(form: Form, watch: Watch) -> bool:
+    """Whether a feasible problem with coupled parts is shown to have no minimiser."""
+    if _is_separable(form):
+        return False
+    from upcvx.solvers import coupled
+
+    return coupled.is_unbounded(form, watch)
+
+
+def evaluate(form: Form, weights: Array) -> Evaluated:
+    """At one column of ``weights``."""
     if form.coupled is None:
-        return 0.0, 0.0
-    from upcvx.solvers import general
+        return Evaluated()
+    from upcvx.solvers import coupled
 
-    return general.evaluate(form, weights)
+    return coupled.evaluate(form, weights)
 
 
 def weight_change(form: Form, answer: Answer, cost_change: Array) -> Array:
     """How the weights follow a change in their costs. The map is symmetric."""
-    if answer.optimum is None:
+    if answer.optimum is None or _is_separable(form):
         return affine.weight_change(form, answer.weights, answer.multipliers, cost_change)
-    from upcvx.solvers import general
+    from upcvx.solvers import answers
 
-    return general.weight_change(answer.optimum, cost_change)
+    return answers.weight_change(answer.optimum, cost_change)

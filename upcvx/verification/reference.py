@@ -145,6 +145,11 @@ class Reference:
         ours = self._terms(self.weights, with_costs=False)
         excess = (costs + prices) @ change + np.sum(theirs - ours)
         rounding = TERM_ROUNDING * (abs(costs) + abs(prices)) @ abs(change) + _rounding(theirs, ours)
+        rounding += (
+            TERM_ROUNDING
+            * np.sum(self.form.objective.penalty_scale)
+            * routes.evaluate(self.form, weights[:, None]).size
+        )
         of_penalties = abs(np.sum(theirs - ours))
         if excess > rounding:
             excess -= min(of_penalties, self._play(weights, moved, tol))

@@ -20,7 +20,8 @@ from upcvx.learning.point import Layout
 from upcvx.learning.weighing import WeightModel
 from upcvx.paradigms.base import Paradigm, require_paradigm
 from upcvx.problem.expressions import convex_constraint, convex_scalar
-from upcvx.solvers.conic.running import exclusive, solver_name
+from upcvx.solvers.conic.running import solver_name
+from upcvx.solvers.cvxpy_lock import exclusive
 
 LEAST_SIZE = 1e-6  # of the objective at x = 0; a solver cannot resolve an objective in smaller units
 FAILED_RISE = 1e-5  # relative; a fit that is worse than its start by more has not found the minimum

@@ -10,7 +10,7 @@ from upcvx.base.cvxpy_internals import AffAtom, Pnorm, Power
 from upcvx.base.inputs import Array
 from upcvx.learning.convex.terms import Residuals, Squares, Terms, compressed, times
 from upcvx.learning.convex.unknowns import Unknowns
-from upcvx.solvers.conic.affine import affine_map
+from upcvx.solvers.program.reading import affine_map
 
 TALL = 50  # residuals of one loss; to compress fewer costs more time than it saves
 
@@ -32,7 +32,13 @@ def read_terms(blocks: Sequence[cp.Expression], unknowns: Unknowns) -> Terms:
         return Squares(blocks, unknowns, mix.tocoo().row, table, roots)
     with unknowns.at(np.zeros(unknowns.size)):
         matrices, offsets = zip(*(affine_map(root, unknowns.variables) for root in roots), strict=True)
-    table = sp.hstack([sp.vstack(matrices), sp.csr_array(np.concatenate(offsets)[:, None])], format="csr")
+    table = sp.hstack(
+        [
+            sp.vstack([sp.csr_array(matrix) for matrix in matrices]),
+            sp.csr_array(np.concatenate(offsets)[:, None]),
+        ],
+        format="csr",
+    )
 
     def rows_of(losses: Array) -> sp.csr_array:
         chosen = mix[losses]
@@ -70,7 +76,7 @@ def _mix(block: cp.Expression, roots: list[cp.Expression]) -> sp.csr_array:
         raise NotSquares
     if slots:
         matrix, constants = affine_map(outer, slots)
-        mix = matrix @ sp.block_diag(sums)
+        mix = sp.csr_array(matrix) @ sp.block_diag(sums)
     else:
         mix, constants = sp.csr_array((block.size, 0)), np.ravel(block.value)
     if constants.any() or not slots:

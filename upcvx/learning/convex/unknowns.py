@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from upcvx.base.containers import dense
 from upcvx.base.errors import InputError
 from upcvx.base.inputs import Array, floats
-from upcvx.solvers.conic.running import exclusive
+from upcvx.solvers.cvxpy_lock import exclusive
 
 ENTRYWISE = {"nonneg", "nonpos", "pos", "neg", "bounds"}
 

@@ -1,13 +1,15 @@
 """Call Clarabel directly, within the time limit and open to Ctrl-C."""
 
 import threading
+from dataclasses import dataclass
 
 import clarabel
 import numpy as np
 
 from upcvx.base.jobs import Watch
-from upcvx.solvers.conic.data import Data, Effort
-from upcvx.solvers.coupled.program import Point, Program, Raw
+from upcvx.solvers.conic.cones import ConeData
+from upcvx.solvers.conic.scaled import Raw, Scaled
+from upcvx.solvers.conic.threads import interruptibly
 
 STATUSES = {
     "Solved": "optimal",
@@ -19,48 +21,43 @@ STATUSES = {
     "MaxIterations": "user_limit",
     "MaxTime": "user_limit",
 }
+BRIEF_UP_TO = 2_000  # rows and entries; a smaller solve with no matrix cone ends before anyone would stop it
+
+
+@dataclass(frozen=True)
+class Effort:
+    tolerance: float
+    step_fraction: float  # of the way to the cones' boundary
+    refines: bool = True  # whether it balances its data, and refines each linear solve
+
+
 QUICK = Effort(tolerance=1e-7, step_fraction=0.99, refines=False)  # for bounds and rows alone
 USUAL = Effort(tolerance=1e-9, step_fraction=0.99)  # enough to show what is active
 TIGHT = Effort(tolerance=1e-12, step_fraction=0.9)  # shorter steps stall less often in power cones
-INTERRUPTIBLE_FROM = 20_000  # entries; a smaller solve ends before anyone would stop it
-POLL_SECONDS = 0.05
 
 
-def solve(program: Program, watch: Watch, effort: Effort = USUAL) -> Raw:
+def solve(scaled: Scaled, effort: Effort, watch: Watch) -> Raw:
     """Clarabel's point. It is returned whatever the status, since a polish may still finish it."""
-    data = Data(program.without_kinks())
-    if sum(len(piece.values) for piece in data.entries + data.curvature) < INTERRUPTIBLE_FROM:
-        solver = data.solver(effort)
-        solution = solver and solver.solve()
-    else:
-        solution = _interruptibly(data, effort, watch)
-    watch.check()
-    if solution is None:
+    data = ConeData(scaled)
+    arrays = data.arrays()
+    if arrays is None:
         return Raw("unsupported")
-    status = STATUSES.get(str(solution.status), "solver_error")
-    if status.startswith(("infeasible", "unbounded")):
-        return Raw(status)
-    duals = np.array(solution.z)
-    point = Point(program.typical * np.array(solution.x)[: program.width], duals[: len(program.limits)])
-    return Raw(status, None, point, duals[data.cone_rows])
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    settings.presolve_enable = False
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.tolerance
+    settings.equilibrate_enable = settings.iterative_refinement_enable = effort.refines
+    settings.max_step_fraction = effort.step_fraction
 
-
-def _interruptibly(data: Data, effort: Effort, watch: Watch) -> clarabel.DefaultSolution | None:
-    """Solve in a thread, so that this one can notice Ctrl-C and the time limit."""
-    stop = threading.Event()
-    solutions = []
-
-    def work() -> None:
-        if (solver := data.solver(effort)) is not None:
+    def work(stop: threading.Event | None) -> clarabel.DefaultSolution:
+        solver = clarabel.DefaultSolver(*arrays, data.cones, settings)
+        if stop is not None:
             solver.set_termination_callback(lambda _: stop.is_set())
-            solutions.append(solver.solve())
+        return solver.solve()
 
-    worker = threading.Thread(target=work, daemon=True)
-    worker.start()
-    try:
-        while worker.is_alive():
-            watch.check()
-            worker.join(POLL_SECONDS)
-    finally:
-        stop.set()
-    return solutions[0] if solutions else None
+    is_brief = not scaled.program.cones and data.height + arrays[0].nnz + arrays[2].nnz <= BRIEF_UP_TO
+    solution = work(None) if is_brief else interruptibly(work, watch)
+    status = "solver_error" if solution is None else STATUSES.get(str(solution.status), "solver_error")
+    if solution is None or status.startswith(("infeasible", "unbounded")):
+        return Raw(status)
+    return scaled.raw(status, np.array(solution.x), data.signs * np.array(solution.z)[: len(data.signs)])

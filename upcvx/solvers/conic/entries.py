@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from upcvx.base.inputs import Array
-from upcvx.canonical.hessian import Matrix
+from upcvx.canonical.arrays import Matrix
 
 
 @dataclass(eq=False, slots=True)

@@ -1,173 +1,156 @@
 """A program as a CVXPY problem, for any solver that CVXPY has."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
-from upcvx.canonical.functions import Function, Itemwise, Mixed, Quadratic, Square, tilt_of
 from upcvx.penalties.power import Power
 from upcvx.solvers.conic import running
-from upcvx.solvers.coupled.cones import Cone
-from upcvx.solvers.coupled.program import Point, Program, Raw
+from upcvx.solvers.conic.entries import compressed
+from upcvx.solvers.conic.scaled import Raw, Scaled
+from upcvx.solvers.conic.threads import interruptibly
+from upcvx.solvers.cvxpy_lock import exclusive
+from upcvx.solvers.program.own import Centred
+from upcvx.solvers.program.program import OBJECTIVE, Curve
 
 WITHOUT_POWER_CONES = ("ECOS", "ECOS_BB", "CPLEX", "GUROBI", "CVXOPT", "SCIP", "XPRESS", "NAG", "QOCO")
 
 
-@dataclass(frozen=True, eq=False)
 class Model:
-    """A CVXPY problem in variables near 1, with the handles that reading its solution needs."""
+    """A CVXPY problem in variables near 1, with exact power cones if ``solver`` has them."""
 
-    problem: cp.Problem
-    x: cp.Expression
-    priced: list[tuple[Array, cp.Constraint]]  # constraints, each with the rows that it states
-    link: cp.Constraint | None  # whose multipliers are the cones' duals
-    exponents: list[float]  # of the powers in the objective, as the cones hold them
-    shift: float  # what was added to every weight's cost
+    def __init__(self, scaled: Scaled, solver: str | None = None) -> None:
+        self.scaled = scaled
+        program = scaled.program
+        items, width, count = program.items, len(scaled.kept), len(scaled.offsets)
+        self.exact = str(solver).upper() not in WITHOUT_POWER_CONES
+        self.exponents: list[float] = []  # of the powers, as the cones hold them
+        self.constraints: list[cp.Constraint] = []
+        self.y = cp.Variable(items, nonneg=True, name="scaled_weights")
+        self.weights = cp.multiply(scaled.units[:items], self.y)
+        if width > items:
+            self.y = cp.hstack([self.y, cp.Variable(width - items)])
+        self.shift = _cancelling_cost(scaled)
+        costs = scaled.costs.copy()
+        costs[:items] += self.shift * scaled.units[:items]
+        objective = costs @ self.y
+        owned = []
+        for curve in scaled.curves:
+            values = self._values(curve)
+            if curve.owners is None:
+                objective += curve.scales @ values
+            else:
+                places = curve.owners, np.arange(len(curve.scales))
+                owned.append((sp.csr_array((curve.scales, places), shape=(count, len(curve.scales))), values))
+        for form in scaled.forms:
+            value = cp.quad_form(self.y[form.at] - form.centre, form.matrix, assume_PSD=True)
+            if form.owner == OBJECTIVE:
+                objective += value
+            else:
+                owned.append(
+                    (sp.csr_array(([1.0], ([form.owner], [0])), shape=(count, 1)), cp.hstack([value]))
+                )
+        self._add_rows(owned)
+        floors = np.flatnonzero(scaled.lower > np.where(np.arange(width) < items, 0.0, -np.inf))
+        if len(floors):
+            self.constraints.append(self.y[floors] >= scaled.lower[floors])
+        if len(caps := np.flatnonzero(scaled.upper < np.inf)):
+            self.constraints.append(self.y[caps] <= scaled.upper[caps])
+        self.problem = cp.Problem(cp.Minimize(objective), self.constraints)
 
-    @classmethod
-    def of(cls, program: Program, solver: str | None = None) -> "Model":
-        """With exact power cones if ``solver`` has them."""
-        n, typical = program.items, program.typical
-        scaled = weights = cp.Variable(n, nonneg=True, name="scaled_weights")
-        if program.width > n:
-            scaled = cp.hstack([weights, cp.Variable(program.width - n)])
-        writer = _Writer(weights, typical, exact=str(solver).upper() not in WITHOUT_POWER_CONES)
-        shift = _cancelling_cost(program)
-        costs = program.costs + shift * (np.arange(program.width) < n)
-        objective = costs @ scaled + writer.function(program.objective)
-        exponents = list(writer.exponents)
-        if program.curvature is not None:
-            objective += writer.quadratic(program.curvature, scaled)
+    def _add_rows(self, owned: list[tuple[sp.csr_array, cp.Expression]]) -> None:
+        scaled = self.scaled
+        matrix = compressed(scaled.entries, (len(scaled.offsets), len(scaled.kept))).tocsr()
+        self.priced: list[tuple[Array | slice, cp.Constraint]] = []
 
-        limits = program.limits / typical
-        is_linear = np.ones(len(limits), dtype=bool)
-        priced = []
-        for row, curve in program.curves:
-            is_linear[row] = False
-            rows = np.array([row])
-            priced.append((rows, program.rows[rows] @ scaled + writer.function(curve) <= limits[rows]))
-        if len(rows := np.flatnonzero(program.equal)):
-            priced.append((rows, program.rows[rows] @ scaled == limits[rows]))
-        if len(rows := np.flatnonzero(is_linear & ~program.equal)):
-            priced.append((rows, program.rows[rows] @ scaled <= limits[rows]))
-        constraints = [constraint for _, constraint in priced]
-        lower, upper = program.plain_bounds()
-        if len(floored := np.flatnonzero(lower > 0)):
-            constraints.append(weights[floored] >= lower[floored] / typical)
-        if len(capped := np.flatnonzero(upper < np.inf)):
-            constraints.append(weights[capped] <= upper[capped] / typical)
-        link = None
-        if (cones := program.cones) is not None:
-            entries = cp.Variable(len(cones.offset))
-            link = entries == cones.matrix @ scaled + cones.offset / typical
-            constraints.append(link)
-            for cone, start in zip(cones.cones, cones.starts, strict=True):
-                constraints.append(_membership(cone, entries[start : start + cone.size]))
-        return cls(
-            problem=cp.Problem(cp.Minimize(objective), constraints),
-            x=typical * scaled,
-            priced=priced,
-            link=link,
-            exponents=exponents,
-            shift=shift,
-        )
+        def level(rows: Array | slice) -> cp.Expression:
+            return matrix[rows] @ self.y + scaled.offsets[rows]
+
+        if len(rows := np.flatnonzero(scaled.is_equation)):
+            self.priced.append((rows, level(rows) == 0))
+        if len(rows := np.flatnonzero(scaled.is_limit)):
+            self.priced.append(
+                (rows, sum((scales[rows] @ values for scales, values in owned), level(rows)) <= 0)
+            )
+        for cone in scaled.program.cones:
+            triangle = cp.Variable(cone.rows.stop - cone.rows.start)
+            self.priced.append((cone.rows, level(cone.rows) == triangle))
+            self.constraints.append(cp.reshape(cone.unpacking @ triangle, (cone.order,) * 2, order="C") >> 0)
+        self.constraints += [constraint for _, constraint in self.priced]
+
+    def _values(self, curve: Curve) -> cp.Expression:
+        """Of each entry, before its scale."""
+        is_whole = np.array_equal(np.asarray(curve.at), np.arange(self.y.size))
+        levels = self.y if is_whole else self.y[curve.at]
+        if np.any(curve.gains != 1) or np.any(curve.offsets):
+            levels = cp.multiply(curve.gains, levels) + curve.offsets
+        penalty = curve.penalty
+        if not isinstance(penalty, Power):
+            return penalty.expression(levels)
+        q = penalty.q
+        if curve.divisors is not None:
+            return self._perspective(q, levels, self.y[curve.divisors])
+        if self.exact or q in (0, 1):
+            self.exponents.append(q)
+            return penalty.expression(levels)
+        rounded = cp.power(levels, q)
+        self.exponents.append(float(rounded.p_used))
+        return rounded / (q * (q - 1)) + (penalty.tilt * levels if isinstance(penalty, Centred) else 0.0)
+
+    def _perspective(self, q: float, levels: cp.Expression, t: cp.Expression) -> cp.Expression:
+        if q in (0, 1):
+            return cp.rel_entr(levels, t) if q else cp.rel_entr(t, levels)
+        powers = cp.Variable(levels.size)  # t * (levels / t)**q, or beyond it on the convex side
+        if q == 2:
+            cone = cp.SOC(powers + t, cp.vstack([2 * levels, powers - t]), axis=0)
+        elif q > 1:
+            cone = cp.PowCone3D(powers, t, levels, 1 / q)
+        else:
+            cone = (
+                cp.PowCone3D(levels, t, powers, q) if q > 0 else cp.PowCone3D(powers, levels, t, 1 / (1 - q))
+            )
+        self.constraints.append(cone)
+        return powers / (q * (q - 1))
+
+    def raw(self, status: str, exponent: float | None) -> Raw:
+        scaled = self.scaled
+        duals = np.zeros(len(scaled.offsets))
+        for rows, constraint in self.priced:
+            if constraint.dual_value is not None:  # a solver of integer programs gives none
+                duals[rows] = constraint.dual_value
+        duals[:1] += self.shift / scaled.factors[:1]
+        return scaled.raw(status, self.y.value, duals, exponent)
 
 
-def _cancelling_cost(program: Program) -> float:
+def _cancelling_cost(scaled: Scaled) -> float:
     """Near q = 0 a power is mostly a constant, which loosens a solver's relative gap. This cancels it."""
-    if program.total is None or not program.is_strictly_convex:
-        return 0.0
-    own = program.objective.terms[0]
+    total, own = scaled.program.total, scaled.program.own_curve
     if (
-        not isinstance(own, Itemwise)
+        total is None
+        or own is None
         or not isinstance(own.penalty, Power)
         or not 0 < abs(own.penalty.q) <= 0.5
     ):
         return 0.0
-    return -own.value(np.full(program.items, program.typical)) / program.total
+    curve = scaled.curves[0]
+    return -float(curve.scales @ curve.penalty.value(np.asarray(curve.gains))) / total
 
 
-class _Writer:
-    """Writes functions of ``typical * weights`` as CVXPY expressions, divided by ``typical``."""
-
-    def __init__(self, weights: cp.Variable, typical: float, exact: bool) -> None:
-        self.weights = weights
-        self.typical = typical
-        self.exact = exact
-        self.exponents: list[float] = []
-
-    def function(self, function: Function) -> cp.Expression:
-        pieces = [
-            self.quadratic(term, self.weights) if isinstance(term, Quadratic) else self._smooth(term)
-            for term in function.terms
-        ]
-        pieces += [
-            cp.sum(cp.multiply(kink.scales, cp.abs(self.weights - kink.centre / self.typical)))
-            for kink in function.kinks
-        ]
-        return sum(pieces, cp.Constant(0.0))
-
-    def quadratic(self, term: Quadratic, variables: cp.Expression) -> cp.Expression:
-        return cp.quad_form(variables, term.matrix * (term.scale * self.typical), assume_PSD=True)
-
-    def _smooth(self, term: Itemwise | Mixed) -> cp.Expression:
-        if isinstance(term, Mixed):
-            levels = (term.matrix * self.typical) @ self.weights + term.offsets
-        elif isinstance(term.penalty, Square):
-            squares = cp.square(self.weights)
-            self.exponents.append(2.0)
-            zero = np.zeros(self.weights.size)
-            value = term.diagonal(zero) * (self.typical / 2) @ squares + term.gradient(zero) @ self.weights
-            return value + term.value(zero) / self.typical
-        elif np.all(term.gains == 1 / self.typical) and not np.any(term.offsets):
-            levels = self.weights
-        else:
-            levels = cp.multiply(term.gains * self.typical, self.weights) + term.offsets
-        scales = np.broadcast_to(term.scales / self.typical, levels.shape)
-        penalty = term.penalty
-        if not isinstance(penalty, Power):
-            return scales @ penalty.expression(levels)
-        if self.exact or penalty.q in (0, 1):
-            self.exponents.append(penalty.q)
-            return scales @ penalty.expression(levels)
-        rounded = cp.power(levels, penalty.q)
-        self.exponents.append(float(rounded.p_used))
-        return scales @ (rounded / (penalty.q * (penalty.q - 1)) + tilt_of(penalty) * levels)
-
-
-def _membership(cone: Cone, entries: cp.Expression) -> cp.Constraint:
-    if cone.kind == "second order":
-        return cp.SOC(entries[0], entries[1:])
-    if cone.kind == "exponential":
-        return cp.ExpCone(*entries)
-    if cone.kind == "power" and cone.size == 3:
-        return cp.PowCone3D(*entries, cone.exponents[0])
-    if cone.kind == "power":
-        return cp.PowConeND(entries[:-1], entries[-1], np.array(cone.exponents))
-    return cp.reshape(cone.unpacking @ entries, (cone.order, cone.order), order="C") >> 0
-
-
-def solve(program: Program, solver: str, options: Mapping[str, object], watch: Watch) -> Raw:
-    with running.exclusive():
+def solve(scaled: Scaled, solver: str, options: Mapping[str, object], watch: Watch) -> Raw:
+    with exclusive():
         try:
-            model = Model.of(program, solver)
+            model = Model(scaled, solver)
         except (ValueError, ZeroDivisionError):  # CVXPY has no fraction for an exponent, or data overflow
             return Raw("unsupported")
-        exponent = model.exponents[0] if program.is_strictly_convex and model.exponents else None
+        own = scaled.program.own_curve
+        exponent = model.exponents[0] if own is not None and isinstance(own.penalty, Power) else None
         if not model.problem.is_dcp():
             return Raw("unsupported", exponent)
         watch.check()
-        status = running.run(model.problem, solver, options, watch.remaining)
-        if status not in running.SOLVED:
-            return Raw(status, exponent)
-        multipliers = np.zeros(len(program.limits))
-        for rows, constraint in model.priced:
-            if constraint.dual_value is not None:  # a solver of integer programs gives none
-                multipliers[rows] = constraint.dual_value
-        multipliers[:1] += model.shift
-        duals = np.zeros(0) if model.link is None else model.link.dual_value
-        return Raw(status, exponent, Point(model.x.value, multipliers), duals)
+        status = interruptibly(lambda _: running.run(model.problem, solver, options, watch.remaining), watch)
+        status = status or cp.SOLVER_ERROR
+        return model.raw(status, exponent) if status in running.SOLVED else Raw(status, exponent)

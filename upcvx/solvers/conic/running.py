@@ -1,8 +1,6 @@
 """Run a solver through CVXPY, at tight tolerances and with none of CVXPY's warnings."""
 
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cache
 
 import cvxpy as cp
@@ -25,15 +23,6 @@ TIME_OPTIONS = {
     "HIGHS": "time_limit",
 }
 SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
-
-_lock = threading.RLock()
-
-
-@contextmanager
-def exclusive() -> Iterator[None]:
-    """Hold while using CVXPY objects, which threads cannot share."""
-    with _lock, np.errstate(all="ignore"):
-        yield
 
 
 @cache

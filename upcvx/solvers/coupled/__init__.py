@@ -1,1 +1,0 @@
-"""The optimality conditions of one problem, coupled parts included."""

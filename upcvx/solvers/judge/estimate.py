@@ -1,0 +1,108 @@
+"""Where nothing is proved: an estimate of the weights' error, or a second optimum. For a single problem."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.base.jobs import Watch
+from upcvx.solvers.newton.active import Active
+from upcvx.solvers.newton.points import on_their_pins
+from upcvx.solvers.newton.polish import polish
+from upcvx.solvers.newton.step import Linearised
+from upcvx.solvers.program.program import Point
+
+PATTERNS = 2  # of rounding noise; one alone may miss the softest direction
+WEAK = 30.0  # a margin that this many times the noise could undo holds nothing
+RIDGE_SHARE = 0.1  # of a response: if taking the ridge out adds that much, the ridge alone was resisting it
+STILL = 1e-9  # of a flat direction's largest entry: what rounding leaves in the others
+FURTHEST = 0.1  # of the weights' size: how far away a second optimum is looked for
+NEAREST = 1e-6  # and how far it must be, to count as another
+WITNESS_STEPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    errors: Array  # of the weights; inf if the conditions do not determine them
+    unique: bool | None
+
+
+def estimated(conditions: Active, watch: Watch) -> Estimate:
+    """Newton's step, plus the step that rounding noise would cause, with what is weakly held let go."""
+    held = _Response(conditions, conditions.free)
+    loosened = conditions.released(held.weak())
+    loose = held if np.array_equal(loosened, conditions.free) else _Response(conditions, loosened)
+    direction = loose.flat_direction()
+    if direction is None:
+        return Estimate(loose.errors, unique=True)
+    unknown = np.full(len(held.errors), np.inf)
+    if conditions.program.own_curve is not None:  # it is strictly convex, however faintly
+        return Estimate(unknown, unique=True)
+    of_held = direction if loose is held else held.flat_direction()
+    for candidate in (of_held, -direction, direction):
+        if candidate is not None and _leads_to_an_optimum(conditions, candidate, watch):
+            return Estimate(unknown, unique=False)
+    # Only bounds that hold at no price stop the direction, as around a perfect fit by a few of many series.
+    return Estimate(held.errors if of_held is None else unknown, unique=None)
+
+
+class _Response:
+    """How the point would move with these variables ``free``."""
+
+    def __init__(self, conditions: Active, free: Array) -> None:
+        self.conditions = conditions
+        self.linearised = Linearised(conditions, free, conditions.reference())
+        self.random = np.random.default_rng(0)
+        # The roundings of a sum's terms mostly cancel, and leave about one of the whole.
+        noise = [
+            bound * (EPS / conditions.roundoff)
+            for bound in (conditions.slope_noise, conditions.residual_noise)
+        ]
+        self.to_noise = [self._pushed(*noise) for _ in range(PATTERNS)]
+        step = self.linearised.step(conditions.slopes, conditions.residuals)
+        errors = abs(step.values) + np.max([abs(move.values) for move in self.to_noise], axis=0)
+        self.errors = errors[: conditions.program.items]
+
+    def _pushed(self, slopes: Array, residuals: Array) -> Point:
+        return self.linearised.step(
+            *(sizes * self.random.uniform(-1, 1, len(sizes)) for sizes in (slopes, residuals))
+        )
+
+    def weak(self) -> Array:
+        conditions = self.conditions
+        point = conditions.point
+        doubt = WEAK * conditions.slope_noise
+        for move in self.to_noise:
+            values = conditions.program.clipped(point.values + WEAK * move.values)
+            moved = Active(conditions.program, Point(values, point.multipliers + WEAK * move.multipliers))
+            doubt = np.fmax(doubt, abs(moved.slopes - conditions.slopes))
+        return conditions.margins <= doubt
+
+    def flat_direction(self) -> Array | None:
+        """A move of the weights that nothing but the ridge resists, if there is one."""
+        conditions, program = self.conditions, self.conditions.program
+        pushes = np.zeros(len(program.lower))
+        pushes[: program.items] = (conditions.reference() * program.spans[: program.width])[: program.items]
+        pushes *= self.random.uniform(-1, 1, len(pushes))
+        no_residuals = np.zeros(len(conditions.residuals))
+        rough = self.linearised.with_ridge().step(pushes, no_residuals).values
+        direction = self.linearised.step(pushes, no_residuals).values - rough
+        length = abs(direction[: program.items]).max()
+        if not length > RIDGE_SHARE * abs(rough[: program.items]).max() or length < program.spans[0]:
+            return None
+        shares = abs(direction) / program.spans
+        return np.where(shares > STILL * shares.max(), direction / length, 0.0)
+
+
+def _leads_to_an_optimum(conditions: Active, direction: Array, watch: Watch) -> bool:
+    """Whether Newton's method, started some way along ``direction``, finds the conditions met there too."""
+    program, point = conditions.program, conditions.point
+    size = np.asarray(program.size(point.values)).item()
+    room = (np.where(direction < 0, program.lower, program.upper) - point.values) / direction
+    length = min(room.min(where=direction != 0, initial=np.inf) / 2, FURTHEST * size)
+    if not length > NEAREST * min(size, program.spans[: program.items].mean()):
+        return False
+    moved = Point(on_their_pins(program, point.values + length * direction), point.multipliers)
+    there = polish(program, moved, WITNESS_STEPS, watch)
+    distance = abs(there.conditions.point.values - point.values)[: program.items].max()
+    return bool(there.conditions.backward_error() == 0 and distance > length / 2)

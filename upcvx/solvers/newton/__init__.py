@@ -1,0 +1,1 @@
+"""A program's optimality conditions, and the methods that solve them."""

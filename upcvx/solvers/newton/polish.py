@@ -1,0 +1,146 @@
+"""Newton's method on what is active. It polishes a solver's point, and re-solves from a nearby one.
+
+A step that meets a bound stops there for that variable. Only after a step that met none is anything let go,
+since until then the multipliers mean little.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from upcvx.base.inputs import EPS, Array
+from upcvx.base.jobs import Watch
+from upcvx.canonical.arrays import largest
+from upcvx.solvers.newton.active import Active
+from upcvx.solvers.newton.points import on_their_pins
+from upcvx.solvers.newton.step import Linearised
+from upcvx.solvers.program.program import Point, Program
+
+STALLED = 1e3  # times its noise: a residual this small that no longer halves has met its real noise
+SETTLED = 16 * EPS  # of the weights' size: a step that is rounding alone
+NEGLIGIBLE = 1e-14  # likewise, where the steps come from rounding noise itself
+NEAR = 8 * EPS  # of its size: a variable this close to a bound may be off it by rounding alone
+STRAIGHT = 1e-3  # a step below this share of the way to a steep end is as good straight as curved
+PROBE = 1e-2  # the share of that way over which the curvature's growth is measured
+LEAP = 1e-2  # of its span: as far as a variable may rise on the strength of its own curve alone
+WILD = 10.0  # times a variable's size: so long a step has met no curvature, and stops at the first bound
+OVERSHOOT = 1e-9  # carries a step past that bound despite rounding
+
+
+@dataclass(eq=False, slots=True)
+class Polished:
+    """Where the method stopped, with the step that it would take from there."""
+
+    conditions: Active
+    linearised: Linearised
+    step: Point
+    has_ended: Array  # for each problem, whether its conditions hold to rounding
+
+
+def polish(program: Program, point: Point, max_steps: int, watch: Watch, eager_steps: int = 0) -> Polished:
+    """For the first ``eager_steps`` it trusts the multipliers, settled or not."""
+    linearised = None
+    is_settled = np.full(program.costs[..., :1].shape, eager_steps > 0)
+    has_ended = np.zeros_like(is_settled)
+    last_level = last_move = last_step = np.full(is_settled.shape, np.inf)
+    for count in range(max_steps + 1):
+        conditions = Active(program, point)
+        level = conditions.noise_level
+        watch.step("Newton", count, level.max() * conditions.roundoff)
+        is_wrong = conditions.margins < -conditions.slope_noise
+        is_steady = ~is_wrong.any(axis=-1, keepdims=True)
+        free = conditions.free
+        is_trusted = is_settled | (count < eager_steps) | (last_step <= NEGLIGIBLE)
+        if not is_steady.all():
+            free = conditions.released(is_wrong & is_trusted)
+        if not (linearised and program.is_quadratic and np.array_equal(free, linearised.free)):
+            linearised = Linearised(conditions, free, conditions.reference(), last=linearised)
+        step = linearised.step(conditions.slopes, conditions.residuals)
+        move = largest(abs(step.values[..., : program.items])) / program.size(point.values)
+        is_exact = (level <= 1) | ((level < STALLED) & (level >= last_level / 2))
+        has_ended = has_ended | (is_steady & is_exact & ((move <= SETTLED) | (move >= last_move / 2)))
+        # At a perfect fit the multipliers are rounding noise, and so are the signs of the margins.
+        is_still = ~has_ended & (is_trusted | is_steady) & (np.maximum(move, last_step) <= NEGLIGIBLE)
+        if is_still.any():
+            has_ended |= is_still & (conditions.backward_error() == 0)
+        last_step = move
+        goes_on = ~has_ended & (level + move < np.inf)
+        if count == max_steps or not goes_on.any():
+            break
+        point, is_settled = _advanced(conditions, free, step, goes_on)
+        last_level = np.where(is_steady & is_settled, level, np.inf)
+        last_move = np.where(is_steady & is_settled, move, np.inf)
+    assert linearised is not None
+    on_bounds = _on_near_bounds(conditions, has_ended)
+    if on_bounds is not None:
+        conditions = on_bounds
+        linearised = Linearised(conditions, conditions.free, conditions.reference(), last=linearised)
+        step = linearised.step(conditions.slopes, conditions.residuals)
+    return Polished(conditions, linearised, step, has_ended[..., 0])
+
+
+def _on_near_bounds(conditions: Active, has_ended: Array) -> Active | None:
+    """With each variable that rounding alone keeps off a bound put on it, if the conditions allow."""
+    program, point = conditions.program, conditions.point
+    ends = np.where(point.values - program.lower < program.upper - point.values, program.lower, program.upper)
+    is_near = has_ended & conditions.free & (abs(point.values - ends) <= NEAR * program.items * program.spans)
+    for _ in range(2):  # the second time without those whose own slope objects
+        if not is_near.any():
+            return None
+        there = Active(
+            program, Point(on_their_pins(program, np.where(is_near, ends, point.values)), point.multipliers)
+        )
+        objects = there.misses > 2 * conditions.slope_noise
+        if not (is_near & objects).any():
+            return there if (there.noise_level <= 2 * np.maximum(conditions.noise_level, 1.0)).all() else None
+        is_near &= ~objects
+    return None
+
+
+def _advanced(conditions: Active, free: Array, step: Point, goes_on: Array) -> tuple[Point, Array]:
+    """The next point, and whether the step got there without meeting a bound."""
+    program, point = conditions.program, conditions.point
+    values, moves, changes = point.values, step.values, step.multipliers
+    is_whole = goes_on
+    is_wild = (abs(moves) > WILD * (abs(values) + program.items * program.spans)).any(axis=-1, keepdims=True)
+    if is_wild.any() or not goes_on.all():
+        room = (np.where(moves < 0, program.lower, program.upper) - values) / moves
+        share = room.min(axis=-1, keepdims=True, where=room > 0, initial=1.0) * (1 + OVERSHOOT)
+        share = np.where(is_wild, np.minimum(share, 1.0), 1.0)
+        is_whole = goes_on & (share == 1)
+        moves, changes = (np.where(goes_on, share * part, 0.0) for part in (moves, changes))
+    moved = _curved(conditions, moves)
+    is_stopped = free & ((moved <= program.lower) | (moved >= program.upper))
+    point = Point(on_their_pins(program, program.clipped(moved)), point.multipliers + changes)
+    return point, is_whole & ~is_stopped.any(axis=-1, keepdims=True)
+
+
+def _curved(conditions: Active, moves: Array) -> Array:
+    """The values after ``moves``, bent where a curvature grows towards an end of its domain.
+
+    There the curvature goes as some power ``gap**(r - 1)`` of the distance to that end, and the slope is
+    linear in ``gap**r``. Stepping in that quantity is exact for an entropy or a power, so a weight can fall
+    or rise through hundreds of decades at once.
+    """
+    program, values = conditions.program, conditions.point.values
+    moved = values + moves
+    if program.floor is None or program.ceiling is None:
+        return moved
+    ends = np.where(values - program.floor <= program.ceiling - values, program.floor, program.ceiling)
+    gaps = values - ends
+    shares = moves / gaps
+    is_far = abs(shares) > STRAIGHT
+    if not is_far.any():
+        return moved
+    probed = values + PROBE * np.where(is_far, gaps, 0.0)
+    here = conditions.all_bends()
+    further = here.copy()
+    for at in conditions.curves:
+        curve = at.curve
+        bends = curve.bend_scales * curve.penalty.curvature(curve.levels(probed))
+        further[..., curve.at] += at.price * (bends - at.bends)
+    r = 1 + np.log(further / here) / np.log1p(PROBE)
+    r = np.where(abs(r) < EPS, EPS, r)
+    growth = np.exp(np.log1p(np.maximum(r * shares, -1.0)) / r)
+    growth = np.minimum(growth, np.maximum(1 + shares, np.maximum(LEAP * program.spans / abs(gaps), 1.0)))
+    return np.where(is_far & (r < 1), ends + gaps * growth, moved)
