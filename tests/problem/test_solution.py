@@ -1,6 +1,8 @@
 """What a solution shows, and the protocols that it follows."""
 
+import cvxpy as cp
 import numpy as np
+import pytest
 
 import upcvx as up
 
@@ -30,3 +32,21 @@ def test_the_printed_solution_says_how_well_the_weights_are_known():
     assert "other weights are as good" in printed([1, 2, 2])
     unknown = up.Certificate("gap", True, 0.0, np.inf, 0.0, 0.0, 1e-8)
     assert "no bound on the weights is proved" in unknown.summary()
+
+
+def test_typed_limits_are_among_the_targets_as_they_stood_at_the_solve():
+    risk = cp.Parameter(value=2.0)
+    problem = up.WeightProblem([0.0, -1.0]).subject_to(lambda a: a**2 @ [1, 4] <= risk, name="risk")
+    solution = problem.subject_to(lambda a: cp.sqrt(a) >= [0.1, 0.2], name="roots").solve()
+    risk.value = 3.0
+    top = (1 + 6**0.5) / 5  # solves (1 - t)**2 + 4 * t**2 = 2
+    found = [(target.part, target.row, target.at_least, target.at_most) for target in solution.targets]
+    assert found == [("risk", None, -np.inf, 2), ("roots", 0, 0.1, np.inf), ("roots", 1, 0.2, np.inf)]
+    assert [target.reached for target in solution.targets] == pytest.approx([2, (1 - top) ** 0.5, top**0.5])
+    assert solution.targets[0].shadow_price == pytest.approx(-1 / (10 * top - 2))
+
+
+def test_an_effective_size_on_the_orthant_is_a_target():
+    problem = up.WeightProblem([-1, 0, 0], up.Unified(1, 2), "orthant").effective_size(at_least=2)
+    (target,) = problem.solve().targets
+    assert (target.at_least, target.reached) == (2, pytest.approx(2))

@@ -98,23 +98,18 @@ def _typed_price(part: Convex, price: Any, gain: float, weights: Array) -> Any:
     return (sign * gain * np.asarray(price) + 0.0)[()]
 
 
-def targets(lowered: Lowered, weights: Array, prices: dict[str, Any]) -> Iterator[Target]:
-    """Each linear row and each named limit, in the order in which they were added."""
+def targets(lowered: Lowered, answer: Answer, prices: dict[str, Any]) -> Iterator[Target]:
+    """Each row of each limit, in the order in which they were added. A typed cone has none."""
+    weights = answer.weights[:, 0]
+    typed_sides = iter(answer.typed_sides)
     for part in lowered.problem.parts:
+        labels = None
         if isinstance(part, Rows):
-            labels = [None] if part.is_single else part.rows.names or range(part.rows.count)
-            table = np.column_stack([part.at_least, part.at_most, part.reached(weights), prices[part.name]])
-            for label, (at_least, at_most, reached, price) in zip(labels, table.tolist(), strict=True):
-                yield Target(
-                    part=part.name,
-                    row=label,
-                    at_least=at_least,
-                    at_most=at_most,
-                    reached=reached,
-                    shadow_price=price,
-                )
+            labels = part.rows.names
+            columns = (part.at_least, part.at_most, part.reached(weights))
         elif isinstance(part, NamedLimit):
             assert lowered.setting is not None
+<<<<<<< ours
             value = float(part.limit(lowered.setting).function.value(weights))
             yield Target(
                 part=part.name,
@@ -124,3 +119,39 @@ def targets(lowered: Lowered, weights: Array, prices: dict[str, Any]) -> Iterato
                 reached=part.measure(value, lowered.setting),
                 shadow_price=prices[part.name],
             )
+=======
+            value = part.limit(lowered.setting).function.value(weights)
+            columns = (*part.sides, part.measure(value, lowered.setting))
+        elif isinstance(part, Convex) and not part.is_penalty:
+            columns = _typed_columns(part, next(typed_sides), weights)
+        else:
+            continue
+        price = prices[part.name]
+        table = [np.ravel(column).tolist() for column in np.broadcast_arrays(*columns)]
+        count = len(table[0])
+        table.append([None] * count if price is None else np.resize(price, count).tolist())
+        labels = labels or ([None] if count == 1 else range(count))
+        for label, at_least, at_most, reached, own_price in zip(labels, *table, strict=True):
+            yield Target(part.name, label, float(at_least), float(at_most), reached, own_price)
+
+
+def _typed_columns(part: Convex, sides: tuple[Array, ...], weights: Array) -> tuple[Any, Any, Any]:
+    """The lower limits, the upper limits and what is reached, from the ``sides`` of a typed constraint."""
+    from cvxpy.constraints import Equality, Inequality
+
+    if isinstance(part, SizeCone):
+        return part.level, np.inf, effective_sizes(weights)
+    if not isinstance(part.expression, Equality | Inequality):
+        return [], [], []
+    reached, limit = sides[::-1] if part.limit_is_lower else sides
+    if isinstance(part.expression, Equality):
+        return limit, limit, reached
+    return (limit, np.inf, reached) if part.limit_is_lower else (-np.inf, limit, reached)
+
+
+def effective_sizes(weights: Array) -> Array:
+    """Along the last axis. Weights that are all 0, as on the orthant they can be, have size 0."""
+    largest = weights.max(axis=-1, keepdims=True)
+    shares = weights / np.where(largest == 0, 1.0, largest)
+    return shares.sum(axis=-1) ** 2 / np.maximum(np.vecdot(shares, shares), 1.0)
+>>>>>>> theirs

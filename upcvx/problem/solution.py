@@ -116,7 +116,7 @@ class Solution(Result):
     @property
     def effective_size(self) -> float:
         """``sum(a)**2 / sum(a**2)``: the number of equal weights that are as concentrated as these."""
-        return float(_effective_sizes(self.weights))
+        return float(prices.effective_sizes(self.weights))
 
     @cached_property
     def shadow_prices(self) -> dict[str, Any]:
@@ -126,9 +126,9 @@ class Solution(Result):
 
     @cached_property
     def targets(self) -> tuple[Target, ...]:
-        """Each linear row and each named limit, beside what the weights reach."""
+        """Each row of each limit, bounds aside, beside what the weights reach."""
         with np.errstate(all="ignore"):
-            return tuple(prices.targets(self.solved.lowered, self.weights, self.shadow_prices))
+            return tuple(prices.targets(self.solved.lowered, self.solved.answer, self.shadow_prices))
 
     def to_series(self) -> "pd.Series":
         """The weights, labelled by item."""
@@ -235,7 +235,7 @@ class Solutions(Result):
     @property
     def effective_size(self) -> Array:
         """``sum(a)**2 / sum(a**2)`` for each row."""
-        return _effective_sizes(self.weights)
+        return prices.effective_sizes(self.weights)
 
     def to_frame(self) -> "pd.DataFrame":
         """The weights, with a row for each problem and a column for each item."""
@@ -312,13 +312,6 @@ class Solutions(Result):
         failed = list(self.errors.items())[:SHOWN_NOTES]
         notes += _cut([f"row {self.row_axis.key(index)}: {text}" for index, text in failed], len(self.errors))
         return Table("Weights", header, LazyRows(self.row_axis.count, row), notes)
-
-
-def _effective_sizes(weights: Array) -> Array:
-    """Along the last axis. Weights that are all 0, as on the orthant they can be, have size 0."""
-    largest = weights.max(axis=-1, keepdims=True)
-    shares = weights / np.where(largest == 0, 1.0, largest)
-    return shares.sum(axis=-1) ** 2 / np.maximum(np.vecdot(shares, shares), 1.0)
 
 
 def _keys(items: Axis) -> Sequence[Hashable]:
