@@ -16,7 +16,8 @@ from upcvx.paradigms import Paradigm, WeightPath
 from upcvx.penalties.custom.verdict import UNIT_INTERVAL, classify_penalty, numeric
 from upcvx.problem.builder import WeightProblem
 from upcvx.problem.solution import Solution
-from upcvx.solvers import affine, routes
+from upcvx.solvers import routes
+from upcvx.solvers.rows import uncoupled
 from upcvx.verification.crosscheck import CrosscheckReport
 from upcvx.verification.report import Report
 
@@ -268,7 +269,7 @@ def _simplex_grid(steps: int) -> Array:
 def _objective_on(problem: WeightProblem, grid: Array) -> Array:
     """The objective at each column of ``grid``; NaN where that is infeasible."""
     with np.errstate(all="ignore"):
-        form = affine.confined(problem.to_form())
+        form = uncoupled.confined(problem.to_form())
         penalties = np.zeros(grid.shape[1])
         breaches = form.violation(grid)
         if form.coupled is not None:

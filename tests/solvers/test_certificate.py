@@ -14,9 +14,8 @@ from upcvx.base.jobs import Watch
 from upcvx.penalties.power import Power
 from upcvx.penalties.power.enclosure import response
 from upcvx.penalties.separable import Separable
-from upcvx.solvers import affine
 from upcvx.solvers.certificate import conclude
-from upcvx.solvers.rows import curved
+from upcvx.solvers.rows import curved, uncoupled
 
 seeds, noise = st.integers(0, 10**6), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-2])
 
@@ -29,7 +28,7 @@ def disturbed(weights, size, rng):
 def judged(problem, weights, multipliers):
     """The solvers' own certificate, with no reference solution to lean on."""
     with np.errstate(all="ignore"):
-        return affine.judge(problem.to_form(), weights[:, None], multipliers, 1e-8).certificate.row(0)
+        return uncoupled.judge(problem.to_form(), weights[:, None], multipliers, 1e-8).certificate.row(0)
 
 
 @given(strategies.problems(), seeds, noise)
@@ -67,7 +66,7 @@ def test_kkt_bound_with_rows_that_mpmath_solves_as_bounds(losses, q, seed, size)
     problem = up.WeightProblem(losses, up.Unified(lam, q)).linear(np.eye(n), at_most=upper)
     exact = exact_weights(losses, lam, q, upper=upper)
     with np.errstate(all="ignore"):
-        answer = affine.solve(problem.to_form(), 1e-8)
+        answer = uncoupled.solve(problem.to_form(), 1e-8)
     weights, multipliers = answer.weights, answer.multipliers
     weights = disturbed(weights[:, 0], size, rng)
     verdict = judged(problem, weights, multipliers * (1 + size))

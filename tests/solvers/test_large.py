@@ -10,7 +10,7 @@ from scipy.optimize import brentq, linprog
 
 import upcvx as up
 from upcvx.base.jobs import Watch
-from upcvx.solvers import affine
+from upcvx.solvers.rows import uncoupled
 
 N = 40_000
 LOSSES = np.random.default_rng(0).normal(size=N)
@@ -42,8 +42,8 @@ def test_margins_that_disagree_are_refuted_in_few_steps(miss, capsys):
     shares[0] *= 1 + miss
     form = up.WeightProblem.over(N, up.Entropy()).linear(dummies, exactly=shares.ravel()).to_form()
     with np.errstate(all="ignore"):
-        assert not affine.solve(form, 1e-8, watch=Watch(progress=True)).certificate
-        assert affine.conflict(form).shortfall > 0
+        assert not uncoupled.solve(form, 1e-8, watch=Watch(progress=True)).certificate
+        assert uncoupled.conflict(form).shortfall > 0
     assert len(capsys.readouterr().err.splitlines()) < 30
 
 
@@ -91,7 +91,7 @@ def test_an_error_that_is_small_only_in_absolute_terms_is_rejected():
     weights = np.full((N, 1), 1 / N)
     weights[7] *= 1 - 1e-5
     with np.errstate(all="ignore"):
-        verdict = affine.judge(problem.to_form(), weights, np.zeros((0, 1)), 1e-8).certificate.row(0)
+        verdict = uncoupled.judge(problem.to_form(), weights, np.zeros((0, 1)), 1e-8).certificate.row(0)
     assert verdict.error < 1e-8
     assert verdict.relative_error >= 1e-5
     assert not verdict.ok
@@ -142,7 +142,7 @@ def test_balancing_needs_no_copy_of_its_rows():
     form = up.WeightProblem.over(N, up.Entropy()).linear(covariates, exactly=0.05).to_form()
     tracemalloc.start()
     with np.errstate(all="ignore"):
-        answer = affine.solve(form, 1e-8)
+        answer = uncoupled.solve(form, 1e-8)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert answer.certificate.relative_error < 1e-9

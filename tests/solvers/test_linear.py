@@ -12,15 +12,14 @@ from scipy.optimize import linprog
 
 import upcvx as up
 from upcvx.base.jobs import Watch
-from upcvx.solvers import affine
-from upcvx.solvers.rows import highs, linear
+from upcvx.solvers.rows import highs, linear, uncoupled
 from upcvx.solvers.rows.farkas import refutes
 
 
 def judged(problem, weights, multipliers=()):
     columns = (np.array(values, dtype=float)[:, None] for values in (weights, multipliers))
     with np.errstate(all="ignore"):
-        return affine.judge(problem.to_form(), *columns, 1e-8).certificate.row(0)
+        return uncoupled.judge(problem.to_form(), *columns, 1e-8).certificate.row(0)
 
 
 def test_tied_losses_share_equally_within_their_bounds():
@@ -111,7 +110,7 @@ def test_a_direction_is_called_unbounded_only_if_it_meets_the_rows(monkeypatch):
     form = up.WeightProblem([-1, 1], domain="orthant").linear([1, -0.5], at_most=1).to_form()
     monkeypatch.setattr(highs, "minimise", lambda *_: (np.array([[1.0], [0.0]]), np.zeros((1, 1))))
     with np.errstate(all="ignore"):
-        assert not len(affine.escaping_items(form))
+        assert not len(uncoupled.escaping_items(form))
 
 
 def test_a_small_entry_keeps_the_orthant_feasible():

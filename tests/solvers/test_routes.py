@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 
 import upcvx as up
 from oracle import cases
-from upcvx.solvers import affine
 from upcvx.solvers.conic import cones
+from upcvx.solvers.rows import uncoupled
 
 SMALL = up.WeightProblem([1, 2, 4], up.Unified(1, 2))
 needs_ecos = pytest.mark.skipif("ECOS" not in cp.installed_solvers(), reason="ECOS is not installed")

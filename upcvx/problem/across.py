@@ -13,10 +13,9 @@ from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import lower_columns
 from upcvx.problem.parts import COUPLED, Across
 from upcvx.problem.solution import Solved
-from upcvx.solvers import affine
 from upcvx.solvers.answer import Answer, Request
 from upcvx.solvers.routes import ANALYTIC
-from upcvx.solvers.rows import across
+from upcvx.solvers.rows import across, uncoupled
 from upcvx.solvers.rows.across import SharedLimits, SharedOptimum
 
 MAX_ITEMS = 5000  # a step factorises a dense matrix with a row for each
@@ -72,12 +71,12 @@ def solve(problem: ProblemData, columns: Array, request: Request) -> SolvedAcros
 
 def _solve(problem: ProblemData, limits: Across, columns: Array, request: Request) -> SolvedAcross:
     lowered = lower_columns(problem, columns)
-    form = affine.confined(lowered.form)
+    form = uncoupled.confined(lowered.form)
     if form.is_linear or not form.objective.penalty.is_regular:
         raise InputError(
             "across_rows needs a smooth, strictly convex penalty, such as Entropy(0.01) or Unified(0.01, 2)."
         )
-    if affine.bounds_conflict(form).any():
+    if uncoupled.bounds_conflict(form).any():
         raise SolveError("The bounds of some row leave no weights.")
     _check_sides(problem, limits)
     shared = SharedLimits.between(limits.lower, limits.upper)
@@ -87,7 +86,7 @@ def _solve(problem: ProblemData, limits: Across, columns: Array, request: Reques
         shut = replace(
             form, domain=replace(form.domain, upper=np.where(is_shut[:, None], 0.0, form.domain.upper))
         )
-        form = form if affine.bounds_conflict(shut).any() else shut
+        form = form if uncoupled.bounds_conflict(shut).any() else shut
     found = across.solve(form, shared, request.watch)
     if not isinstance(found, SharedOptimum):
         raise _infeasible(problem.items, shared, found)
@@ -116,7 +115,7 @@ def _check_sides(problem: ProblemData, limits: Across) -> None:
         )
 
 
-def _infeasible(items: Axis, shared: SharedLimits, proof: affine.Conflict) -> InfeasibleError:
+def _infeasible(items: Axis, shared: SharedLimits, proof: uncoupled.Conflict) -> InfeasibleError:
     named = tuple(map(items.key, np.unique(shared.items[proof.multipliers != 0])))
     limit = proof.multipliers @ shared.limits[:, 0]
     reached = f"{abs(limit + proof.shortfall):.10g}: a shortfall of {proof.shortfall:.6g}"

@@ -13,7 +13,8 @@ from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import Lowered, lower
 from upcvx.problem.parts import Cost, Part, Rows, describe_limits
 from upcvx.problem.shortfall import Shortfall, shortfall
-from upcvx.solvers import affine, routes
+from upcvx.solvers import routes
+from upcvx.solvers.rows import uncoupled
 
 # A conflict is narrowed down by trials, each about as costly as a solve, so a large problem gets few.
 TRIAL_ENTRIES = 2_000_000  # summed over all trials
@@ -23,11 +24,11 @@ MOST_TRIALS = 300
 
 def screen(problem: ProblemData, form: Form) -> None:
     """Raise for the faults that show without a solve."""
-    if affine.bounds_conflict(form).item():
+    if uncoupled.bounds_conflict(form).item():
         raise _infeasible(lower(problem), Watch())
     if form.domain.has_total or form.coupled is not None:
         return
-    escaping = affine.escaping_items(form)
+    escaping = uncoupled.escaping_items(form)
     if len(escaping):
         _rule_out_conflicts(lower(problem), Watch())
         items = listed(map(problem.items.key, escaping))
@@ -48,7 +49,7 @@ def rule_out(lowered: Lowered, watch: Watch) -> None:
 
 def _rule_out_conflicts(lowered: Lowered, watch: Watch) -> None:
     form = lowered.form
-    proof = affine.conflict(form, watch)
+    proof = uncoupled.conflict(form, watch)
     if proof is not None:
         raise _infeasible(lowered, watch, proof)
     if form.coupled is not None and routes.is_infeasible(form, watch):
@@ -95,7 +96,7 @@ class _Search:
         if not is_plain:
             self.trials -= 1
         conflicts = (
-            affine.bounds_conflict(form).item() if is_plain else routes.is_infeasible(form, self.watch)
+            uncoupled.bounds_conflict(form).item() if is_plain else routes.is_infeasible(form, self.watch)
         )
         if conflicts:
             self.parts = parts
@@ -106,10 +107,10 @@ def _with(parts: list[Part], index: int, part: Part) -> list[Part]:
     return [*parts[:index], part, *parts[index + 1 :]]
 
 
-def _infeasible(lowered: Lowered, watch: Watch, proof: affine.Conflict | None = None) -> InfeasibleError:
+def _infeasible(lowered: Lowered, watch: Watch, proof: uncoupled.Conflict | None = None) -> InfeasibleError:
     problem = lowered.problem
     parts: list[Part] = [part for part in problem.parts if not isinstance(part, Cost)]
-    if proof is not None or affine.bounds_conflict(lowered.form).item():
+    if proof is not None or uncoupled.bounds_conflict(lowered.form).item():
         parts = list(_involved(lowered, parts, None if proof is None else proof.multipliers))
     search = _Search(lowered, parts, watch)
     search.drop_parts()

@@ -18,10 +18,11 @@ from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import lower_columns
 from upcvx.problem.parts import Rows
 from upcvx.problem.solution import Piece, Solutions, Solved
-from upcvx.solvers import affine, routes
+from upcvx.solvers import routes
 from upcvx.solvers.answer import Answer, Request
 from upcvx.solvers.certificate import Certificate
 from upcvx.solvers.routes import ANALYTIC
+from upcvx.solvers.rows import uncoupled
 
 LEVELS = ("enclosure", "kkt", "gap")  # from the strongest
 ROWS_IN_CACHE = 8  # linear rows that a chunk of problems can have before it is cut further
@@ -177,9 +178,9 @@ def _solve_together(
         is_all = len(rows) == len(is_valid)
         own = columns if is_all else columns[:, rows]
         lowered = lower_columns(problem if is_all else problem.take(rows), own)
-        if not lowered.form.objective.penalty.is_regular or affine.is_tall(lowered.form):
+        if not lowered.form.objective.penalty.is_regular or uncoupled.is_tall(lowered.form):
             return []
-        is_feasible = ~affine.bounds_conflict(lowered.form)
+        is_feasible = ~uncoupled.bounds_conflict(lowered.form)
         is_linear = np.broadcast_to(lowered.form.objective.strength == 0, rows.shape)
         if is_feasible.all() and is_linear.all() == is_linear.any():
             for some, answer in _answers(lowered.form, request):

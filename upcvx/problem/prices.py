@@ -10,7 +10,7 @@ from upcvx.base.inputs import Array
 from upcvx.base.results import Result
 from upcvx.problem.lowering import Lowered
 from upcvx.problem.parts import Bound, Convex, Cost, NamedLimit, Rows, SizeCone
-from upcvx.solvers import affine
+from upcvx.solvers.rows import uncoupled
 from upcvx.solvers.answer import Answer
 
 
@@ -41,8 +41,8 @@ def shadow_prices(lowered: Lowered, answer: Answer) -> dict[str, Any]:
     weights = answer.weights[:, 0]
     gain = np.asarray(form.objective.gain).item()
     if not form.objective.penalty.is_regular:  # its slopes are among the answer's prices
-        form = replace(affine.confined(form), objective=replace(form.objective, strength=0.0))
-    reduced, total_price = affine.marginal_costs(form, answer.weights, answer.multipliers, answer.prices)
+        form = replace(uncoupled.confined(form), objective=replace(form.objective, strength=0.0))
+    reduced, total_price = uncoupled.marginal_costs(form, answer.weights, answer.multipliers, answer.prices)
     reduced = gain * np.where(form.objective.costs < np.inf, reduced, 0.0)[:, 0]
     row_prices = _row_prices(lowered, -gain * answer.multipliers[:, 0], reduced)
     limit_prices = dict(zip(lowered.limited, gain * np.array(answer.limit_prices), strict=True))

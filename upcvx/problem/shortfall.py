@@ -15,8 +15,9 @@ from upcvx.problem import matrices
 from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import Lowered, lower
 from upcvx.problem.parts import Convex, NamedLimit, Part, Rows
-from upcvx.solvers import affine, routes
+from upcvx.solvers import routes
 from upcvx.solvers.answer import Answer, Request
+from upcvx.solvers.rows import uncoupled
 
 EXACT_UP_TO = 200_000  # entries of the rows; a larger linear program takes longer than the failed solve
 TOL = 1e-6  # the message shows six digits
@@ -46,7 +47,7 @@ def shortfall(problem: ProblemData) -> Shortfall | None:
 
 
 def _of_bounds(lowered: Lowered) -> Shortfall | None:
-    domain = affine.confined(lowered.form).domain
+    domain = uncoupled.confined(lowered.form).domain
     floors = domain.lower[:, 0]
     caps = domain.upper[:, 0]
     worst = int((floors - caps).argmax())
@@ -79,7 +80,7 @@ def _of_last_row(lowered: Lowered, part: Rows, rest: tuple[Part, ...]) -> Shortf
     row = dense(part.scaled[last : last + 1])[0] / part.factors[last]
     for sign, limit in ((1, part.at_most[last]), (-1, part.at_least[last])):
         linear = _with_costs(form, sign * row)
-        is_open = not form.domain.has_total and form.coupled is None and len(affine.escaping_items(linear))
+        is_open = not form.domain.has_total and form.coupled is None and len(uncoupled.escaping_items(linear))
         if sign * limit < np.inf and not is_open:
             reached = row @ _solve(linear).weights[:, 0]
             if sign * (reached - limit) > 0:
@@ -89,7 +90,7 @@ def _of_last_row(lowered: Lowered, part: Rows, rest: tuple[Part, ...]) -> Shortf
 
 def _by_proof(lowered: Lowered, name: str) -> Shortfall | None:
     """A lower bound: a mix of the rows is out of reach, and if the others hold, the last bears it all."""
-    proof = affine.conflict(lowered.form)
+    proof = uncoupled.conflict(lowered.form)
     if proof is None:
         return None
     one_sided = lowered.one_sided
@@ -111,7 +112,7 @@ def _of_limit(lowered: Lowered, part: NamedLimit, rest: tuple[Part, ...]) -> Sho
     if support is not None:
         caps = np.where(support[:, None], form.domain.upper, 0.0)
         form = replace(form, domain=replace(form.domain, upper=caps))
-    if affine.bounds_conflict(form).item():
+    if uncoupled.bounds_conflict(form).item():
         return None
     function = part.limit(setting).function
     coupled = replace(form.coupled or Coupled(), penalties=(function,))
@@ -136,7 +137,9 @@ def _of_typed(problem: ProblemData, part: Convex, rest: tuple[Part, ...]) -> Sho
 def _with_costs(form: Form, costs: Array | float) -> Form:
     """``form`` with a linear objective."""
     linear = np.where(form.objective.costs < np.inf, np.reshape(costs, (-1, 1)), np.inf)
-    return replace(affine.confined(form), objective=Objective(costs=linear, strength=0.0, penalty=Power(2.0)))
+    return replace(
+        uncoupled.confined(form), objective=Objective(costs=linear, strength=0.0, penalty=Power(2.0))
+    )
 
 
 def _solve(form: Form) -> Answer:

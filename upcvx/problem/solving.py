@@ -17,8 +17,9 @@ from upcvx.problem.data import ProblemData
 from upcvx.problem.lowering import Lowered, lower
 from upcvx.problem.parts import Bound, Part, Rows
 from upcvx.problem.solution import Solution, Solved
-from upcvx.solvers import affine, routes
+from upcvx.solvers import routes
 from upcvx.solvers.answer import Answer, Attempt, Request
+from upcvx.solvers.rows import uncoupled
 
 
 def watch(time_limit: float | None, progress: bool) -> Watch:
@@ -78,7 +79,7 @@ def _widened(lowered: Lowered) -> Lowered:
         miss = max(domain.total / domain.upper.sum() - 1, 1 - domain.total / domain.lower.sum())
         if miss > 0:
             scaled = _with_room(lowered.problem, miss)
-            if not affine.is_infeasible(scaled.form):
+            if not uncoupled.is_infeasible(scaled.form):
                 return scaled
     return _with_room(lowered.problem, math.inf)
 

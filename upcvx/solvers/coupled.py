@@ -9,7 +9,6 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.domain import Domain
 from upcvx.canonical.form import Form
-from upcvx.solvers import affine
 from upcvx.solvers.answer import Answer, Evaluated, Request
 from upcvx.solvers.answers import Evaluation, judged
 from upcvx.solvers.conic import direct
@@ -21,6 +20,7 @@ from upcvx.solvers.newton.polish import Polished
 from upcvx.solvers.program.assembly import assemble
 from upcvx.solvers.program.own import is_regular
 from upcvx.solvers.program.program import Program
+from upcvx.solvers.rows import uncoupled
 
 LEAST_PROBLEMS = 4  # fewer are quicker one by one
 MAX_CORE = 100  # unknowns; beyond it, cutting out a problem's held weights gains more than a stack
@@ -101,7 +101,7 @@ def is_infeasible(form: Form, watch: Watch) -> bool:
     narrowed = Domain(
         program.lower[: program.items, None], program.upper[: program.items, None], program.total
     )
-    if affine.bounds_conflict(replace(form, domain=narrowed)).item():
+    if uncoupled.bounds_conflict(replace(form, domain=narrowed)).item():
         return True
     findings = (
         witnesses.shows_a_conflict(point.conditions) for point in _optima(witnesses.relaxed(program), watch)

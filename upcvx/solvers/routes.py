@@ -12,8 +12,8 @@ from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.form import Form
 from upcvx.penalties.power import Power
-from upcvx.solvers import affine
 from upcvx.solvers.answer import Answer, Attempt, Evaluated, Request
+from upcvx.solvers.rows import uncoupled
 
 if TYPE_CHECKING:
     from upcvx.solvers.newton.polish import Polished
@@ -55,7 +55,7 @@ class Task:
         weights = answers.weights_of(
             assembly, assembly.program.clipped(point.values + polished.step.values)
         ).T
-        answer = affine.judge(
+        answer = uncoupled.judge(
             self.form, weights, assembly.row_multipliers(point.multipliers), request.tol, request.watch
         )
         # The kernels would reach full precision, and share the weight equally among ties.
@@ -105,7 +105,7 @@ def _is_a_small_power(task: Task) -> bool:
 
 
 def _has_rescues(task: Task) -> bool:
-    return task.is_separable and affine.has_rescues(task.form)
+    return task.is_separable and uncoupled.has_rescues(task.form)
 
 
 def _is_installed(name: str) -> Callable[[Task], bool]:
@@ -179,12 +179,14 @@ def _by_a_conic_solver(task: Task, name: str) -> Iterator[Outcome]:
 ROUTES = (
     Route(CLARABEL, _is_a_small_power, _by_a_conic_solver),
     Route(
-        ANALYTIC, lambda task: task.is_separable and not affine.is_tall(task.form), _separably(affine.solve)
+        ANALYTIC,
+        lambda task: task.is_separable and not uncoupled.is_tall(task.form),
+        _separably(uncoupled.solve),
     ),
     Route(ANALYTIC, lambda task: not task.assembly.program.cones, _by_newton),
     Route(CLARABEL, lambda task: True, _by_a_conic_solver),
-    Route(ANALYTIC, _has_rescues, _separably(affine.solve_by_stages)),
-    Route(ANALYTIC, _has_rescues, _separably(affine.solve_by_descent)),
+    Route(ANALYTIC, _has_rescues, _separably(uncoupled.solve_by_stages)),
+    Route(ANALYTIC, _has_rescues, _separably(uncoupled.solve_by_descent)),
     Route("SCS", _is_installed("SCS"), _by_a_conic_solver, is_last_resort=True),
     Route("ECOS", _is_installed("ECOS"), _by_a_conic_solver, is_last_resort=True),
 )
@@ -323,12 +325,14 @@ def solve_together(form: Form, request: Request) -> list[tuple[Array, Answer]]:
         stacks = list(coupled.solve_stack(form, request))
         if stacks or form.coupled is not None:
             return stacks
-    return [(np.arange(form.objective.costs.shape[1]), affine.solve(form, request.tol, watch=request.watch))]
+    return [
+        (np.arange(form.objective.costs.shape[1]), uncoupled.solve(form, request.tol, watch=request.watch))
+    ]
 
 
 def is_infeasible(form: Form, watch: Watch | None = None) -> bool:
     """Whether the constraints of a single problem are shown to contradict each other."""
-    if affine.is_infeasible(form):
+    if uncoupled.is_infeasible(form):
         return True
     if _is_separable(form):
         return False
@@ -358,7 +362,7 @@ def evaluate(form: Form, weights: Array) -> Evaluated:
 def weight_change(form: Form, answer: Answer, cost_change: Array) -> Array:
     """How the weights follow a change in their costs. The map is symmetric."""
     if answer.optimum is None or _is_separable(form):
-        return affine.weight_change(form, answer.weights, answer.multipliers, cost_change)
+        return uncoupled.weight_change(form, answer.weights, answer.multipliers, cost_change)
     from upcvx.solvers import answers
 
     return answers.weight_change(answer.optimum, cost_change)

@@ -15,7 +15,7 @@ import strategies
 import upcvx as up
 from oracle import convex_lam, error, exact_under_rows, exact_weights
 from upcvx.base.jobs import Watch
-from upcvx.solvers import affine
+from upcvx.solvers.rows import uncoupled
 
 seeds = st.integers(0, 10**6)
 
@@ -157,8 +157,8 @@ def test_weight_change_matches_finite_differences_under_dependent_rows(paradigm)
         .linear(rng.normal(size=(2, 8)), at_most=[0.0, 9.0])
     )
     form = problem.to_form()
-    answer = affine.solve(form, 1e-8)
-    change = affine.weight_change(form, answer.weights, answer.multipliers, direction[:, None])[:, 0]
+    answer = uncoupled.solve(form, 1e-8)
+    change = uncoupled.weight_change(form, answer.weights, answer.multipliers, direction[:, None])[:, 0]
     above, below = (
         analytic(problem.with_losses(losses + step * direction)).weights for step in (1e-6, -1e-6)
     )
@@ -184,8 +184,8 @@ def test_judging_an_interior_point_answer_builds_no_system_of_all_rows():
         .linear(matrix, at_most=matrix.mean(axis=1) + 0.01)
         .to_form()
     )
-    answer = affine.solve(form.take(np.array([0, 0])), 1e-8)
-    verdict = affine.judge(form, answer.weights[:, :1], answer.multipliers[:, :1] + 1e-20, 1e-8)
+    answer = uncoupled.solve(form.take(np.array([0, 0])), 1e-8)
+    verdict = uncoupled.judge(form, answer.weights[:, :1], answer.multipliers[:, :1] + 1e-20, 1e-8)
     assert np.count_nonzero(verdict.multipliers) < 8
     assert verdict.certificate.error_bound < 1e-11
 
@@ -198,8 +198,8 @@ def test_equalities_that_outnumber_the_items():
         problem.linear(matrix, exactly=matrix @ only_point).solve().weights, only_point, rtol=1e-12
     )
     spoilt = problem.linear(matrix, exactly=matrix @ only_point + 1e-6 * (np.arange(300) == 77)).to_form()
-    assert not affine.solve(spoilt, 1e-8).certificate
-    assert affine.conflict(spoilt).multipliers[77] != 0
+    assert not uncoupled.solve(spoilt, 1e-8).certificate
+    assert uncoupled.conflict(spoilt).multipliers[77] != 0
 
 
 @given(seeds, st.sampled_from([6, 3000]))
@@ -210,7 +210,7 @@ def test_a_conflict_is_found_exactly_when_highs_finds_one(seed, items):
     form = up.WeightProblem.over(items, up.Entropy()).linear(matrix, at_most=limits).to_form()
     patterns = np.unique(matrix, axis=1)
     ones = np.ones((1, patterns.shape[1]))
-    conflict = affine.conflict(form)
+    conflict = uncoupled.conflict(form)
     assert (conflict is None) == linprog(0 * ones[0], patterns, limits, ones, [1]).success
     if conflict is not None:
         mix = conflict.multipliers
@@ -221,7 +221,7 @@ def test_a_conflict_is_found_exactly_when_highs_finds_one(seed, items):
 
 def test_a_conflict_names_only_the_rows_to_blame():
     problem = up.WeightProblem.over(4, up.Entropy()).linear(np.eye(4)[:3], at_least=[0.7, 0.0, 0.5])
-    conflict = affine.conflict(problem.to_form())
+    conflict = uncoupled.conflict(problem.to_form())
     assert np.flatnonzero(conflict.multipliers).tolist() == [0, 2]
 
 
@@ -231,7 +231,7 @@ def test_sparse_rows_give_the_dense_answer_for_a_batch():
     form = up.WeightProblem(rng.random(2000), up.Entropy()).linear(dummies, at_most=0.018).to_form()
     form = form.take(np.array([0, 0]))
     dense, sparse = (
-        affine.solve(replace(form, rows=replace(form.rows, matrix=store(form.rows.as_array()))), 1e-8)
+        uncoupled.solve(replace(form, rows=replace(form.rows, matrix=store(form.rows.as_array()))), 1e-8)
         for store in (np.array, sp.csr_array)
     )
     assert sparse.multipliers.any()
@@ -241,7 +241,7 @@ def test_sparse_rows_give_the_dense_answer_for_a_batch():
 def test_the_time_limit_stops_the_ascent():
     form = up.WeightProblem([1, 2, 4], up.Unified()).group([0], at_most=0.5).to_form()
     with pytest.raises(up.SolveError, match="time_limit"):
-        affine.solve(form, 1e-8, watch=Watch(time_limit=0))
+        uncoupled.solve(form, 1e-8, watch=Watch(time_limit=0))
 
 
 @pytest.mark.parametrize("total", [1e-6, 1e12])
