@@ -149,7 +149,7 @@ def test_the_named_route_is_the_one_whose_numbers_are_returned(monkeypatch):
     def refuse(*arguments):
         raise AssertionError("the analytic route ran")
 
-    monkeypatch.setattr(affine, "solve", refuse)
+    monkeypatch.setattr(uncoupled, "solve", refuse)
     for case in cases("simplex"):
         if case["family"] == "ordinary":
             assert problem_of(case).solve().solver == "CLARABEL"

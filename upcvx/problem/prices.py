@@ -10,8 +10,8 @@ from upcvx.base.inputs import Array
 from upcvx.base.results import Result
 from upcvx.problem.lowering import Lowered
 from upcvx.problem.parts import Bound, Convex, Cost, NamedLimit, Rows, SizeCone
-from upcvx.solvers.rows import uncoupled
 from upcvx.solvers.answer import Answer
+from upcvx.solvers.rows import uncoupled
 
 
 @dataclass(frozen=True)
@@ -109,18 +109,7 @@ def targets(lowered: Lowered, answer: Answer, prices: dict[str, Any]) -> Iterato
             columns = (part.at_least, part.at_most, part.reached(weights))
         elif isinstance(part, NamedLimit):
             assert lowered.setting is not None
-<<<<<<< ours
             value = float(part.limit(lowered.setting).function.value(weights))
-            yield Target(
-                part=part.name,
-                row=None,
-                at_least=float(part.sides[0]),
-                at_most=float(part.sides[1]),
-                reached=part.measure(value, lowered.setting),
-                shadow_price=prices[part.name],
-            )
-=======
-            value = part.limit(lowered.setting).function.value(weights)
             columns = (*part.sides, part.measure(value, lowered.setting))
         elif isinstance(part, Convex) and not part.is_penalty:
             columns = _typed_columns(part, next(typed_sides), weights)
@@ -154,4 +143,3 @@ def effective_sizes(weights: Array) -> Array:
     largest = weights.max(axis=-1, keepdims=True)
     shares = weights / np.where(largest == 0, 1.0, largest)
     return shares.sum(axis=-1) ** 2 / np.maximum(np.vecdot(shares, shares), 1.0)
->>>>>>> theirs
