@@ -6,7 +6,7 @@ upcvx models ``min sum(a*f + lam * a**q)`` on the simplex and its relatives, aft
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The names are listed in __init__.pyi, and each loads on first use.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)

@@ -316,13 +316,6 @@ def test_dates_in_nanoseconds_stay_dates():
     assert problem.solve().to_dict()["targets"][0]["row"].startswith("2020-01-01")
 
 
-def test_tensors_serve_as_categories_positions_and_numbers():
-    torch = pytest.importorskip("torch")
-    problem = up.WeightProblem([1, 2, 4], total=torch.tensor(2.0))
-    problem = problem.group_by(torch.tensor([0, 0, 1]), at_most=1.5).group(torch.tensor([0]), at_most=1)
-    assert_allclose(problem.solve().weights, [1, 0.5, 0.5], atol=1e-12)
-
-
 @pytest.mark.parametrize("paradigm", [up.Unified(-1, 1), up.Custom(lambda a: -a)])
 def test_a_linear_penalty_is_a_cost_on_the_orthant(paradigm):
     solution = up.WeightProblem([0.5, 2, 0.1], paradigm, "orthant").bounds(upper=1).solve()

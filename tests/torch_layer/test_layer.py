@@ -461,3 +461,9 @@ def test_a_change_in_place_is_noticed(changed):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(up.InputError, match=message):
         mistake()
+
+
+def test_tensors_serve_as_categories_positions_and_numbers():
+    problem = up.WeightProblem([1, 2, 4], total=torch.tensor(2.0))
+    problem = problem.group_by(torch.tensor([0, 0, 1]), at_most=1.5).group(torch.tensor([0]), at_most=1)
+    assert_allclose(problem.solve().weights, [1, 0.5, 0.5], atol=1e-12)

@@ -354,11 +354,12 @@ class WeightProblem(ProblemData):
         """Return certified weights, or raise.
 
         Args:
-            solver: Any solver that CVXPY has installed, or "analytic". The default is Clarabel, or the
-                analytic route for more than 100 items, for named parts, and from a ``start``.
+            solver: Any solver that CVXPY has installed, or "analytic". The default is the analytic
+                route, or Clarabel for a semidefinite part or a small problem with only linear limits.
             fallback: Whether other routes may step in if that one falls short.
             tol: The largest ``certificate.error`` that is accepted.
-            start: The solution or the weights of a nearby problem. It only saves time.
+            start: The solution or the weights of a nearby problem. It saves time, and may choose
+                among tied optima.
             time_limit: Seconds for all routes together.
             progress: Whether to report each iteration on standard error.
             **solver_options: Passed to the first solver, for this call only.
