@@ -1,5 +1,7 @@
 """What a solution shows, and the protocols that it follows."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -32,6 +34,7 @@ def test_the_printed_solution_says_how_well_the_weights_are_known():
     assert "other weights are as good" in printed([1, 2, 2])
     unknown = up.Certificate("gap", True, 0.0, np.inf, 0.0, 0.0, 1e-8)
     assert "no bound on the weights is proved" in unknown.summary()
+    assert "no bound" in replace(unknown, error_bound=1.0).summary(largest_weight=0.6)
 
 
 def test_typed_limits_are_among_the_targets_as_they_stood_at_the_solve():

@@ -94,7 +94,7 @@ def _solve(problem: ProblemData, limits: Across, columns: Array, request: Reques
     if not certificate:
         raise SolveError(
             f"No answer under across_rows could be certified to tol={request.tol:g} "
-            f"({certificate.summary()}). Loosen tol or the limits, or strengthen the penalty."
+            f"(error {certificate.error.max():.1e}). Loosen tol or the limits, or strengthen the penalty."
         )
     multipliers = found.point.row_multipliers / form.objective.gain
     answer = Answer(weights=found.point.weights, multipliers=multipliers, certificate=certificate)

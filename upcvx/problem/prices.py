@@ -1,6 +1,6 @@
 """From an answer's multipliers to shadow prices and targets, in the user's terms."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -103,7 +103,8 @@ def targets(lowered: Lowered, answer: Answer, prices: dict[str, Any]) -> Iterato
     weights = answer.weights[:, 0]
     typed_sides = iter(answer.typed_sides)
     for part in lowered.problem.parts:
-        labels = None
+        labels: Sequence[Hashable] | None = None
+        columns: tuple[Any, ...]
         if isinstance(part, Rows):
             labels = part.rows.names
             columns = (part.at_least, part.at_most, part.reached(weights))

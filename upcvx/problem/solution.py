@@ -166,8 +166,9 @@ class Solution(Result):
         rows = LazyRows(
             len(self.weights), lambda item: (self.item_axis.key(item), f"{self.weights[item]:.6f}")
         )
+        evidence = self.certificate.summary(self.weights.max())
         notes = [
-            f"value {self.value:.10g}; solver {self.solver}; certified: {self.certificate.summary()}",
+            f"value {self.value:.10g}; solver {self.solver}; certified: {evidence}",
             f"effective size {self.effective_size:.6g}",
         ]
         if self.unique is False:
@@ -302,7 +303,7 @@ class Solutions(Result):
             return [self.row_axis.key(index), *weights, self.value[index], self.solver[index], error]
 
         header = ["row", *map(self.item_axis.key, range(width)), "value", "solver", "certified error"]
-        notes = [f"worst {self.certificate.summary()}"]
+        notes = [f"worst {self.certificate.summary(np.nanmax(self.weights, initial=0.0))}"]
         if self.item_prices is not None:
             notes.append(f"shadow price of across_rows: {shown(self.item_prices, digits=6)}")
         if width < self.item_axis.count:

@@ -67,8 +67,11 @@ class Certificate(Result, Generic[Figure, Verdict, Finding]):
             **{name: value.item(index) if isinstance(value, np.ndarray) else value for name, value in fields}
         )
 
-    def summary(self) -> str:
-        """The level, the (worst) error, and how well that makes the weights known, in words."""
+    def summary(self, largest_weight: float = np.inf) -> str:
+        """The level, the (worst) error, and how well that makes the weights known, in words.
+
+        An ``error_bound`` that is not below the ``largest_weight`` is reported as none.
+        """
         meaning = {"enclosure": "proved error", "kkt": "estimated error", "gap": "scaled duality gap"}
         error = _worst(self.error)
         bound = _worst(self.error_bound)
@@ -80,7 +83,7 @@ class Certificate(Result, Generic[Figure, Verdict, Finding]):
             return f"{words}; other weights are as good"
         if self.level == "enclosure":
             return words
-        if bound == np.inf:
+        if bound >= largest_weight > 0:
             return f"{words}; no bound on the weights is proved"
         return f"{words}; weights proved to within {bound:.1e}"
 
