@@ -43,6 +43,11 @@ def ball(f, t):
     return t + PRIOR @ price + 0.1 * cp.norm2(price), [f - price <= t]
 
 
+def moments(f, t):
+    price = cp.Variable((3, 3), PSD=True)
+    return t + 0.6 * cp.trace(price), [f - cp.diag(X @ price @ X.T) <= t]
+
+
 # The paradigm, the weight model, and the dual in the losses f and the multiplier t of the sum.
 CASES = {
     "maximum": (None, None, lambda f, t: (cp.max(f), [])),
@@ -95,13 +100,8 @@ CASES = {
     ),
     "semidefinite": (
         None,
-        lambda p: p.subject_to(
-            lambda a: (
-                cp.bmat([[0.1 * np.ones((1, 1)), (a - PRIOR)[None]], [(a - PRIOR)[:, None], 0.1 * np.eye(N)]])
-                >> 0
-            )
-        ),
-        ball,
+        lambda p: p.subject_to(lambda a: X.T @ cp.diag(a) @ X << 0.6 * np.eye(3)),
+        moments,
     ),
 }
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
-from upcvx.base.errors import InputError
+from upcvx.base.errors import InputError, SolveError
 from upcvx.base.inputs import EPS, Array
 from upcvx.learning.learner import Learner, Settings, Start
 from upcvx.learning.point import Layout, Point, is_same_array
@@ -128,7 +128,12 @@ class Adversary(Learner):
 
     def _advance(self, state: Saddle) -> Saddle:
         """Move the weights, fit a model to them, and keep what improves either bound."""
-        weights, cost, pull, bend = self._step(state)
+        try:
+            weights, cost, pull, bend = self._step(state)
+        except SolveError:
+            if not state.steps:
+                raise
+            return replace(state, steps=(), idle=state.idle + 1)  # curvature learned from noise may be wild
         fitted = self.fitted(weights, state)
         bid = Bid(weights, cost, fitted.losses, pull)
         # An inexact fit overstates its bound, so each bound also answers to the other model.

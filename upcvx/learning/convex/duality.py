@@ -83,13 +83,15 @@ def _dual(
     scale = unit * data["c"][marked].prod()
     rows, limits, dims = sp.csr_array(data["A"]), data["b"], data["dims"]
 
-    # The first rows only show which unknown each weight is a multiple of.
-    _, places, gains = sp.find(rows[order].maximum(0))
-    others = np.delete(np.arange(rows.shape[1]), [*places, *marked, *(columns[a.id] + np.arange(n))])
+    # The rows weights == a only show which unknown each weight is a multiple of.
+    own = columns[a.id] + np.arange(n)
+    ties = sp.find(rows[:, own].T)[1]
+    _, places, gains = sp.find(rows[ties[order]].maximum(0))
+    others = np.delete(np.arange(rows.shape[1]), [*places, *marked, *own])
     # The rows a >= 0 need no multipliers: they are what makes an inequality of losses <= t.
     is_floor = (np.diff(rows.indptr) == 1) & (rows[:, places].sum(axis=1) < 0) & (limits == 0)
     is_floor[: dims.zero] = is_floor[dims.zero + dims.nonneg :] = False
-    kept = n + np.flatnonzero(~is_floor[n:])
+    kept = np.setdiff1d(np.flatnonzero(~is_floor), ties)
 
     # z holds w too, at its end: each further node of an expression costs CVXPY a millisecond.
     quadratic = data.get("P", sp.csc_array((rows.shape[1],) * 2)) / scale
