@@ -1,5 +1,6 @@
 """Coupled problems at the edges: far levels, weights on the verge of 0, and limits that just conflict."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -57,3 +58,19 @@ def test_minimum_variance_with_turnover_among_many_assets():
     problem = problem.turnover(np.full(n, 1 / n), at_most=0.8)
     alone = problem.solve("analytic", fallback=False)
     assert_allclose(alone.weights, problem.solve("CLARABEL").weights, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("limit", [lambda a: cp.sum_squares(a) <= 0.25, lambda a: cp.norm(a) <= 0.5])
+def test_a_limit_that_leaves_one_point_certifies_no_other(limit):
+    try:
+        weights = up.WeightProblem([1, 2, 3, 4], up.Unified(4, 2)).subject_to(limit).solve().weights
+    except up.SolveError as error:
+        assert_allclose(error.weights, 0.25, atol=1e-3)
+    else:
+        assert_allclose(weights, 0.25, rtol=0, atol=1e-8)
+
+
+def test_a_tie_in_a_batch_does_not_follow_the_row_before():
+    model = up.WeightProblem.over(4).penalize(lambda a: cp.square(a[2] - 0.1) + cp.square(a[3]))
+    for before in np.eye(4)[:2]:
+        assert_allclose(model.solve_many([before, np.zeros(4)]).weights[1], [0.45, 0.45, 0.1, 0], atol=1e-6)

@@ -130,7 +130,7 @@ def test_a_weight_that_runs_away_is_no_answer(gain):
         problem.solve()
 
 
-@pytest.mark.parametrize("misfit", [cp.norm1, cp.max])
+@pytest.mark.parametrize("misfit", [cp.norm, cp.norm1, cp.max])
 def test_a_ray_that_leads_down_is_unbounded(misfit):
     X = np.array([[1.0, -1, 0], [0, 1, -1], [0.1, 0, 0]])
     with pytest.raises(up.UnboundedError):

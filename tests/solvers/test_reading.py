@@ -17,7 +17,8 @@ Y = X @ INSIDE + 0.1 * rng.normal(size=30)
 HELD = np.array([0.3, 0.2, 0.1, 0.25, 0.15, 0, 0, 0])
 CAPS = np.array([0.05, *[np.inf] * 7])
 DISTANCES = abs(np.subtract.outer(np.arange(8.0), np.arange(8.0)))
-level, plan = cp.Variable(), cp.Variable((8, 8), nonneg=True)
+level, scale = cp.Variable(), cp.Variable(nonneg=True)
+excess, plan = cp.Variable(30, nonneg=True), cp.Variable((8, 8), nonneg=True)
 
 
 def blocks(vector, rows):
@@ -33,6 +34,7 @@ TYPED = {
     "no trade under a norm": lambda a: 5 * cp.norm(a - HELD),
     "no trade under a spread and impact": lambda a: cp.sum(2 * cp.abs(a - HELD) + cp.abs(a - HELD) ** 1.5),
     "a group lasso that drops a group": lambda a: 0.1 * cp.sum(cp.norm(blocks(a, 2), axis=0)),
+    "a norm of excesses": lambda a: 9 * cp.norm(cp.pos(a - 0.2)),
     "an exact fit": lambda a: cp.norm1(X @ a - X @ INSIDE),
     "an intercept": lambda a: cp.norm_inf(X @ a + level - Y),
     "a maximum along an axis": lambda a: cp.sum(cp.max(blocks(X @ a - Y, 5), axis=0)),
@@ -45,6 +47,7 @@ TYPED = {
     "a masked root": lambda a: -cp.sum(cp.sqrt(cp.multiply(HELD > 0, a))),
     "a divergence from sparse weights": lambda a: cp.sum(cp.kl_div(HELD, a)),
     "a cold entropy": lambda a: -1e-3 * cp.sum(cp.entr(a)),
+    "the least eigenvalue": lambda a: -0.1 * cp.lambda_min(information(a)),
     "the trace of an inverse": lambda a: cp.tr_inv(information(a)),
     "a nuclear norm": lambda a: cp.normNuc(blocks(a, 2)),
     "limits of inf": lambda a: (cp.sum_squares(a), [cp.abs(a - 0.125) <= CAPS, cp.cumsum(a) <= 2 * CAPS]),
@@ -77,7 +80,7 @@ def test_the_value_is_that_of_plain_cvxpy(name, lam):
     assert solution.value == pytest.approx(plain, abs=1e-6)
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, 1)])
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (20, 80), (100, 500)])
 def test_a_d_optimal_design_in_raw_units(low, high):
     V = np.vander(np.linspace(low, high, 21), 3)
     weights = up.WeightProblem.over(21).penalize(lambda a: -cp.log_det(V.T @ cp.diag(a) @ V)).solve().weights

@@ -14,13 +14,13 @@ from upcvx.canonical.coupled import Typed
 from upcvx.solvers import coupled
 from upcvx.solvers.answers import judged
 from upcvx.solvers.judge import estimate
-from upcvx.solvers.judge.witnesses import falls_for_ever, relaxed, shows_a_conflict
+from upcvx.solvers.judge.witnesses import falls_for_ever, shows_a_conflict
 from upcvx.solvers.judge.written import as_written
 from upcvx.solvers.newton import starts
 from upcvx.solvers.newton.points import on_their_pins
 from upcvx.solvers.newton.polish import polish
 from upcvx.solvers.program import shapes
-from upcvx.solvers.program.assembly import assemble
+from upcvx.solvers.program.assembly import assemble, least_breach
 from upcvx.solvers.program.program import Point
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # `solve` silences NumPy for the judge
@@ -248,10 +248,10 @@ def test_a_conflict_is_shown_only_where_there_is_one(margin):
 
 
 def test_a_breach_that_is_not_the_least_shows_no_conflict():
-    program = relaxed(assemble(PROBLEMS["a cap on variance"][0].to_form()).program)
+    program = least_breach(PROBLEMS["a cap on variance"][0].to_form())
     offsets = program.rows.offsets * np.where(program.is_owner, 0.01, 1)
     conflict = optimum_of(replace(program, rows=replace(program.rows, offsets=offsets)))
-    assert program.sides(conflict.values)[-2:].any()
+    assert conflict.values[program.items] > 0
     assert not shows_a_conflict(at(program, conflict).conditions)
 
 

@@ -48,6 +48,19 @@ def largest(values: Array) -> Array:
     return np.maximum.reduce(values, axis=-1, keepdims=True, initial=0.0)
 
 
+def anywhere(mask: Array) -> Array:
+    """Whether each problem has an entry that is set, as a column."""
+    return np.logical_or.reduce(mask, axis=-1, keepdims=True)
+
+
+def over_sides(by_side: Array) -> Array:
+    """The sum along the last axis but one, which is so short that a loop beats NumPy's reduction."""
+    total = by_side[..., 0, :]
+    for slot in range(1, by_side.shape[-2]):
+        total = total + by_side[..., slot, :]
+    return total
+
+
 def added(values: Array) -> Array:
     """The sum of each problem's entries, as a column."""
     return np.add.reduce(values, axis=-1, keepdims=True)

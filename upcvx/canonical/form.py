@@ -30,6 +30,16 @@ class Form:
     def is_linear(self) -> bool:
         return bool(np.count_nonzero(self.objective.strength == 0))
 
+    @property
+    def is_regular(self) -> bool:
+        """Whether the paradigm's penalty, if there is one, is smooth and strictly convex."""
+        return self.objective.penalty.is_regular or self.is_linear
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether only the total and the rows tie its weights together, under a regular penalty."""
+        return self.coupled is None and self.is_regular
+
     def violation(self, weights: Array) -> Array:
         """The largest breach of the domain or of a row."""
         return np.maximum(self.domain.violation(weights), self.rows.violation(weights))

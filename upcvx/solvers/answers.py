@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
-from upcvx.canonical.arrays import added
+from upcvx.canonical.arrays import added, dot
 from upcvx.canonical.coupled import Coupled
 from upcvx.solvers.answer import Answer, Optimum
 from upcvx.solvers.certificate import Certificate
@@ -17,6 +17,7 @@ from upcvx.solvers.newton.polish import Polished
 from upcvx.solvers.newton.step import Linearised
 from upcvx.solvers.program.assembly import Assembly, Parts
 from upcvx.solvers.program.program import OBJECTIVE
+from upcvx.solvers.rows import uncoupled
 
 
 def weights_of(assembly: Assembly, values: Array) -> Array:
@@ -31,6 +32,16 @@ def weights_of(assembly: Assembly, values: Array) -> Array:
 
 
 def judged(assembly: Assembly, polished: Polished, tol: float, watch: Watch) -> Answer:
+    """By the proofs that suit its form, so that a problem's verdict does not depend on its route."""
+    if not assembly.form.is_separable:
+        return _judged_as_a_program(assembly, polished, tol, watch)
+    point = polished.conditions.point
+    weights = weights_of(assembly, assembly.program.clipped(point.values + polished.step.values))
+    multipliers = assembly.row_multipliers(point.multipliers)
+    return uncoupled.judge(assembly.form, np.ascontiguousarray(weights.T), multipliers, tol, watch)
+
+
+def _judged_as_a_program(assembly: Assembly, polished: Polished, tol: float, watch: Watch) -> Answer:
     """The program's verdict stands only if the parts, as the user wrote them, agree with it."""
     form, conditions = assembly.form, polished.conditions
     point = conditions.point
@@ -127,7 +138,11 @@ def _part_values(conditions: Active) -> tuple[Array, Array]:
             terms.append(t * curve.scales * curve.penalty.value(at.levels))
     terms += [at.distances * at.slopes / 2 for at in conditions.forms if at.form.owner == OBJECTIVE]
     every = np.concatenate(terms, axis=-1)
-    return added(every).ravel(), added(abs(every)).ravel()
+    # Penalties that vanish are compared up to the rounding of the rest.
+    rest = added(abs(program.costs) * program.spans) + dot(
+        abs(conditions.point.multipliers), conditions.residual_sizes
+    )
+    return added(every).ravel(), (added(abs(every)) + EPS**0.5 * rest).ravel()
 
 
 def _with_prices(answer: Answer, assembly: Assembly, conditions: Active, written: Evaluation) -> Answer:
@@ -178,11 +193,6 @@ def weight_change(optimum: Optimum, cost_change: Array) -> Array:
     pushes = np.zeros(conditions.slopes.shape)
     weights = pushes[..., : optimum.program.items]
     weights[...] = cost_change.T.reshape(weights.shape) / optimum.unit
-    program = optimum.program
-    is_idle = np.zeros(pushes.shape, dtype=bool)
-    if program.has_owners:  # the kink of a limit with no price holds nothing
-        program.sides(is_idle)[...] = (conditions.price_of(program.rows.owners) == 0)[..., None, :]
-        is_idle &= program.movable & (conditions.margins <= conditions.slope_noise)
-    linearised = Linearised(conditions, conditions.released(is_idle), conditions.reference())
+    linearised = Linearised(conditions, conditions.free, conditions.reference())
     step = linearised.step(pushes, np.zeros(conditions.residuals.shape))
     return np.atleast_2d(step.values[..., : optimum.program.items]).T + 0.0

@@ -17,8 +17,7 @@ from upcvx.solvers.judge import witnesses
 from upcvx.solvers.newton import starts
 from upcvx.solvers.newton.interior import InteriorPoint
 from upcvx.solvers.newton.polish import Polished
-from upcvx.solvers.program.assembly import assemble
-from upcvx.solvers.program.own import is_regular
+from upcvx.solvers.program.assembly import assemble, least_breach
 from upcvx.solvers.program.program import Program
 from upcvx.solvers.rows import uncoupled
 
@@ -37,7 +36,7 @@ def solve_stack(form: Form, request: Request) -> Iterator[tuple[Array, Answer]]:
     domain, rows = form.domain, form.rows
     shared = (domain.lower, domain.upper, rows.limits)
     is_alike = rows.matrix.ndim == 2 and all((data == data[:, :1]).all() for data in shared)
-    if domain.lower.shape[1] < LEAST_PROBLEMS or not is_alike or not is_regular(form):
+    if domain.lower.shape[1] < LEAST_PROBLEMS or not is_alike or not form.is_regular:
         return
     assembly = assemble(form)
     program = assembly.program
@@ -103,9 +102,7 @@ def is_infeasible(form: Form, watch: Watch) -> bool:
     )
     if uncoupled.bounds_conflict(replace(form, domain=narrowed)).item():
         return True
-    findings = (
-        witnesses.shows_a_conflict(point.conditions) for point in _optima(witnesses.relaxed(program), watch)
-    )
+    findings = (witnesses.shows_a_conflict(point.conditions) for point in _optima(least_breach(form), watch))
     return next((finding for finding in findings if finding is not None), False)
 
 
@@ -114,7 +111,7 @@ def is_unbounded(form: Form, watch: Watch) -> bool:
     program = assemble(form).program
     if program.total is not None and program.width == program.items:
         return False
-    method = InteriorPoint(program, watch)
+    method = InteriorPoint(witnesses.boxed(program), watch)
     for _ in method.guesses():
         pass
     return witnesses.falls_for_ever(program, method.state.conditions.point.values)

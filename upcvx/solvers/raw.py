@@ -13,7 +13,6 @@ from upcvx.solvers.conic import model
 from upcvx.solvers.conic.scaled import Scaled
 from upcvx.solvers.cvxpy_lock import exclusive
 from upcvx.solvers.program.assembly import assemble
-from upcvx.solvers.program.own import is_regular
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +37,7 @@ def to_cvxpy(form: Form, solver: str | None = None) -> tuple[cp.Problem, cp.Expr
             built = model.Model(scaled, solver)
             return built.problem, built.weights
         untyped = replace(form, coupled=form.coupled and replace(form.coupled, typed=Typed()))
-        if not is_regular(form):  # its own penalty is among the typed ones
+        if not form.is_regular:  # its own penalty is among the typed ones
             untyped = replace(untyped, objective=replace(form.objective, strength=0.0))
         rest = Scaled(assemble(untyped).program)
         built = model.Model(rest, solver)

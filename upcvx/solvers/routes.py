@@ -34,30 +34,17 @@ class Task:
     request: Request
 
     @cached_property
-    def is_separable(self) -> bool:
-        return _is_separable(self.form)
-
-    @cached_property
     def assembly(self) -> "Assembly":
         from upcvx.solvers.program.assembly import assemble  # an answer from the kernels needs no SciPy
 
         return assemble(self.form)
 
     def judged(self, polished: "Polished") -> "Outcome":
-        """By the proofs that suit its form."""
         from upcvx.solvers import answers
 
-        assembly, request = self.assembly, self.request
-        if not self.is_separable:
-            answer = answers.judged(assembly, polished, request.tol, request.watch)
+        answer = answers.judged(self.assembly, polished, self.request.tol, self.request.watch)
+        if not self.form.is_separable:
             return _own(self, answer, is_final=bool(polished.has_ended))
-        point = polished.conditions.point
-        weights = answers.weights_of(
-            assembly, assembly.program.clipped(point.values + polished.step.values)
-        ).T
-        answer = uncoupled.judge(
-            self.form, weights, assembly.row_multipliers(point.multipliers), request.tol, request.watch
-        )
         # The kernels would reach full precision, and share the weight equally among ties.
         verdict = answer.certificate.row(0)
         return _own(self, answer, is_final=verdict.error <= FULL_PRECISION and verdict.unique is not False)
@@ -93,19 +80,17 @@ class Route:
     is_last_resort: bool = False  # if so, it is not tried while any certified answer is in reserve
 
 
-def _is_separable(form: Form) -> bool:
-    return form.coupled is None and (form.objective.penalty.is_regular or form.is_linear)
-
-
 def _is_a_small_power(task: Task) -> bool:
     form, request = task.form, task.request
     is_small = max(len(form.domain.lower), len(form.rows)) <= CONIC_FIRST_UP_TO
     is_power = form.is_linear or isinstance(form.objective.penalty, Power)
-    return task.is_separable and is_small and is_power and request.start is None and request.solver is None
+    return (
+        task.form.is_separable and is_small and is_power and request.start is None and request.solver is None
+    )
 
 
 def _has_rescues(task: Task) -> bool:
-    return task.is_separable and uncoupled.has_rescues(task.form)
+    return task.form.is_separable and uncoupled.has_rescues(task.form)
 
 
 def _is_installed(name: str) -> Callable[[Task], bool]:
@@ -132,7 +117,7 @@ def _separably(method: Callable[[Form, float, Array | None, Watch], Answer]) -> 
 
 
 def _by_newton(task: Task, name: str) -> Iterator[Outcome]:
-    """The last answer to the same parts may save time, but must not choose among tied optima."""
+    """A start, or the last answer to the same parts, may save time but must not choose among tied optima."""
     from upcvx.solvers import coupled
     from upcvx.solvers.newton import starts
 
@@ -145,7 +130,7 @@ def _by_newton(task: Task, name: str) -> Iterator[Outcome]:
     nearby = () if start is None else starts.from_nearby(program, start, request.watch)
     for polished in nearby:
         outcome = task.judged(polished)
-        if outcome.unique or (outcome.unique is False and request.start is not None):
+        if outcome.unique:
             yield outcome
     for afresh in starts.AFRESH:
         for polished in afresh(program, request.watch):
@@ -161,7 +146,7 @@ def _by_a_conic_solver(task: Task, name: str) -> Iterator[Outcome]:
 
     form, request, program = task.form, task.request, task.assembly.program
     options = dict(request.options) if name == request.solver else {}
-    effort = direct.QUICK if task.is_separable else direct.USUAL
+    effort = direct.QUICK if task.form.is_separable else direct.USUAL
     for raw, polished in coupled.by_a_conic_solver(program, name, options, effort, request.watch):
         raw_weights = None if raw.x is None else raw.x[: program.items, None]
         outcome = Outcome(raw.status) if polished is None else task.judged(polished)
@@ -180,7 +165,7 @@ ROUTES = (
     Route(CLARABEL, _is_a_small_power, _by_a_conic_solver),
     Route(
         ANALYTIC,
-        lambda task: task.is_separable and not uncoupled.is_tall(task.form),
+        lambda task: task.form.is_separable and not uncoupled.is_tall(task.form),
         _separably(uncoupled.solve),
     ),
     Route(ANALYTIC, lambda task: not task.assembly.program.cones, _by_newton),
@@ -334,7 +319,7 @@ def is_infeasible(form: Form, watch: Watch | None = None) -> bool:
     """Whether the constraints of a single problem are shown to contradict each other."""
     if uncoupled.is_infeasible(form):
         return True
-    if _is_separable(form):
+    if form.is_separable:
         return False
     from upcvx.solvers import coupled
 
@@ -343,7 +328,7 @@ def is_infeasible(form: Form, watch: Watch | None = None) -> bool:
 
 def is_unbounded(form: Form, watch: Watch) -> bool:
     """Whether a feasible problem with coupled parts is shown to have no minimiser."""
-    if _is_separable(form):
+    if form.is_separable:
         return False
     from upcvx.solvers import coupled
 
@@ -361,7 +346,7 @@ def evaluate(form: Form, weights: Array) -> Evaluated:
 
 def weight_change(form: Form, answer: Answer, cost_change: Array) -> Array:
     """How the weights follow a change in their costs. The map is symmetric."""
-    if answer.optimum is None or _is_separable(form):
+    if answer.optimum is None:
         return uncoupled.weight_change(form, answer.weights, answer.multipliers, cost_change)
     from upcvx.solvers import answers
 

@@ -13,6 +13,8 @@ from upcvx.solvers.conic.scaled import Scaled
 from upcvx.solvers.program.own import Centred
 from upcvx.solvers.program.program import OBJECTIVE, Curve, Program
 
+DEAREST = 1e6  # units; a larger cost keeps its weight at 0 just the same, and would drown the others
+
 
 def supports(program: Program) -> bool:
     """Whether every curve is a power with no t, and only the objective has squares."""
@@ -36,7 +38,7 @@ class ConeData:
         self.offsets: list[Array] = []
         self.cones: list[object] = []
         self.curvature: list[Entries] = []
-        self.costs = [Entries.row(np.arange(self.width), scaled.costs)]
+        self.costs = [Entries.row(np.arange(self.width), np.minimum(scaled.costs, DEAREST))]
         self._add_rows(scaled)
         self._add_bounds(scaled.lower, scaled.upper)
         for form in scaled.forms:

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.penalties.power import Power
+from upcvx.penalties.terms import SQUARE
 from upcvx.solvers.conic import running
 from upcvx.solvers.conic.entries import compressed
 from upcvx.solvers.conic.scaled import Raw, Scaled
@@ -40,12 +41,12 @@ class Model:
         objective = costs @ self.y
         owned = []
         for curve in scaled.curves:
-            values = self._values(curve)
+            scales, values = self._values(curve)
             if curve.owners is None:
-                objective += curve.scales @ values
+                objective += scales @ values
             else:
-                places = curve.owners, np.arange(len(curve.scales))
-                owned.append((sp.csr_array((curve.scales, places), shape=(count, len(curve.scales))), values))
+                places = curve.owners[: len(scales)], np.arange(len(scales))
+                owned.append((sp.csr_array((scales, places), shape=(count, len(scales))), values))
         for form in scaled.forms:
             value = cp.quad_form(self.y[form.at] - form.centre, form.matrix, assume_PSD=True)
             if form.owner == OBJECTIVE:
@@ -82,12 +83,18 @@ class Model:
             self.constraints.append(cp.reshape(cone.unpacking @ triangle, (cone.order,) * 2, order="C") >> 0)
         self.constraints += [constraint for _, constraint in self.priced]
 
-    def _values(self, curve: Curve) -> cp.Expression:
-        """Of each entry, before its scale."""
+    def _values(self, curve: Curve) -> tuple[Array, cp.Expression]:
+        """Scales and values whose products add up to the curve's entries."""
         is_whole = np.array_equal(np.asarray(curve.at), np.arange(self.y.size))
         levels = self.y if is_whole else self.y[curve.at]
         if np.any(curve.gains != 1) or np.any(curve.offsets):
             levels = cp.multiply(curve.gains, levels) + curve.offsets
+        has_one_owner = curve.owners is not None and not np.ptp(curve.owners)
+        if curve.penalty == SQUARE and curve.divisors is None and has_one_owner:  # one cone in place of many
+            return np.full(1, 0.5), cp.hstack([cp.sum_squares(cp.multiply(np.sqrt(curve.scales), levels))])
+        return curve.scales, self._penalty(curve, levels)
+
+    def _penalty(self, curve: Curve, levels: cp.Expression) -> cp.Expression:
         penalty = curve.penalty
         if not isinstance(penalty, Power):
             return penalty.expression(levels)

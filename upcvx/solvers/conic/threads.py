@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
+import numpy as np
+
 from upcvx.base.jobs import Watch
 
 T = TypeVar("T")
@@ -19,7 +21,8 @@ def interruptibly(work: Callable[[threading.Event], T], watch: Watch) -> T | Non
 
     def run() -> None:
         try:
-            result.set_result(work(stop))
+            with np.errstate(all="ignore"):  # each thread has its own
+                result.set_result(work(stop))
         except (Exception, KeyboardInterrupt) as error:
             result.set_exception(error)
         except BaseException:  # a panic is no Exception

@@ -10,11 +10,12 @@ from upcvx.solvers.newton.active import Active
 from upcvx.solvers.newton.points import on_their_pins
 from upcvx.solvers.newton.polish import polish
 from upcvx.solvers.newton.step import Linearised
+from upcvx.solvers.newton.system import RIDGE_SHARE
 from upcvx.solvers.program.program import Point
 
 PATTERNS = 2  # of rounding noise; one alone may miss the softest direction
 WEAK = 30.0  # a margin that this many times the noise could undo holds nothing
-RIDGE_SHARE = 0.1  # of a response: if taking the ridge out adds that much, the ridge alone was resisting it
+TRUSTED = 1e4  # times the noise: as far as the linear model must hold
 STILL = 1e-9  # of a flat direction's largest entry: what rounding leaves in the others
 FURTHEST = 0.1  # of the weights' size: how far away a second optimum is looked for
 NEAREST = 1e-6  # and how far it must be, to count as another
@@ -30,12 +31,14 @@ class Estimate:
 def estimated(conditions: Active, watch: Watch) -> Estimate:
     """Newton's step, plus the step that rounding noise would cause, with what is weakly held let go."""
     held = _Response(conditions, conditions.free)
+    unknown = np.full(len(held.errors), np.inf)
+    if not held.is_linear() and held.flat_direction() is None:
+        return Estimate(unknown, unique=None)
     loosened = conditions.released(held.weak())
     loose = held if np.array_equal(loosened, conditions.free) else _Response(conditions, loosened)
     direction = loose.flat_direction()
     if direction is None:
         return Estimate(loose.errors, unique=True)
-    unknown = np.full(len(held.errors), np.inf)
     if conditions.program.own_curve is not None:  # it is strictly convex, however faintly
         return Estimate(unknown, unique=True)
     of_held = direction if loose is held else held.flat_direction()
@@ -68,14 +71,33 @@ class _Response:
             *(sizes * self.random.uniform(-1, 1, len(sizes)) for sizes in (slopes, residuals))
         )
 
+    def is_linear(self) -> bool:
+        """Whether the linear model holds well beyond the noise.
+
+        It does not where a curved limit leaves a single point. No multiplier exists there, and the error goes
+        as the root of the noise. Nor does it where rows are so nearly dependent that the ridge hides a move.
+        """
+        conditions, items = self.conditions, self.conditions.program.items
+        move = self.to_noise[0]
+        moved = self._moved(move, TRUSTED)
+        back = self.linearised.step(moved.slopes - conditions.slopes, moved.residuals - conditions.residuals)
+        departure = abs(back.values / TRUSTED + move.values)[:items].max()
+        return bool(
+            departure
+            <= RIDGE_SHARE * abs(move.values[:items]).max()
+            + EPS * conditions.program.size(moved.point.values)
+        )
+
+    def _moved(self, move: Point, times: float) -> Active:
+        program, point = self.conditions.program, self.conditions.point
+        values = program.clipped(point.values + times * move.values)
+        return Active(program, Point(values, point.multipliers + times * move.multipliers))
+
     def weak(self) -> Array:
         conditions = self.conditions
-        point = conditions.point
         doubt = WEAK * conditions.slope_noise
         for move in self.to_noise:
-            values = conditions.program.clipped(point.values + WEAK * move.values)
-            moved = Active(conditions.program, Point(values, point.multipliers + WEAK * move.multipliers))
-            doubt = np.fmax(doubt, abs(moved.slopes - conditions.slopes))
+            doubt = np.fmax(doubt, abs(self._moved(move, WEAK).slopes - conditions.slopes))
         return conditions.margins <= doubt
 
     def flat_direction(self) -> Array | None:
@@ -102,7 +124,9 @@ def _leads_to_an_optimum(conditions: Active, direction: Array, watch: Watch) -> 
     length = min(room.min(where=direction != 0, initial=np.inf) / 2, FURTHEST * size)
     if not length > NEAREST * min(size, program.spans[: program.items].mean()):
         return False
-    moved = Point(on_their_pins(program, point.values + length * direction), point.multipliers)
+    moved = Point(
+        on_their_pins(program, point.values + length * direction, conditions.idle), point.multipliers
+    )
     there = polish(program, moved, WITNESS_STEPS, watch)
     distance = abs(there.conditions.point.values - point.values)[: program.items].max()
     return bool(there.conditions.backward_error() == 0 and distance > length / 2)

@@ -76,6 +76,7 @@ def proved_distances(conditions: Active, linearised: Linearised, rounding: Round
     """For each variable, how far it can be from its optimal value; inf throughout where the test fails."""
     program, free = conditions.program, conditions.free
     bounding = linearised.bounding()
+    # A pinned variable lies exactly on its pin, so the residual of that row is 0.
     slope_errors = abs(conditions.slopes) + rounding.slopes
     residual_errors = abs(conditions.residuals) + rounding.residuals
 
@@ -86,6 +87,8 @@ def proved_distances(conditions: Active, linearised: Linearised, rounding: Round
     reach = image(slope_errors, residual_errors)
     fits = np.ones(1, dtype=bool)
     of_slopes: Array | float = 0.0
+    if not np.isfinite(reach.values).any():
+        return np.full(free.shape, np.inf)
     for _ in range(0 if program.is_quadratic else WIDENINGS):
         box = Point(2 * reach.values, 2 * reach.multipliers)
         of_slopes, of_residuals = _remainders(conditions, box)
@@ -95,6 +98,8 @@ def proved_distances(conditions: Active, linearised: Linearised, rounding: Round
             break
     values = conditions.point.values
     stays_inside = ~free | ((values - reach.values > program.lower) & (values + reach.values < program.upper))
+    if conditions.idle is not None:  # such a kink's other side can take over
+        program.sides(stays_inside)[...] |= conditions.idle[..., None, :]
     keeps_its_margin = _margins_hold(conditions, reach, rounding.slopes + of_slopes)
     return np.where(
         fits & _all(stays_inside & keeps_its_margin & (reach.values < np.inf)), reach.values, np.inf

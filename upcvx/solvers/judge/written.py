@@ -64,7 +64,7 @@ class _Evaluator:
         value = _numeric(node, arguments)
         if isinstance(node, internals.AffAtom):
             return value, abs(node.numeric(sizes)) if self.with_sizes else 0.0
-        value = np.clip(value, -HUGE, HUGE)
+        value = np.minimum(np.maximum(value, -HUGE), HUGE)
         if not self.with_sizes:
             return value, 0.0
         size = abs(value)

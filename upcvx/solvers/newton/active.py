@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from upcvx.base.inputs import EPS, SMALLEST_NORMAL, Array
-from upcvx.canonical.arrays import Matrix, added, combined, largest, summed, times
+from upcvx.canonical.arrays import Matrix, added, combined, largest, over_sides, summed, times
 from upcvx.solvers.newton.conditions import Conditions, CurveAt
 from upcvx.solvers.program.program import FAR, OBJECTIVE, Point, Program
 
@@ -26,12 +26,25 @@ class Active(Conditions):
         self.at_lower = point.values <= program.lower
         self.at_upper = point.values >= program.upper
         self.free = ~(self.at_lower | self.at_upper)
+        self.idle = self._idle_kinks()
         self.pinned = np.zeros(0, dtype=bool)
         if len(program.rows.picks):
             self._pin()
         # How fast the Lagrangian rises as a held variable leaves its bound.
         self.margins = np.where(self.at_upper, -self.slopes, self.slopes)
         self.margins[self.free | ~program.movable] = np.inf
+
+    def _idle_kinks(self) -> Array | None:
+        """The kinks of limits that are slack. They hold nothing, so each gets a free side."""
+        program, table = self.program, self.program.rows
+        if self.tangents is None or len(table.signs) < 2:
+            return None
+        free = program.sides(self.free)
+        idle = free[..., 0, table.owners] & (table.owners != OBJECTIVE) & program.sides(program.movable)[1]
+        idle &= program.sides(program.lower)[0] >= 0  # Huber's function has a side that is always free
+        idle[..., table.divided] = False
+        free[..., 0, :] |= idle & ~free.any(axis=-2)
+        return idle
 
     def _pin(self) -> None:
         """A pinning row's multiplier takes up all of its variable's slope that no bound does."""
@@ -93,9 +106,9 @@ class Active(Conditions):
         if len(table.picks):
             sizes = np.concatenate([sizes, extents[..., table.picks]], axis=-1)
         sides = program.sides(extents)
-        sizes += self.divisors * sides.sum(axis=-2)
+        sizes += self.divisors * over_sides(sides)
         if self.tangents is not None:
-            sizes += self.of_owned(table.owners, self.divisors * (abs(self.tangents) * sides).sum(axis=-2))
+            sizes += self.of_owned(table.owners, self.divisors * over_sides(abs(self.tangents) * sides))
         return sizes
 
     def of_owned(self, owners: Array, values: Array) -> Array:
@@ -166,6 +179,9 @@ class Active(Conditions):
     def residual_noise(self) -> Array:
         program = self.program
         floor = LEAST_SIZE * program.rows.divisor_values(program.spans) * program.sides(program.spans)[0]
+        if program.width > program.items:  # these are known no better than the weights behind them
+            auxiliary = slice(program.items, program.width)
+            floor[: program.rows.mixed] += program.rows.magnitudes[:, auxiliary] @ program.spans[auxiliary]
         return self.roundoff * (self.residual_sizes + floor)
 
     @cached_property
@@ -190,7 +206,7 @@ class Active(Conditions):
         sides = program.sides(sizes)
         if self.tangents is not None:
             of_sides = abs(self.tangents) / (sides + 1 / reactions[..., None, :])
-            reactions = reactions + self.of_owned(table.owners, np.nan_to_num(of_sides).sum(axis=-2))
+            reactions = reactions + self.of_owned(table.owners, over_sides(np.fmax(of_sides, 0.0)))
         sides += np.where(reactions > 0, 1 / reactions, 0.0)[..., None, :]
         return self.roundoff * sizes
 
@@ -200,13 +216,14 @@ class Active(Conditions):
         return np.where(self.free, abs(self.slopes), np.maximum(-self.margins, 0.0))
 
     @cached_property
+    def slope_level(self) -> Array:
+        """The largest miss, in multiples of its rounding noise."""
+        return largest(self.misses / (self.slope_noise + SMALLEST_NORMAL))
+
+    @cached_property
     def noise_level(self) -> Array:
-        """The largest miss or residual, in multiples of its rounding noise. It is NaN outside the domain."""
-        levels = [
-            self.misses / (self.slope_noise + SMALLEST_NORMAL),
-            abs(self.residuals) / self.residual_noise,
-        ]
-        return largest(np.concatenate(levels, axis=-1))
+        """Likewise the largest miss or residual. It is NaN outside the domain."""
+        return np.maximum(self.slope_level, largest(abs(self.residuals) / self.residual_noise))
 
     def backward_error(self) -> Array:
         """The largest miss or residual beyond its rounding, as a share of the terms of its own equation.
@@ -220,7 +237,7 @@ class Active(Conditions):
             if at.curve.is_on_sides and at.curve.divisors is None:
                 levels = self.residual_sizes[..., program.slot_of(at.curve)[1]]
                 passed[..., at.curve.at] += at.price * at.bends * self._within_reach(at, levels)
-        blur = self.through_rows(program.sides(np.where(self.free, passed, 0.0)).sum(axis=-2))
+        blur = self.through_rows(over_sides(program.sides(np.where(self.free, passed, 0.0))))
         misses = self.misses - self.slope_noise - self.roundoff * blur
         residuals = abs(self.residuals) - self.residual_noise
         sizes = np.concatenate([self.slope_sizes, self.residual_sizes], axis=-1) + SMALLEST_NORMAL

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from upcvx.base.inputs import Array
-from upcvx.canonical.arrays import Numbers, added, combined, summed, times
+from upcvx.canonical.arrays import Numbers, added, combined, over_sides, summed, times
 from upcvx.solvers.newton.jacobian import pattern_of
 from upcvx.solvers.program.program import OBJECTIVE, Curve, Point, Program, QuadraticForm
 
@@ -51,8 +51,8 @@ class Conditions:
         if table.rates is not None:
             self.tangents = table.rates + np.zeros(sides.shape)
             program.sides(self.term_slopes)[...] += table.rates * self.price_of(table.owners)[..., None, :]
-            self._add_to_owners(table.owners, (table.rates * sides).sum(axis=-2))
-        self.amounts = (table.signs * sides).sum(axis=-2)
+            self._add_to_owners(table.owners, over_sides(table.rates * sides))
+        self.amounts = over_sides(table.signs * sides)
         varying = [-self.amounts[..., table.divided]]
         self.curves = [self._add_curve(curve, varying) for curve in program.curves]
         self.forms = [self._add_form(form, varying) for form in program.forms]
@@ -69,7 +69,7 @@ class Conditions:
 
     def price_of(self, owners: Array) -> Array:
         assert self.prices is not None
-        return self.prices[..., owners]
+        return self.prices.take(owners, axis=-1)
 
     def _add_to_owners(self, owners: Array, values: Array) -> None:
         count = self.levels.shape[-1]

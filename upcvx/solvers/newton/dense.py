@@ -12,7 +12,7 @@ from upcvx.solvers.newton.system import Equations, Response, System, enclosed
 
 WHOLE_UP_TO = 48  # unknowns of one problem, for which eliminating some costs more than it saves
 FIRM = 1e-3  # of the reference: a variable with less curvature would lose digits as a pivot
-LOOSE_UP_TO = 200  # such variables, beyond which the core would grow too large to keep them
+LOOSE_UP_TO = (200, 24)  # such variables, in one problem and in a stack; more would make the core too large
 SUM_ROUNDING = 8 * EPS  # of a diagonal entry that was summed; the ridge must survive that
 SINGULAR_FROM = 0.1  # the error of the computed inverse, from which some directions may have no stiffness
 NULL = 8 * EPS  # times the core's order and its largest eigenvalue: a smaller one is rounding
@@ -140,7 +140,7 @@ def _partition(equations: Equations, is_used: Array) -> tuple[Array, Array]:
         is_loose = is_pivot[:width] & _anywhere(
             equations.free & (equations.bends < FIRM * equations.reference)
         )
-        if np.count_nonzero(is_loose) <= max(LOOSE_UP_TO, 2 * rows):
+        if np.count_nonzero(is_loose) <= max(LOOSE_UP_TO[equations.free.ndim - 1], 2 * rows):
             is_pivot[:width] &= ~is_loose
     else:
         is_pivot[:width] = False

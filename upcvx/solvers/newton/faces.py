@@ -95,7 +95,8 @@ class _Faces:
         if rank is None:
             size = max(eigenvalues[0], self.spans[cone.rows].min())
             prices = np.einsum("ji,jk,ki->i", basis, dual, basis)
-            rank = int(np.count_nonzero(eigenvalues * self.worth > prices * size**2))
+            worth = max(self.worth, prices.max() * size)
+            rank = int(np.count_nonzero(eigenvalues * worth > prices * size**2))
         self.ranks.append(rank)
         null = basis[:, rank:]
         prices, turn = np.linalg.eigh(null.T @ dual @ null)

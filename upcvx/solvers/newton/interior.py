@@ -6,17 +6,17 @@ no units.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import SMALLEST_NORMAL, Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.arrays import added, dot, largest, times
 from upcvx.solvers.newton.conditions import Conditions
 from upcvx.solvers.newton.points import completed, snapped
 from upcvx.solvers.newton.step import Linearised
-from upcvx.solvers.program.program import Point, Program
+from upcvx.solvers.program.program import FAR, Point, Program
 
 MAX_STEPS = 120
 TO_BOUNDARY = 0.99  # the share of the way to a bound that a step may go
@@ -46,10 +46,11 @@ class InteriorPoint:
     def __init__(self, program: Program, watch: Watch) -> None:
         self.program = program
         self.watch = watch
-        self.floored = np.flatnonzero(program.movable & (program.lower > -np.inf))
         self.capped = np.flatnonzero(program.movable & (program.upper < np.inf))
-        self.bounded = np.concatenate([self.floored, self.capped])
-        self.inwards = np.repeat([1.0, -1.0], [len(self.floored), len(self.capped)])
+        # Each variable has a lower bound here, so that none need be picked out. A missing one has no dual.
+        self.exists = np.append(
+            program.movable & (program.lower > -np.inf), np.ones(len(self.capped), dtype=bool)
+        )
         self.free = program.movable | np.zeros(program.costs.shape, dtype=bool)
         self.linearised: Linearised | None = None
         self._start()
@@ -90,17 +91,23 @@ class InteriorPoint:
     def _guess(self) -> Point:
         """A bound seems active if its gap shrank faster than its dual in the last step."""
         program, point = self.program, self.state.conditions.point
-        is_active = self.leanings < 1
-        at_lower, at_upper = np.zeros((2, *point.values.shape), dtype=bool)
-        at_lower[..., self.floored] = is_active[..., : len(self.floored)]
-        at_upper[..., self.capped] = is_active[..., len(self.floored) :]
+        last, now = self.last, self.state
+        is_active = self.exists & (now.gaps * last.duals < last.gaps * now.duals)
+        at_lower, at_upper = is_active[..., : len(program.lower)], np.zeros(point.values.shape, dtype=bool)
+        at_upper[..., self.capped] = is_active[..., len(program.lower) :]
         return snapped(program, point, at_lower, at_upper)
 
-    def _on_variables(self, by_bound: Array) -> Array:
-        total = np.zeros(self.free.shape)
-        total[..., self.floored] = by_bound[..., : len(self.floored)]
-        if len(self.capped):
-            total[..., self.capped] += by_bound[..., len(self.floored) :]
+    def _by_bound(self, by_variable: Array, cap_sign: float = -1.0) -> Array:
+        if not len(self.capped):
+            return by_variable
+        return np.concatenate([by_variable, cap_sign * by_variable.take(self.capped, axis=-1)], axis=-1)
+
+    def _by_variable(self, by_bound: Array, cap_sign: float = -1.0) -> Array:
+        if not len(self.capped):
+            return by_bound
+        count = len(self.program.lower)
+        total = by_bound[..., :count].copy()
+        total[..., self.capped] += cap_sign * by_bound[..., count:]
         return total
 
     def _start(self) -> None:
@@ -112,21 +119,20 @@ class InteriorPoint:
         self.first_worth = worth = np.where(worth > 0, worth, 1.0)
         conditions = _priced(conditions, worth)
 
-        ends = np.where(self.inwards > 0, program.lower[self.bounded], program.upper[self.bounded])
-        gaps = self.inwards * (values[..., self.bounded] - ends)
-        self.weights = conditions.weighted(np.ones(values.shape))[..., self.bounded]
-        products = gaps * self.weights * np.maximum(self.inwards * conditions.slopes[..., self.bounded], 0.0)
-        products += worth / max(len(self.bounded), 1)
-        products = np.maximum(products, added(products) / max(len(self.bounded), 1))
-        duals = products / (gaps * self.weights)
+        gaps = self._by_bound(values) - np.append(program.lower, -program.upper[self.capped])
+        gaps = np.where(self.exists, gaps, FAR**2)
+        self.weights = self._by_bound(conditions.weighted(np.ones(values.shape)), 1.0)
+        count = max(int(np.count_nonzero(self.exists)), 1)
+        pushed = np.maximum(self._by_bound(conditions.slopes), 0.0)
+        products = np.where(self.exists, gaps * self.weights * pushed + worth / count, 0.0)
+        duals = self.exists * np.maximum(products, added(products) / count) / (gaps * self.weights)
         self.spans = np.maximum(program.spans, abs(values))
-        self.state = self._state(conditions, gaps, duals)
-        self.shares = gaps * duals / self.state.products
-        self.leanings = np.ones(gaps.shape)
+        self.state = self.last = self._state(conditions, gaps, duals)
+        self.shares = gaps * duals / np.maximum(self.state.products, SMALLEST_NORMAL)
 
     def _state(self, conditions: Conditions, gaps: Array, duals: Array) -> State:
         program, point = self.program, conditions.point
-        slopes = conditions.slopes - self._on_variables(self.inwards * duals)
+        slopes = conditions.slopes - self._by_variable(duals)
         # A variable close to its bound cannot gain much, and a steep penalty keeps its slope unsettled.
         room = np.minimum(point.values - program.lower, program.upper - point.values)
         extents = conditions.weighted(np.minimum(room, abs(point.values) + program.spans))
@@ -139,7 +145,7 @@ class InteriorPoint:
         extents = np.maximum(abs(conditions.point.values), self.spans)[..., : program.width]
         reference = worth / (program.width * extents**2)
         stiffness = duals / gaps
-        barrier = self._on_variables(stiffness)
+        barrier = self._by_variable(stiffness, 1.0)
         self.linearised = linearised = Linearised(
             conditions, self.free, reference, barrier=barrier, last=self.linearised
         )
@@ -147,13 +153,13 @@ class InteriorPoint:
         def direction(slopes: Array, aimed_duals: Array | float) -> tuple[Point, Array, Array, Array]:
             """The step, those of the gaps and the duals, and the largest share by which one falls."""
             step = linearised.step(slopes, conditions.residuals)
-            gap_step = self.inwards * step.values[..., self.bounded]
+            gap_step = self._by_bound(step.values)
             dual_step = aimed_duals - duals - stiffness * gap_step
             return (
                 step,
                 gap_step,
                 dual_step,
-                -np.minimum(gap_step / gaps, dual_step / duals).min(-1, keepdims=True, initial=0.0),
+                largest(-np.fmin(gap_step / gaps, dual_step / duals)),
             )
 
         # Mehrotra's rule: aim at zero, see how far that gets, and correct for its second-order term.
@@ -161,11 +167,11 @@ class InteriorPoint:
         length = 1 / np.maximum(fall, 1.0)
         reached = dot(self.weights * (gaps + length * gap_step), duals + length * dual_step)
         aim = np.minimum(
-            np.maximum(state.products * (reached / state.products) ** 3, LAG * state.residual), state.products
+            np.fmax(state.products * (reached / state.products) ** 3, LAG * state.residual), state.products
         )
         aimed_duals = (aim * self.shares - gap_step * dual_step) / gaps
         step, gap_step, dual_step, fall = direction(
-            conditions.slopes - self._on_variables(self.inwards * aimed_duals), aimed_duals
+            conditions.slopes - self._by_variable(aimed_duals), aimed_duals
         )
 
         point = conditions.point
@@ -179,6 +185,13 @@ class InteriorPoint:
         if not goes_on.all():
             changes = [np.where(goes_on, change, 0.0) for change in changes]
             length = np.where(goes_on, length, 0.0)
+            self.last = replace(
+                state,
+                gaps=np.where(goes_on, gaps, self.last.gaps),
+                duals=np.where(goes_on, duals, self.last.duals),
+            )
+        else:
+            self.last = state
         for _ in range(MAX_HALVINGS):
             values, multipliers, new_gaps, new_duals = (
                 now + length * change
@@ -191,7 +204,6 @@ class InteriorPoint:
             if (is_fine | ~goes_on).all():
                 break
             length = np.where(is_fine, length, length / 2)
-        self.leanings = np.where(goes_on, (new_gaps / gaps) * (duals / new_duals), self.leanings)
 
 
 def _inside(program: Program) -> Array:

@@ -50,10 +50,18 @@ class Pattern:
             )
         if is_dense:
             return cls(table.matrix.shape, table.matrix.ravel(), None, varying, owned_rows, owned, owner_keys)
-        keys = np.unique(np.concatenate([fixed, varying, owner_keys]))
-        data = np.bincount(keys.searchsorted(fixed), values, len(keys))
-        places = map(keys.searchsorted, (varying, owned, owner_keys))
-        return cls(table.matrix.shape, data, keys, next(places), owned_rows, *places)
+        listed = [fixed, varying, owned, owner_keys]
+        keys, places = np.unique(np.concatenate(listed), return_inverse=True)
+        fixed, varying, owned, owner_places = np.split(places, np.cumsum([len(some) for some in listed[:-1]]))
+        return cls(
+            table.matrix.shape,
+            np.bincount(fixed, values, len(keys)),
+            keys,
+            varying,
+            owned_rows,
+            owned,
+            owner_places,
+        )
 
     @cached_property
     def _compressed(self) -> tuple[Array, Array]:
@@ -75,8 +83,8 @@ class Pattern:
 
     def with_owned_rows(self, data: Array, shares: Array) -> Array:
         """The data, with each row's share of its entries added to its owner's."""
-        values = shares[..., self.owned_rows]
-        values[..., : len(self.owned_places)] *= data[..., self.owned_places]
+        values = shares.take(self.owned_rows, axis=-1)
+        values[..., : len(self.owned_places)] *= data.take(self.owned_places, axis=-1)
         return data + summed(self.owner_places, values, len(self.data))
 
 

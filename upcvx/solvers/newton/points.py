@@ -31,12 +31,12 @@ def completed(program: Program, x: Array, multipliers: Array | None = None) -> P
 
 def _split(program: Program, values: Array, levels: Array, squares: Array | None) -> None:
     lower, upper, sides = map(program.sides, (program.lower, program.upper, values))
-    levels = np.nan_to_num(levels)
+    levels = np.where(np.isnan(levels), 0.0, levels)  # 0 / 0 at a norm's apex
     for slot, signs in enumerate(program.rows.signs):
         amounts = signs * levels
         if slot == 0 and squares is not None:
             amounts = np.where(np.isnan(squares), amounts, squares)
-        sides[..., slot, :] = np.clip(amounts, lower[slot], upper[slot])
+        sides[..., slot, :] = np.minimum(np.maximum(amounts, lower[slot]), upper[slot])
         levels = levels - signs * sides[..., slot, :]
 
 
@@ -45,7 +45,7 @@ def _priced_squares(program: Program, point: Point) -> Array:
     multipliers = point.multipliers
     squares = np.full(multipliers.shape, np.nan)
     for curve in program.part_curves:
-        if curve.is_on_sides and curve.penalty is SQUARE:
+        if curve.is_on_sides and curve.penalty == SQUARE:
             _, rows = program.slot_of(curve)
             if curve.divisors is not None or program.sides(program.movable)[-1, rows].any():
                 price = 1.0 if curve.owners is None else multipliers[..., curve.owners]
@@ -67,9 +67,16 @@ def snapped(program: Program, point: Point, at_lower: Array, at_upper: Array) ->
     return Point(on_their_pins(program, program.clipped(values)), point.multipliers)
 
 
-def on_their_pins(program: Program, values: Array) -> Array:
-    """Put each variable exactly where a pick with no free side wants it, and match the picks' sides."""
+def on_their_pins(program: Program, values: Array, idle: Array | None = None) -> Array:
+    """Put each variable exactly where a pick with no free side wants it, and match the picks' sides.
+
+    An ``idle`` kink wants nothing, and its sides follow its level.
+    """
     table = program.rows
+    if idle is not None and idle.any():
+        split = values.copy()
+        _split(program, split, table.levels(values[..., : program.width]), None)
+        program.sides(values)[...] = np.where(idle[..., None, :], program.sides(split), program.sides(values))
     if not len(table.picks):
         return values
     picks = (..., slice(table.mixed, None))
@@ -77,7 +84,15 @@ def on_their_pins(program: Program, values: Array) -> Array:
     offsets = table.offsets[table.mixed :]
     *problems, pins = np.nonzero((sides <= lower).all(axis=-2))
     at = table.picks[pins]
-    values[(*problems, at)] = np.clip(-offsets[pins], program.lower[at], program.upper[at])
+    values[(*problems, at)] = np.minimum(np.maximum(-offsets[pins], program.lower[at]), program.upper[at])
     levels = values[..., table.picks] + offsets
-    sides[...] = np.minimum(np.maximum(table.signs[picks] * levels[..., None, :], lower), upper)
+    matched = np.minimum(np.maximum(table.signs[picks] * levels[..., None, :], lower), upper)
+    if program.floor is not None:  # a steep side may be ahead of its variable, which follows in the next step
+        is_loose = (values > program.lower) & (values < program.upper)
+        is_loose[(*problems, at)] = False
+        is_steep = np.logical_or.reduce(
+            (program.sides(program.floor)[picks] > -np.inf) & (sides > lower), axis=-2
+        )
+        matched = np.where((is_steep & is_loose[..., table.picks])[..., None, :], sides, matched)
+    sides[...] = matched
     return values

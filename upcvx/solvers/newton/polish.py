@@ -10,12 +10,15 @@ import numpy as np
 
 from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
-from upcvx.canonical.arrays import largest
+from upcvx.canonical.arrays import anywhere, largest
 from upcvx.solvers.newton.active import Active
 from upcvx.solvers.newton.points import on_their_pins
 from upcvx.solvers.newton.step import Linearised
+from upcvx.solvers.newton.system import RIDGE_SHARE
 from upcvx.solvers.program.program import Point, Program
 
+CLEAR = 1e-9  # of a slope's own terms: a margin further below 0 is no rounding
+CLOSE = 1e-6  # of the weights' size: after a shorter step, Newton's method may be at the noise
 STALLED = 1e3  # times its noise: a residual this small that no longer halves has met its real noise
 SETTLED = 16 * EPS  # of the weights' size: a step that is rounding alone
 NEGLIGIBLE = 1e-14  # likewise, where the steps come from rounding noise itself
@@ -37,46 +40,100 @@ class Polished:
     has_ended: Array  # for each problem, whether its conditions hold to rounding
 
 
-def polish(program: Program, point: Point, max_steps: int, watch: Watch, eager_steps: int = 0) -> Polished:
-    """For the first ``eager_steps`` it trusts the multipliers, settled or not."""
-    linearised = None
-    is_settled = np.full(program.costs[..., :1].shape, eager_steps > 0)
-    has_ended = np.zeros_like(is_settled)
-    last_level = last_move = last_step = np.full(is_settled.shape, np.inf)
+def polish(
+    program: Program,
+    point: Point,
+    max_steps: int,
+    watch: Watch,
+    eager_steps: int = 0,
+    *,
+    is_close: bool = False,
+) -> Polished:
+    """For the first ``eager_steps`` it trusts the multipliers. A point that ``is_close`` may need no step."""
+    linearised = reference = None
+    ending = _Ending(program)
+    is_settled = np.full(ending.has_ended.shape, is_close)
+    move = np.full(is_settled.shape, CLOSE / 2 if is_close else np.inf)
     for count in range(max_steps + 1):
         conditions = Active(program, point)
-        level = conditions.noise_level
-        watch.step("Newton", count, level.max() * conditions.roundoff)
-        is_wrong = conditions.margins < -conditions.slope_noise
-        is_steady = ~is_wrong.any(axis=-1, keepdims=True)
-        free = conditions.free
-        is_trusted = is_settled | (count < eager_steps) | (last_step <= NEGLIGIBLE)
-        if not is_steady.all():
-            free = conditions.released(is_wrong & is_trusted)
-        if not (linearised and program.is_quadratic and np.array_equal(free, linearised.free)):
-            linearised = Linearised(conditions, free, conditions.reference(), last=linearised)
-        step = linearised.step(conditions.slopes, conditions.residuals)
-        move = largest(abs(step.values[..., : program.items])) / program.size(point.values)
-        is_exact = (level <= 1) | ((level < STALLED) & (level >= last_level / 2))
-        has_ended = has_ended | (is_steady & is_exact & ((move <= SETTLED) | (move >= last_move / 2)))
-        # At a perfect fit the multipliers are rounding noise, and so are the signs of the margins.
-        is_still = ~has_ended & (is_trusted | is_steady) & (np.maximum(move, last_step) <= NEGLIGIBLE)
-        if is_still.any():
-            has_ended |= is_still & (conditions.backward_error() == 0)
-        last_step = move
-        goes_on = ~has_ended & (level + move < np.inf)
-        if count == max_steps or not goes_on.any():
+        # Measuring the noise is a third of a step's work, and matters only where the method may end.
+        is_wrong = conditions.margins < -CLEAR * abs(conditions.term_slopes)
+        is_near = is_settled & ((move < CLOSE) | program.is_quadratic) & ~anywhere(is_wrong)
+        is_measured = count == max_steps or (is_near | (move <= NEGLIGIBLE) | ending.has_ended).all()
+        if is_measured:
+            is_wrong = conditions.margins < -conditions.slope_noise
+        if is_measured or reference is None:
+            reference = conditions.reference()
+        is_trusted = is_settled | (count < eager_steps) | (move <= NEGLIGIBLE)
+        free = conditions.released(is_wrong & is_trusted) if np.count_nonzero(is_wrong) else conditions.free
+        if not (
+            linearised and program.is_quadratic and ending.count < 2 and np.array_equal(free, linearised.free)
+        ):
+            linearised = Linearised(conditions, free, reference, last=linearised)
+        slopes = conditions.slopes
+        if is_measured:  # noise would push along any flat direction, and so keep a curved row from settling
+            slopes = np.where((conditions.noise_level > STALLED) & (conditions.slope_level <= 1), 0.0, slopes)
+        step = linearised.step(slopes, conditions.residuals)
+        last_move, move = move, _move(conditions, step)
+        watch.step("Newton", count, move.max())
+        if is_measured:
+            is_steady = ~anywhere(is_wrong)
+            ending.review(conditions, linearised, step, last_move, is_steady, is_steady | is_trusted)
+        goes_on = ~ending.has_ended & (move < np.inf)
+        if count == max_steps or not np.count_nonzero(goes_on):
             break
         point, is_settled = _advanced(conditions, free, step, goes_on)
-        last_level = np.where(is_steady & is_settled, level, np.inf)
-        last_move = np.where(is_steady & is_settled, move, np.inf)
     assert linearised is not None
+    has_ended = ending.has_ended
     on_bounds = _on_near_bounds(conditions, has_ended)
     if on_bounds is not None:
         conditions = on_bounds
         linearised = Linearised(conditions, conditions.free, conditions.reference(), last=linearised)
         step = linearised.step(conditions.slopes, conditions.residuals)
     return Polished(conditions, linearised, step, has_ended[..., 0])
+
+
+def _move(conditions: Active, step: Point) -> Array:
+    """The largest change of a weight, over the weights' size."""
+    program = conditions.program
+    return largest(abs(step.values[..., : program.items])) / program.size(conditions.point.values)
+
+
+class _Ending:
+    """Whether each problem's conditions hold to rounding, and further steps would gain nothing."""
+
+    def __init__(self, program: Program) -> None:
+        self.has_ended = np.zeros(program.costs[..., :1].shape, dtype=bool)
+        self.level = np.full(self.has_ended.shape, np.inf)
+        self.count = 0
+
+    def review(
+        self,
+        conditions: Active,
+        linearised: Linearised,
+        step: Point,
+        last_move: Array,
+        is_steady: Array,
+        is_loose: Array,
+    ) -> None:
+        """A problem ``is_steady`` if nothing is wrongly held, and ``is_loose`` if its step frees all that."""
+        level, move = conditions.noise_level, _move(conditions, step)
+        is_exact = is_steady & ((level <= 1) | ((level < STALLED) & (level >= self.level / 2)))
+        self.has_ended |= is_exact & ((move <= SETTLED) | ((self.level < STALLED) & (move >= last_move / 2)))
+        self.level = np.where(is_steady, level, np.inf)
+        self.count += 1
+        if self.has_ended.all():
+            return
+        if np.count_nonzero(
+            is_exact & ~self.has_ended
+        ):  # a step that only the ridge resists is noise along the optima
+            rough = linearised.with_ridge().step(conditions.slopes, conditions.residuals)
+            added = _move(conditions, Point(step.values - rough.values, step.multipliers))
+            self.has_ended |= is_exact & (level <= 1) & (added > RIDGE_SHARE * move)
+        # At a perfect fit the multipliers are rounding noise, and so are the signs of the margins.
+        is_still = is_loose & (np.maximum(move, last_move) <= NEGLIGIBLE)
+        if np.count_nonzero(is_still & ~self.has_ended):
+            self.has_ended |= is_still & (conditions.backward_error() == 0)
 
 
 def _on_near_bounds(conditions: Active, has_ended: Array) -> Active | None:
@@ -111,8 +168,10 @@ def _advanced(conditions: Active, free: Array, step: Point, goes_on: Array) -> t
         moves, changes = (np.where(goes_on, share * part, 0.0) for part in (moves, changes))
     moved = _curved(conditions, moves)
     is_stopped = free & ((moved <= program.lower) | (moved >= program.upper))
-    point = Point(on_their_pins(program, program.clipped(moved)), point.multipliers + changes)
-    return point, is_whole & ~is_stopped.any(axis=-1, keepdims=True)
+    point = Point(
+        on_their_pins(program, program.clipped(moved), conditions.idle), point.multipliers + changes
+    )
+    return point, is_whole & ~anywhere(is_stopped)
 
 
 def _curved(conditions: Active, moves: Array) -> Array:

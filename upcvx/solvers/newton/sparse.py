@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import qdldl
 import scipy.sparse as sp
-from scipy.sparse.linalg import spsolve_triangular
+from scipy.sparse.linalg import splu
 
 from upcvx.base.inputs import EPS, Array
-from upcvx.solvers.newton.system import Equations, Response, System, enclosed
+from upcvx.solvers.newton.system import RIDGE, Equations, Response, System, enclosed
 from upcvx.solvers.program.affine import triplets
-
-RIDGE = 1e-9  # without pivoting, its inverse multiplies the rounding of the entries
 
 
 @dataclass(eq=False, slots=True)
@@ -104,16 +102,17 @@ class SparseSystem(System):
         below, pivots, order = self.ordering.solver.factors()
         below = abs(sp.csc_array(below))
         pivots = abs(pivots)
-        negated = sp.csc_array(sp.eye_array(len(pivots)) - below)
+        # In its own order a triangular matrix is its own factor, so this only prepares the substitutions.
+        negated = splu(sp.csc_array(sp.eye_array(len(pivots)) - below), "NATURAL", diag_pivot_thresh=0)
+        above = below.T
         rounding = (np.bincount(below.indices, minlength=1).max() + 4) * EPS
         ridge = abs(self.ridge[order])
 
         def inverse(right: Array) -> Array:
-            forward = spsolve_triangular(negated, right, lower=True, unit_diagonal=True)
-            return spsolve_triangular(negated.T, forward / pivots, lower=False, unit_diagonal=True)
+            return negated.solve(negated.solve(right) / pivots, trans="T")
 
         def defect(bound: Array) -> Array:
-            products = pivots * (bound + bound @ below)
+            products = pivots * (bound + above @ bound)
             return inverse(ridge * bound + rounding * (products + below @ products))
 
         def respond(pushes: Array, levels: Array) -> tuple[Array, Array]:

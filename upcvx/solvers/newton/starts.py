@@ -8,6 +8,7 @@ import numpy as np
 from upcvx.base.inputs import Array
 from upcvx.base.jobs import Watch
 from upcvx.solvers.answer import Answer
+from upcvx.solvers.newton.balls import on_the_ball
 from upcvx.solvers.newton.faces import polish_on_faces
 from upcvx.solvers.newton.interior import InteriorPoint
 from upcvx.solvers.newton.points import completed
@@ -16,7 +17,7 @@ from upcvx.solvers.program.program import Point, Program
 
 POLISH_STEPS = 10  # two or three are usual; each correction of the active set takes as many again
 SEARCH_STEPS = 16  # a search that has not ended by then is slower than the interior-point method
-EAGER_STEPS = 3  # trusting unsettled multipliers saves steps at first, but can go round in circles
+EAGER_STEPS = 10  # trusting unsettled multipliers saves steps at first, but can go round in circles
 LEAST_SHARE = 1e-3  # of the mean weight, or of its old span: the new span of a variable that is about 0
 
 
@@ -46,10 +47,16 @@ def from_nearby(program: Program, start: Answer | Array, watch: Watch) -> Iterat
         yield from _search(program, completed(program, x, multipliers), watch)
 
 
+def from_the_ball(program: Program, watch: Watch) -> Iterator[Polished]:
+    if (point := on_the_ball(program, watch)) is not None:
+        yield polish(program, point, POLISH_STEPS, watch, is_close=True)
+
+
 def from_the_centre(program: Program, watch: Watch) -> Iterator[Polished]:
-    """Newton's method has no guess at auxiliary variables or at many kinks, and no step without curvature."""
+    """Newton's method needs curvature, and has no guess at auxiliary variables or many kinks and poles."""
     table = program.rows
     has_kinks = program.sides(program.movable)[1:, : table.mixed].any()
+    has_kinks |= program.floor is not None and (program.floor[program.width :] > -np.inf).any()
     has_curvature = any(form.owner < 0 for form in program.forms) or any(
         c.owners is None for c in program.curves
     )
@@ -74,4 +81,4 @@ def from_the_interior(program: Program, watch: Watch) -> Iterator[Polished]:
             yield polish(program, point, POLISH_STEPS, watch)
 
 
-AFRESH = (from_the_centre, from_the_interior)
+AFRESH = (from_the_ball, from_the_centre, from_the_interior)

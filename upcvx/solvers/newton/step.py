@@ -6,12 +6,13 @@ and fixes the multiplier. A row that owns sides follows them, so it gains a shar
 """
 
 import copy
+from itertools import combinations
 from typing import Self
 
 import numpy as np
 
 from upcvx.base.inputs import SMALLEST_NORMAL, Array
-from upcvx.canonical.arrays import combined, summed, times
+from upcvx.canonical.arrays import combined, over_sides, summed, times
 from upcvx.solvers.newton.conditions import Conditions
 from upcvx.solvers.newton.dense import DenseSystem
 from upcvx.solvers.newton.system import BARRIER_RIDGE, RIDGE, Equations, Response, System
@@ -45,13 +46,13 @@ class Linearised:
         self.follows = None
         if (tangents := conditions.tangents) is not None:
             tangents = table.signs * tangents
-            self.follows = (self.shares * tangents).sum(axis=-2)
+            self.follows = over_sides(self.shares * tangents)
             self.jacobian = conditions.pattern.matrix(
                 conditions.pattern.with_owned_rows(conditions.data, self.follows)
             )
             if self.exchange is not None:
                 self.tilts = self._exchanged(tangents)
-                self.lags = self._of_owned(self.divisors * (self.tilts * tangents).sum(axis=-2))
+                self.lags = self._of_owned(self.divisors * over_sides(self.tilts * tangents))
                 softness = softness - self.lags
         bends = bends[..., :width]
         if len(table.picks):
@@ -74,26 +75,31 @@ class Linearised:
         self.divisors = divisors
         is_flat = free & (bends < FLAT)
         compliances = np.where(free ^ is_flat, 1 / bends, 0.0)
-        self.compliance = compliances.sum(axis=-2)
+        self.compliance = over_sides(compliances)
         self.softness = divisors * self.compliance
         self.shares = compliances / np.maximum(self.compliance, SMALLEST_NORMAL)[..., None, :]
         self.is_flat = None
-        if is_flat.any():
-            flats = is_flat.sum(axis=-2, keepdims=True)
-            self.is_flat = flats[..., 0, :] > 0
-            self.shares = np.where(flats > 0, is_flat / flats, self.shares)
+        if np.count_nonzero(is_flat):
+            flats = over_sides(is_flat.astype(float))
+            self.is_flat = flats > 0
+            self.shares = np.where(self.is_flat[..., None, :], is_flat / flats[..., None, :], self.shares)
             self.softness[self.is_flat] = np.inf
         # How far each side moves, at a fixed level, for a difference between its slope and another's.
         self.exchange = None
-        if len(self.signs) > 1 and (free.sum(axis=-2) > 1).any():
-            pairs = compliances[..., :, None, :] * self.shares[..., None, :, :]
-            self.exchange = np.maximum(pairs, pairs.swapaxes(-2, -3))
-            own = np.einsum("...jjm->...jm", self.exchange)
-            own[...] = 0.0
-            own[...] = -self.exchange.sum(axis=-2)
+        slots = range(len(self.signs))
+        if len(slots) > 1 and np.count_nonzero(free) > np.count_nonzero(over_sides(free)):
+            self.exchange = np.zeros((*free.shape[:-1], *self.signs.shape))
+            for j, k in combinations(slots, 2):
+                pair = np.maximum(
+                    compliances[..., j, :] * self.shares[..., k, :],
+                    compliances[..., k, :] * self.shares[..., j, :],
+                )
+                self.exchange[..., j, k, :] = self.exchange[..., k, j, :] = pair
+                self.exchange[..., j, j, :] -= pair
+                self.exchange[..., k, k, :] -= pair
 
     def _exchanged(self, by_side: Array) -> Array:
-        return (self.exchange * by_side[..., None, :, :]).sum(axis=-2)
+        return over_sides(self.exchange * by_side[..., None, :, :])
 
     def _of_owned(self, by_row: Array) -> Array:
         count = by_row.shape[-1]
@@ -107,12 +113,12 @@ class Linearised:
         program, table = self.program, self.program.rows
         mixed, has_picks = table.mixed, len(table.picks) > 0
         wanted = self.signs * program.sides(slopes)  # the multiplier's change that would suit each side
-        prices = (self.shares * wanted).sum(axis=-2)
+        prices = over_sides(self.shares * wanted)
         levels = residuals
         if self.follows is not None:
             owned = self.follows * residuals
             if self.exchange is not None:
-                owned += self.divisors * (self.tilts * wanted).sum(axis=-2)
+                owned += self.divisors * over_sides(self.tilts * wanted)
                 levels = levels + self.lags * prices
             levels = levels + self._of_owned(owned)
         pushes = slopes[..., : program.width] + combined(prices[..., :mixed], self.jacobian)

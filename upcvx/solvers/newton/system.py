@@ -19,6 +19,7 @@ from upcvx.canonical.arrays import Matrix, Numbers
 
 RIDGE = 1e-11  # of a curvature that matters: far above rounding, and far below any that counts
 BARRIER_RIDGE = 1e-14  # under a barrier, which gives nearly every direction some curvature
+RIDGE_SHARE = 0.1  # of a response: if taking the ridge out adds that much, the ridge alone was resisting it
 ENCLOSING_ROUNDS = 3
 
 Response = Callable[[Array, Array], tuple[Array, Array]]

@@ -17,7 +17,8 @@ from upcvx.solvers.program import shapes, sizes
 from upcvx.solvers.program.affine import Affine, Block, Picks, triplets
 from upcvx.solvers.program.draft import SLACK, Draft, Run
 from upcvx.solvers.program.layout import Place, laid_out
-from upcvx.solvers.program.own import is_regular, own_penalty, per_problem, with_own_objective
+from upcvx.solvers.program.lenient import LenientDraft
+from upcvx.solvers.program.own import own_penalty, per_problem, with_own_objective
 from upcvx.solvers.program.program import FAR, Program
 
 if TYPE_CHECKING:
@@ -69,8 +70,13 @@ def assemble(form: Form) -> Assembly:
     """The problems of a batch must differ in the paradigm's objective alone."""
     # Under a huge gamma this overflows; at the cap the paradigm is already invisible beside a penalty.
     unit = 1.0 if form.coupled is None else per_problem(np.clip(form.objective.penalty_scale, 1 / FAR, FAR))
-    parts = _remembered_parts(form) if form.coupled is not None and is_regular(form) else _parts(form, unit)
+    parts = _remembered_parts(form) if form.coupled is not None and form.is_regular else _parts(form, unit)
     return Assembly(form, parts, with_own_objective(parts.program, form, parts.typical, unit), unit)
+
+
+def least_breach(form: Form) -> Program:
+    """The program whose optimal value is 0 exactly if a single problem is feasible."""
+    return _parts(form, 1.0, LenientDraft).program
 
 
 def _remembered_parts(form: Form) -> Parts:
@@ -88,12 +94,12 @@ def _remembered_parts(form: Form) -> Parts:
     return parts
 
 
-def _parts(form: Form, unit: Numbers) -> Parts:
+def _parts(form: Form, unit: Numbers, kind: type[Draft] = Draft) -> Parts:
     coupled, total = form.coupled or Coupled(), form.domain.total
     lower, upper = form.domain.lower[:, 0], form.domain.upper[:, 0]
     if total is not None:  # a cap that the total implies would only make the optimum degenerate
         upper = np.where((upper > lower) & (upper >= total), np.inf, upper)
-    draft = Draft(lower, upper, total)
+    draft = kind(lower, upper, total)
     if total is not None:
         draft.limit(draft.weights.summed() - total, sides=())
     linear = _linear_limits(draft, form.rows)
@@ -101,7 +107,7 @@ def _parts(form: Form, unit: Numbers) -> Parts:
         draft.minimise(_named(draft, function))
     limits = [draft.limit(_named(draft, limit.function) - limit.at_most) for limit in coupled.limits]
 
-    typed = coupled.typed if is_regular(form) else _with_own_penalty(form, coupled.typed, unit)
+    typed = coupled.typed if form.is_regular else _with_own_penalty(form, coupled.typed, unit)
     constraints: list[Run | None] = []
     variables: list[tuple[cp.Variable, Affine]] = []
     if typed.variable is not None:

@@ -1,7 +1,6 @@
 """CVXPY's convex and concave atoms as terms. A rule gives None for what only CVXPY's compiler knows."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Protocol
 
 import cvxpy as cp
@@ -10,7 +9,7 @@ import numpy as np
 from upcvx.base import cvxpy_internals as internals
 from upcvx.penalties.power import Power
 from upcvx.penalties.terms import EXP, LOGISTIC, XEXP
-from upcvx.solvers.program import shapes
+from upcvx.solvers.program import shapes, spectral
 from upcvx.solvers.program.affine import Affine, Pending, Picks, constant, total
 from upcvx.solvers.program.draft import Draft
 from upcvx.solvers.program.entries import broadcast, entries, groups, is_fixed, value_of
@@ -31,7 +30,7 @@ Rule = Callable[[Arguments, cp.Expression], Affine | None]
 
 
 def read(reader: Arguments, atom: cp.Expression) -> Affine | None:
-    rule = _rule(atom.__class__)
+    rule = next((RULES[kind] for kind in type(atom).__mro__ if kind in RULES), None)
     return None if rule is None else rule(reader, atom)
 
 
@@ -151,39 +150,56 @@ def _geometric_mean(reader: Arguments, atom: cp.Expression) -> Affine | None:
     return shapes.geometric_mean(reader.draft, reader.settled(atom.args[0]), shares / shares.sum())
 
 
-@cache
-def _rule(kind: type) -> Rule | None:
-    def of_first(function: Callable[[Draft, Affine, cp.Expression], Affine]) -> Rule:
-        return lambda reader, atom: function(reader.draft, reader.settled(atom.args[0]), atom)
+def _spectral(reader: Arguments, atom: cp.Expression) -> Affine | None:
+    """CVXPY makes a matrix that is not symmetric equal its transpose, which is left to its compiler."""
+    *vectors, matrix = map(reader.read, atom.args)
+    if atom.args[-1].ndim != 2 or not spectral.is_symmetric(matrix):
+        return None
+    if isinstance(atom, cp.lambda_max):
+        return spectral.largest_eigenvalue(reader.draft, matrix)
+    if isinstance(atom, cp.log_det):
+        return spectral.log_determinant(reader.draft, matrix)
+    return (
+        spectral.inverse_form(reader.draft, vectors[0], matrix)
+        if len(vectors[0]) ** 2 == len(matrix)
+        else None
+    )
 
-    rules: dict[type, Rule] = {
-        cp.abs: _absolute,
-        cp.maximum: _extreme,
-        cp.minimum: _extreme,
-        internals.Power: _power,
-        cp.quad_over_lin: _squares,
-        internals.QuadForm: _quadratic_form,
-        cp.rel_entr: _divergence,
-        cp.kl_div: _divergence,
-        internals.Pnorm: _norm,
-        cp.norm_inf: _largest_magnitude,
-        cp.dotsort: _sorted_product,
-        internals.GeoMean: _geometric_mean,
-        cp.norm1: lambda reader, atom: _absolute(reader, atom).summed(groups(atom), atom.size),
-        cp.max: lambda reader, atom: shapes.maximum(reader.draft, reader.read(atom.args[0]), groups(atom)),
-        cp.min: lambda reader, atom: -shapes.maximum(reader.draft, -reader.read(atom.args[0]), groups(atom)),
-        cp.log1p: of_first(lambda draft, level, atom: -shapes.smooth(draft, LOG, level + 1.0)),
-        cp.log: of_first(lambda draft, level, atom: -shapes.smooth(draft, LOG, level)),
-        cp.entr: of_first(lambda draft, level, atom: -shapes.smooth(draft, ENTROPY, level)),
-        cp.exp: of_first(lambda draft, level, atom: shapes.smooth(draft, EXP, level)),
-        cp.xexp: of_first(lambda draft, level, atom: shapes.smooth(draft, XEXP, level)),
-        cp.logistic: of_first(lambda draft, level, atom: shapes.smooth(draft, LOGISTIC, level)),
-        internals.HuberAtom: of_first(
-            lambda draft, level, atom: shapes.huber(draft, level, float(atom.M.value))
-        ),
-        cp.log_sum_exp: of_first(lambda draft, level, atom: shapes.log_sum_exp(draft, level, groups(atom))),
-        cp.sum_largest: of_first(
-            lambda draft, level, atom: shapes.sum_largest(draft, level, groups(atom), atom.k)
-        ),
-    }
-    return next((rules[base] for base in kind.__mro__ if base in rules), None)
+
+def _of_first(function: Callable[[Draft, Affine, cp.Expression], Affine]) -> Rule:
+    return lambda reader, atom: function(reader.draft, reader.settled(atom.args[0]), atom)
+
+
+RULES: dict[type, Rule] = {
+    cp.abs: _absolute,
+    cp.maximum: _extreme,
+    cp.minimum: _extreme,
+    internals.Power: _power,
+    cp.quad_over_lin: _squares,
+    internals.QuadForm: _quadratic_form,
+    cp.rel_entr: _divergence,
+    cp.kl_div: _divergence,
+    internals.Pnorm: _norm,
+    cp.norm_inf: _largest_magnitude,
+    cp.dotsort: _sorted_product,
+    internals.GeoMean: _geometric_mean,
+    cp.lambda_max: _spectral,
+    cp.log_det: _spectral,
+    cp.MatrixFrac: _spectral,
+    cp.norm1: lambda reader, atom: _absolute(reader, atom).summed(groups(atom), atom.size),
+    cp.max: lambda reader, atom: shapes.maximum(reader.draft, reader.read(atom.args[0]), groups(atom)),
+    cp.min: lambda reader, atom: -shapes.maximum(reader.draft, -reader.read(atom.args[0]), groups(atom)),
+    cp.log1p: _of_first(lambda draft, level, atom: -shapes.smooth(draft, LOG, level + 1.0)),
+    cp.log: _of_first(lambda draft, level, atom: -shapes.smooth(draft, LOG, level)),
+    cp.entr: _of_first(lambda draft, level, atom: -shapes.smooth(draft, ENTROPY, level)),
+    cp.exp: _of_first(lambda draft, level, atom: shapes.smooth(draft, EXP, level)),
+    cp.xexp: _of_first(lambda draft, level, atom: shapes.smooth(draft, XEXP, level)),
+    cp.logistic: _of_first(lambda draft, level, atom: shapes.smooth(draft, LOGISTIC, level)),
+    internals.HuberAtom: _of_first(
+        lambda draft, level, atom: shapes.huber(draft, level, float(atom.M.value))
+    ),
+    cp.log_sum_exp: _of_first(lambda draft, level, atom: shapes.log_sum_exp(draft, level, groups(atom))),
+    cp.sum_largest: _of_first(
+        lambda draft, level, atom: shapes.sum_largest(draft, level, groups(atom), atom.k)
+    ),
+}

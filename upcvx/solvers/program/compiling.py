@@ -8,12 +8,10 @@ import scipy.sparse as sp
 
 from upcvx.base.cvxpy_internals import cone_data
 from upcvx.base.errors import InputError
-from upcvx.base.inputs import EPS
 from upcvx.solvers.program import shapes
 from upcvx.solvers.program.affine import Affine, constant, total
-from upcvx.solvers.program.draft import Draft, Side
-
-ASYMMETRY = 8 * EPS  # of a variable's largest coefficient
+from upcvx.solvers.program.draft import Draft
+from upcvx.solvers.program.spectral import ASYMMETRY
 
 
 def add(
@@ -80,7 +78,7 @@ def _add_cones(
         groups = np.repeat(np.arange(len(heads)), dims.soc)[tails]
         draft.limit(shapes.norm(draft, cones.take(tails), groups, 2.0) - cones.take(heads))
     for order in dims.psd:
-        draft.cones.append(draft.limit(take(order * (order + 1) // 2), (Side(1.0, is_free=True),)))
+        draft.semidefinite(take(order * (order + 1) // 2))
     if dims.exp:
         cones = take(3 * dims.exp)
         x, y, z = (_plain(cones.take(np.arange(slot, len(cones), 3))) for slot in range(3))

@@ -39,6 +39,7 @@ class Side:
 
 
 SLACK = (Side(-1.0),)
+FREE = (Side(1.0, is_free=True),)
 Sides = tuple[Side, ...]
 
 
@@ -99,6 +100,20 @@ class Draft:
         rows.level = self._placed(level, rows.first + np.arange(len(level)))
         return rows
 
+    def semidefinite(self, triangle: Affine) -> None:
+        """Require the matrix with this scaled triangle to be positive semidefinite."""
+        self.cones.append(self.limit(triangle, FREE))
+
+    def guessed(self) -> Array:
+        """The variables so far, at equal weights."""
+        x = np.full(len(self.lower), (self.total or self.items.size) / self.items.size)
+        self.fill_in_guesses(x)
+        return x
+
+    def fill_in_guesses(self, x: Array) -> None:
+        for run, guess in self.guesses:
+            x[run.first : run.first + run.size] = finite(guess(x))
+
     def above(self, value: Affine) -> Affine:
         """New variables that lie above a convex vector, which comes to the same where they are minimised."""
         bounds = self.variables(len(value), value.guess)
@@ -115,7 +130,7 @@ class Draft:
         """For each entry, the least cost at which ``sides`` make up ``level``; or its perspective."""
 
         def place(scales: Array, owners: Array) -> Affine | None:
-            return self._add_term(level, sides, scales, owners, divisors)
+            return self.add_term(level, sides, scales, owners, divisors)
 
         def guess(x: Array) -> Array:
             t = 1.0 if divisors is None else divisors.guess(x)
@@ -168,7 +183,7 @@ class Draft:
                     left += (rest * scales).summed(entries, len(value))
         return left
 
-    def _add_term(
+    def add_term(
         self, level: Affine, sides: Sides, scales: Array, owners: Array, divisors: Affine | None
     ) -> Affine | None:
         """An entry that the bounds keep constant, or on one side of its kink, needs no row."""
@@ -256,6 +271,11 @@ class Draft:
         rows.first = runs[-1].first + len(runs[-1].level) if runs else 0
         runs.append(rows)
         return rows
+
+
+def finite(values: Numbers) -> Array:
+    """With 0 for what is undefined, or stands for an infinity."""
+    return np.where(np.abs(values) < FAR / 2, values, 0.0)
 
 
 def as_slice(positions: Array) -> Array | slice:

@@ -10,7 +10,7 @@ from upcvx.base.inputs import EPS, Array
 from upcvx.canonical.arrays import Matrix, Numbers, row_sizes
 from upcvx.solvers.program.affine import Picks, Variables, triplets
 from upcvx.solvers.program.domains import narrowed
-from upcvx.solvers.program.draft import SLACK, Draft, Run, shared_owners
+from upcvx.solvers.program.draft import SLACK, Draft, Run, finite, shared_owners
 from upcvx.solvers.program.program import FAR, OBJECTIVE, Curve, Program, RowTable, Semidefinite
 
 DENSE_WORK = 4e6  # products in a dense factorisation that take no longer than the calls for a sparse one
@@ -176,13 +176,14 @@ def _guessed(draft: Draft, table: RowTable, typical: Numbers) -> tuple[Array, Ar
             spans[items:] = known[items:]
             if not is_open.any():
                 break
+    is_unsized = spans == 0
+    is_unsized[table.divisors] = False
+    spans[is_unsized] = np.mean(typical)
     sizes = np.concatenate([table.magnitudes @ spans, spans[table.picks]])
-    sizes = np.where(sizes > 0, sizes, offsets)
+    sizes = np.where(sizes > 0, sizes, np.where(offsets > 0, offsets, 1.0))
     if len(table.divided):  # a norm may be 0 at the start, or 0 but for rounding
         np.maximum.at(spans, table.divisors, LEAST_DIVISOR * sizes[table.divided])
         sizes[table.divided] /= spans[table.divisors]
-    sizes[sizes == 0] = 1.0
-    spans[spans == 0] = np.mean(typical)
     return x, np.concatenate([spans, *[sizes] * len(table.signs)])
 
 
@@ -197,19 +198,14 @@ def _settle(draft: Draft, table: RowTable, x: Array) -> Array:
     owned = np.zeros(table.mixed)
     matrix = table.matrix[:, is_unknown]
     for rounds_left in reversed(range(SPREADING_ROUNDS if is_unknown.any() else 1)):
-        for run, guess in draft.guesses:
-            x[run.first : run.first + run.size] = _finite(guess(x))
+        draft.fill_in_guesses(x)
         for rows in draft.mixed:
             if rows.whole is not None:
-                owned[rows.first : rows.first + len(rows.level)] = _finite(
+                owned[rows.first : rows.first + len(rows.level)] = finite(
                     rows.whole.guess(x) - rows.level.guess(x)
                 )
         if rounds_left:
-            shares = _finite((table.levels(x)[: table.mixed] + owned) / (matrix != 0).sum(axis=1))
-            x[is_unknown] -= _finite(shares @ matrix / (matrix * matrix).sum(axis=0))
+            shares = finite((table.levels(x)[: table.mixed] + owned) / (matrix != 0).sum(axis=1))
+            x[is_unknown] -= finite(shares @ matrix / (matrix * matrix).sum(axis=0))
             x[:] = x.clip(draft.lower, draft.upper)
     return owned
-
-
-def _finite(values: Numbers) -> Array:
-    return np.where(np.abs(values) < FAR / 2, values, 0.0)

@@ -39,11 +39,6 @@ class Centred(Power):
         return super().expression(levels) + self.tilt * levels
 
 
-def is_regular(form: Form) -> bool:
-    """Whether the paradigm's penalty, if there is one, is smooth and strictly convex."""
-    return form.objective.penalty.is_regular or form.is_linear
-
-
 def with_own_objective(program: Program, form: Form, typical: float, unit: Numbers) -> Program:
     """With the costs and the penalty, up to a constant, in this ``unit``. A fixed weight has neither."""
     objective = form.objective

@@ -56,7 +56,12 @@ class Curve:
     is_on_sides: bool = False
 
     def levels(self, values: Array) -> Array:
-        return self.gains * values[..., self.at] + self.offsets
+        levels = values[..., self.at]
+        return levels if self._is_plain else self.gains * levels + self.offsets
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return not np.count_nonzero(self.gains != 1) and not np.count_nonzero(self.offsets)
 
     @cached_property
     def slope_scales(self) -> Array:

@@ -1,12 +1,11 @@
 """Read a CVXPY expression into a draft, at its Parameters' present values."""
 
 from collections.abc import Callable
-from functools import cache
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
+from cvxpy.constraints import PSD, Equality, Inequality, NonNeg, NonPos, Zero
 
 from upcvx.base import cvxpy_internals as internals
 from upcvx.base.containers import dense
@@ -14,7 +13,7 @@ from upcvx.base.inputs import Array
 from upcvx.canonical.arrays import Matrix
 from upcvx.canonical.coupled import Typed
 from upcvx.solvers.cvxpy_lock import exclusive
-from upcvx.solvers.program import atoms, compiling
+from upcvx.solvers.program import atoms, compiling, spectral
 from upcvx.solvers.program.affine import Affine, as_matrix, constant, total
 from upcvx.solvers.program.draft import SLACK, Draft, Run
 from upcvx.solvers.program.entries import broadcast, entries, groups, is_fixed, numbered, value_of
@@ -43,7 +42,7 @@ class Reader:
             return constant(entries(node))
         found = None
         if not any(argument.is_complex() for argument in node.args):
-            rule = _affine_rule(node.__class__)
+            rule = next((AFFINE_RULES[kind] for kind in type(node).__mro__ if kind in AFFINE_RULES), None)
             found = rule(self, node) if rule else atoms.read(self, node)
         return self._stand_in(node) if found is None else found
 
@@ -56,6 +55,9 @@ class Reader:
 
     def constrain(self, constraint: cp.Constraint) -> Run | None:
         """The rows whose multipliers are its price; None for a cone, which has none."""
+        if isinstance(constraint, PSD) and constraint.expr.ndim == 2 and constraint.expr.is_real():
+            spectral.require_semidefinite(self.draft, self.read(constraint.expr))
+            return None
         if not has_limit(constraint):
             self.unread.append(constraint)
             return None
@@ -147,8 +149,6 @@ def _rearranged(reader: Reader, node: cp.Expression) -> Affine:
 
 def _by_gradient(reader: Reader, node: cp.Expression) -> Affine | None:
     """Any other affine atom, through CVXPY's gradient of it at 0."""
-    if not isinstance(node, internals.AffAtom):
-        return None
     varying = [argument for argument in node.args if not is_fixed(argument)]
     blanks = {id(argument): cp.Variable(argument.shape) for argument in varying}
     for blank in blanks.values():
@@ -165,25 +165,18 @@ def _by_gradient(reader: Reader, node: cp.Expression) -> Affine | None:
     return value
 
 
-@cache
-def _affine_rule(kind: type) -> Callable[[Reader, cp.Expression], Affine | None] | None:
-    moves = (
-        internals.index,
-        internals.special_index,
-        internals.Promote,
-        internals.transpose,
-        *internals.MOVES,
-    )
-    rules: list[tuple[type | tuple[type, ...], Callable[[Reader, cp.Expression], Affine | None]]] = [
-        (internals.AddExpression, _sum_of_arguments),
-        (internals.NegExpression, lambda reader, node: -reader.read(node.args[0])),
-        ((internals.multiply, internals.DivExpression), _scaled),
-        (internals.MulExpression, _product),
-        (internals.Sum, lambda reader, node: reader.read(node.args[0]).summed(groups(node), node.size)),
-        ((internals.reshape, internals.Wrap, cp.conj, *moves), _rearranged),
-        (internals.AffAtom, _by_gradient),
-    ]
-    return next((rule for kinds, rule in rules if issubclass(kind, kinds)), None)
+AFFINE_RULES: dict[type, Callable[[Reader, cp.Expression], Affine | None]] = {
+    internals.AddExpression: _sum_of_arguments,
+    internals.NegExpression: lambda reader, node: -reader.read(node.args[0]),
+    internals.multiply: _scaled,
+    internals.DivExpression: _scaled,
+    internals.MulExpression: _product,
+    internals.Sum: lambda reader, node: reader.read(node.args[0]).summed(groups(node), node.size),
+    internals.Promote: lambda reader, node: reader.read(node.args[0]).repeated(node.size),
+    **dict.fromkeys((internals.index, internals.special_index, internals.transpose), _rearranged),
+    **dict.fromkeys((internals.reshape, internals.Wrap, cp.conj, *internals.MOVES), _rearranged),
+    internals.AffAtom: _by_gradient,
+}
 
 
 def affine_map(expression: cp.Expression, variables: list[cp.Variable]) -> tuple[Matrix, Array]:
@@ -194,4 +187,6 @@ def affine_map(expression: cp.Expression, variables: list[cp.Variable]) -> tuple
     for variable, last in zip(variables, np.cumsum([variable.size for variable in variables]), strict=True):
         reader.variables[variable.id] = variable, whole.take(np.arange(last - variable.size, last))
     value = reader.read(expression)
-    return as_matrix(value.blocks.get(run, np.zeros((len(value), run.size))), run.size), value.offsets
+    return as_matrix(
+        value.blocks[run] if value.blocks else sp.csr_array((len(value), run.size)), run.size
+    ), value.offsets
