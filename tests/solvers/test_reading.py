@@ -17,8 +17,8 @@ Y = X @ INSIDE + 0.1 * rng.normal(size=30)
 HELD = np.array([0.3, 0.2, 0.1, 0.25, 0.15, 0, 0, 0])
 CAPS = np.array([0.05, *[np.inf] * 7])
 DISTANCES = abs(np.subtract.outer(np.arange(8.0), np.arange(8.0)))
-level, scale = cp.Variable(), cp.Variable(nonneg=True)
-excess, plan = cp.Variable(30, nonneg=True), cp.Variable((8, 8), nonneg=True)
+level = cp.Variable()
+plan = cp.Variable((8, 8), nonneg=True)
 
 
 def blocks(vector, rows):

@@ -50,9 +50,8 @@ def _judged_as_a_program(assembly: Assembly, polished: Polished, tol: float, wat
     x = np.atleast_2d(point.values[..., : assembly.program.width]).copy()
     x[:, : rows.shape[1]] = rows
     written = Evaluation(form.coupled or Coupled(), assembly.parts, x, found.ok)
-    breach = np.maximum(
-        found.breach, np.maximum(written.breach, written.mismatch(*_part_values(conditions), tol))
-    )
+    penalty, mismatch = written.compared(*_part_values(conditions), tol)
+    breach = np.maximum(found.breach, np.maximum(written.breach, mismatch))
     weights = rows.T
     size = form.domain.size(weights)
     error = np.fmin(np.maximum(found.error, breach), np.inf)
@@ -73,7 +72,7 @@ def _judged_as_a_program(assembly: Assembly, polished: Polished, tol: float, wat
         weights=weights,
         multipliers=assembly.row_multipliers(point.multipliers),
         certificate=certificate,
-        penalty=written.penalty,
+        penalty=penalty,
         optimum=Optimum(conditions.program, point, assembly.unit, is_determined),
     )
     return answer if len(rows) > 1 or not certificate else _with_prices(answer, assembly, conditions, written)
@@ -113,19 +112,27 @@ class Evaluation:
 
     def size(self, row: int) -> float:
         """Of the terms behind the penalties."""
-        size = sum(function.size(self.x[row, : self.parts.program.items]) for function in self.functions)
+        weights = self.x[row, : self.parts.program.items]
+        size = float(sum(function.size(weights) for function in self.functions))
         if row in self.rows:
             from upcvx.solvers.judge.written import as_written
 
             size += as_written(self.parts.typed, self.variables(row), with_sizes=True).penalty_size
-        return float(size)
+        return size
 
-    def mismatch(self, values: Array, sizes: Array, tol: float) -> Array:
-        """The share of their terms by which the penalties miss the program's ``values``, if over ``tol``."""
-        differences = abs(self.whole - values)
-        for row in np.flatnonzero(~(differences <= tol * sizes)).tolist():
+    def compared(self, values: Array, sizes: Array, tol: float) -> tuple[Array, Array]:
+        """The penalty, and the share of its terms by which it misses the program's ``values``, if over tol.
+
+        Where only the rounding of the written form explains a miss, as at a singular matrix, the program's
+        value is the better one.
+        """
+        misses = values - self.whole
+        differs = ~(abs(misses) <= tol * sizes)
+        for row in np.flatnonzero(differs).tolist():
             sizes[row] += self.size(row)
-        return np.where(differences <= tol * sizes, 0.0, np.fmin(differences / sizes, np.inf))
+        agrees = abs(misses) <= tol * sizes
+        penalty = self.penalty + np.where(differs & agrees, misses, 0.0)
+        return penalty, np.where(agrees, 0.0, np.fmin(abs(misses) / sizes, np.inf))
 
 
 def _part_values(conditions: Active) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from upcvx.solvers.newton.polish import Polished, polish
 from upcvx.solvers.program.program import Curve, Point, Program, Semidefinite
 
 MAX_ENTRIES = 20_000_000  # of the rows, which are dense once they are rotated
-LAST_MOVE = 1e-8  # of a variable's size: the model of the face is then off by its square, which is rounding
+LAST_TURN = 1e-8  # radians: the model of the face is then off by its square, which is rounding
 MAX_ROTATIONS = 8  # Newton's method converges in three or four
 
 
@@ -36,9 +36,7 @@ def polish_on_faces(program: Program, point: Point, max_steps: int, watch: Watch
         polished = polish(faces.program, faces.point, max_steps, watch)
         if not polished.has_ended:
             return None
-        shared = slice(program.width)
-        moves = abs(polished.conditions.point.values - point.values)[shared]
-        if (moves <= LAST_MOVE * (abs(point.values) + program.spans)[shared]).all():
+        if faces.holds(polished.conditions.point):
             return polished
         point = faces.unrotated(polished.conditions.point)
     return None
@@ -102,6 +100,21 @@ class _Faces:
         prices, turn = np.linalg.eigh(null.T @ dual @ null)
         self.are_sound &= bool((eigenvalues[:rank] > 0).all() and (prices >= 0).all())
         return np.hstack([basis[:, :rank], null @ turn]), eigenvalues, np.append(np.zeros(rank), prices)
+
+    def holds(self, point: Point) -> bool:
+        """Whether each matrix is still on its face, with multipliers in the cone. Tied weights may drift."""
+        sides = point.values[self.program.width :]
+        for cone, rank in zip(self.cones, self.ranks, strict=True):
+            matrix = _unpacked(cone, sides[cone.rows])
+            dual = _unpacked(cone, -point.multipliers[cone.rows])
+            on_range, mixed = matrix[:rank, :rank], matrix[:rank, rank:]
+            if (np.linalg.eigvalsh(on_range) <= 0).any() or (
+                np.linalg.eigvalsh(dual[rank:, rank:]) < 0
+            ).any():
+                return False
+            if (abs(np.linalg.solve(on_range, mixed)) > LAST_TURN).any():
+                return False
+        return True
 
     def unrotated(self, point: Point) -> Point:
         multipliers = point.multipliers.copy()

@@ -26,9 +26,8 @@ def narrowed(
             at = curve.at
             edges = (end - curve.offsets) / np.asarray(curve.gains)
             is_floor = inwards * curve.gains > 0
-            room = END_ROUNDING * np.abs(edges if margin else curve.offsets / curve.gains) + margin / abs(
-                curve.gains
-            )
+            rounding = END_ROUNDING * np.abs(edges if margin else curve.offsets / curve.gains)
+            room = rounding + margin / np.abs(curve.gains)
             # A bound on the edge itself makes way for the room; one beyond it leaves no values.
             is_met = np.where(is_floor, edges <= upper[at], edges >= lower[at])
             inside = np.where(is_floor, edges + room, edges - room)
