@@ -27,6 +27,7 @@ STRAIGHT = 1e-3  # a step below this share of the way to a steep end is as good 
 PROBE = 1e-2  # the share of that way over which the curvature's growth is measured
 LEAP = 1e-2  # of its span: as far as a variable may rise on the strength of its own curve alone
 WILD = 10.0  # times a variable's size: so long a step has met no curvature, and stops at the first bound
+WILD_POLISH = 1e-3  # the same from a solver's point, which is near the optimum unless a direction is flat
 OVERSHOOT = 1e-9  # carries a step past that bound despite rounding
 
 
@@ -82,7 +83,7 @@ def polish(
         goes_on = ~ending.has_ended & (move < np.inf)
         if count == max_steps or not np.count_nonzero(goes_on):
             break
-        point, is_settled = _advanced(conditions, free, step, goes_on)
+        point, is_settled = _advanced(conditions, free, step, goes_on, WILD if eager_steps else WILD_POLISH)
     assert linearised is not None
     has_ended = ending.has_ended
     on_bounds = _on_near_bounds(conditions, has_ended)
@@ -154,12 +155,14 @@ def _on_near_bounds(conditions: Active, has_ended: Array) -> Active | None:
     return None
 
 
-def _advanced(conditions: Active, free: Array, step: Point, goes_on: Array) -> tuple[Point, Array]:
+def _advanced(
+    conditions: Active, free: Array, step: Point, goes_on: Array, wild: float
+) -> tuple[Point, Array]:
     """The next point, and whether the step got there without meeting a bound."""
     program, point = conditions.program, conditions.point
     values, moves, changes = point.values, step.values, step.multipliers
     is_whole = goes_on
-    is_wild = (abs(moves) > WILD * (abs(values) + program.items * program.spans)).any(axis=-1, keepdims=True)
+    is_wild = (abs(moves) > wild * (abs(values) + program.items * program.spans)).any(axis=-1, keepdims=True)
     if is_wild.any() or not goes_on.all():
         room = (np.where(moves < 0, program.lower, program.upper) - values) / moves
         share = room.min(axis=-1, keepdims=True, where=room > 0, initial=1.0) * (1 + OVERSHOOT)
