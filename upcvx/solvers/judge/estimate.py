@@ -19,6 +19,7 @@ TRUSTED = 1e4  # times the noise: as far as the linear model must hold
 STILL = 1e-9  # of a flat direction's largest entry: what rounding leaves in the others
 FURTHEST = 0.1  # of the weights' size: how far away a second optimum is looked for
 NEAREST = 1e-6  # and how far it must be, to count as another
+NEARER = 30.0  # a curved limit may end the optima sooner than the bounds do, so the search then shortens
 WITNESS_STEPS = 5
 
 
@@ -122,11 +123,11 @@ def _leads_to_an_optimum(conditions: Active, direction: Array, watch: Watch) -> 
     size = np.asarray(program.size(point.values)).item()
     room = (np.where(direction < 0, program.lower, program.upper) - point.values) / direction
     length = min(room.min(where=direction != 0, initial=np.inf) / 2, FURTHEST * size)
-    if not length > NEAREST * min(size, program.spans[: program.items].mean()):
-        return False
-    moved = Point(
-        on_their_pins(program, point.values + length * direction, conditions.idle), point.multipliers
-    )
-    there = polish(program, moved, WITNESS_STEPS, watch)
-    distance = abs(there.conditions.point.values - point.values)[: program.items].max()
-    return bool(there.conditions.backward_error() == 0 and distance > length / 2)
+    while length > NEAREST * min(size, program.spans[: program.items].mean()):
+        values = on_their_pins(program, point.values + length * direction, conditions.idle)
+        there = polish(program, Point(values, point.multipliers), WITNESS_STEPS, watch).conditions
+        distance = abs(there.point.values - point.values)[: program.items].max()
+        if there.backward_error() == 0:
+            return bool(distance > length / 2)
+        length /= NEARER
+    return False

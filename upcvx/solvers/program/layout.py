@@ -170,7 +170,8 @@ def _guessed(draft: Draft, table: RowTable, typical: Numbers) -> tuple[Array, Ar
         is_open[table.divisors - items] = False
         known = np.append(spans[:items], np.zeros(len(x) - items))
         for _ in range(SPREADING_ROUNDS):
-            sizes = table.magnitudes @ known + offsets[: table.mixed] + abs(owned)
+            sizes = np.concatenate([table.magnitudes @ known, known[table.picks]]) + offsets
+            sizes = sizes[: table.mixed] + np.where(owned != 0, abs(owned), _owned_kinks(table, sizes))
             known[items:] = np.maximum(spans[items:], is_open * np.nan_to_num(sizes @ magnitudes / squares))
             is_open &= known[items:] == 0
             spans[items:] = known[items:]
@@ -185,6 +186,14 @@ def _guessed(draft: Draft, table: RowTable, typical: Numbers) -> tuple[Array, Ar
         np.maximum.at(spans, table.divisors, LEAST_DIVISOR * sizes[table.divided])
         sizes[table.divided] /= spans[table.divisors]
     return x, np.concatenate([spans, *[sizes] * len(table.signs)])
+
+
+def _owned_kinks(table: RowTable, sizes: Array) -> Array:
+    """What the kinks that each row owns would add to it, were their levels of these ``sizes``."""
+    added = np.zeros(len(sizes))
+    if table.rates is not None:
+        np.add.at(added, table.owners, table.rates.max(axis=0) * sizes)
+    return added[: table.mixed]
 
 
 def _settle(draft: Draft, table: RowTable, x: Array) -> Array:
