@@ -41,6 +41,9 @@ class Scaled:
         units = program.spans if near is None else np.maximum(abs(near.values), LEAST_SHARE * program.spans)
         self.units = units = units.copy()
         self.unit = _objective_unit(program, units, near)
+        if near is None:  # the side on which a far kink lies is as large as the way to it
+            sides = program.sides(units)
+            sides[...] = np.maximum(sides, table.signs * table.levels(program.start))
         program.sides(units)[:, table.divided] *= units[table.divisors]
         self.is_limit = table.is_limit
         self.is_equation = ~table.is_limit
