@@ -11,13 +11,16 @@ import upcvx as up
 from known_slopes import ATOMS
 
 BLOCK = 40  # seeds of one test
+MOST_ERRORS = 1  # of a block: an error breaks no promise, but must be rare
 
 
 @pytest.mark.parametrize("first", range(0, 320, BLOCK))
-def test_no_answer_is_wrong(first):
+def test_no_answer_is_wrong_and_errors_are_rare(first):
     outcomes = {seed: differential.referee(differential.case(seed)) for seed in range(first, first + BLOCK)}
     wrong = {seed: each.words for seed, each in outcomes.items() if each.verdict not in ("right", "error")}
+    errors = {seed: each.words for seed, each in outcomes.items() if each.verdict == "error"}
     assert not wrong
+    assert len(errors) <= MOST_ERRORS, errors
 
 
 @pytest.mark.parametrize("name", ATOMS)
@@ -42,3 +45,17 @@ def test_the_referee_notices_a_wrong_answer_and_certify_passes_the_right_one():
         assert any(differential.faults(made, replace(solution, weights=moved)))
         assert any(differential.faults(made, replace(solution, value=solution.value + made.value_size)))
         assert up.certify(made.problem, made.weights).ok
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1916, id="a tie inside a curved limit"),
+        pytest.param(2007, id="a tie on a semidefinite face"),
+        pytest.param(1975, id="an exponential of a kink that starts at 0"),
+        pytest.param(1425, id="a far kink beside a semidefinite cone"),
+    ],
+)
+def test_a_rare_kind_is_answered(seed):
+    outcome = differential.referee(differential.case(seed))
+    assert outcome.verdict == "right", outcome.words
