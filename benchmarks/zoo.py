@@ -556,7 +556,6 @@ GROWN = (
     "ulcer_index",
     "tracking_with_impact",
     "logit_calibration",
-    "fair_rates",
 )
 
 

@@ -18,7 +18,7 @@ from upcvx.solvers.newton.points import completed, snapped
 from upcvx.solvers.newton.step import Linearised
 from upcvx.solvers.program.program import FAR, Point, Program
 
-MAX_STEPS = 120
+MAX_STEPS = 250  # a limit on the tail of 50,000 scenarios takes over a hundred
 TO_BOUNDARY = 0.99  # the share of the way to a bound that a step may go
 # Errors, relative to the objective's terms, at which to see whether the active set shows.
 TARGETS = 10.0 ** np.array([-7, -9, -11, -14, -18, -24])
@@ -27,6 +27,7 @@ MAX_HALVINGS = 12
 GROWTH = 5.0  # a step may multiply the error by this much; beyond it the linear model has failed
 LAG = 1e-2  # the products stay above this share of the other residuals, or the iterates jam at a bound
 PATIENCE = 15  # steps in which the error must halve, or the point get twice as far from where it began
+PATIENT_FROM = 100  # bounds; among more the early steps are shorter, so patience grows as the fourth root
 RUNAWAY = 1e14  # times its span: a variable that gets this far will not come back
 T_FALL = 0.7  # the share by which a perspective's t may fall in a step, since its sides rise as it does
 T_START = 2.0  # times its best value, so that a norm's multipliers start well inside their ball
@@ -63,6 +64,7 @@ class InteriorPoint:
         furthest = np.ones(best.shape)
         is_open = np.ones(best.shape, dtype=bool)
         has_moved = False
+        patience = PATIENCE * max(len(self.exists) / PATIENT_FROM, 1.0) ** 0.25
         for count in range(MAX_STEPS + 1):
             state = self.state
             values = state.conditions.point.values
@@ -73,7 +75,7 @@ class InteriorPoint:
             has_gained = (error < best / 2) | (reach > 2 * furthest)
             best, furthest = np.where(has_gained, [error, np.maximum(reach, furthest)], [best, furthest])
             since = np.where(has_gained, 0, since + 1)
-            is_open &= (since < PATIENCE) & (reach < RUNAWAY) & (count < MAX_STEPS)
+            is_open &= (since < patience) & (reach < RUNAWAY) & (count < MAX_STEPS)
             while not (is_open & ((error > target * worth) | (count == 0))).any():
                 if has_moved:
                     yield self._guess()
