@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import signal
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the problems are small, and workers share the cores
@@ -12,6 +13,8 @@ import pytest
 from hypothesis import settings
 
 import upcvx as up
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore the tests' Ctrl-C
 
 NEED_TORCH = ["upcvx/torch", "upcvx/paradigms/tensors", "tests/torch_layer", "tests/torch_cases.py"]
 collect_ignore = [] if importlib.util.find_spec("torch") else NEED_TORCH

@@ -14,7 +14,7 @@ from upcvx.solvers.newton.system import RIDGE_SHARE
 from upcvx.solvers.program.program import Point
 
 PATTERNS = 2  # of rounding noise; one alone may miss the softest direction
-WEAK = 30.0  # a margin that this many times the noise could undo holds nothing
+WEAK = 30.0  # a margin that this many times the step or the noise could undo holds nothing
 TRUSTED = 1e4  # times the noise: as far as the linear model must hold
 STILL = 1e-9  # of a flat direction's largest entry: what rounding leaves in the others
 FURTHEST = 0.1  # of the weights' size: how far away a second optimum is looked for
@@ -63,8 +63,8 @@ class _Response:
             for bound in (conditions.slope_noise, conditions.residual_noise)
         ]
         self.to_noise = [self._pushed(*noise) for _ in range(PATTERNS)]
-        step = self.linearised.step(conditions.slopes, conditions.residuals)
-        errors = abs(step.values) + np.max([abs(move.values) for move in self.to_noise], axis=0)
+        self.step = self.linearised.step(conditions.slopes, conditions.residuals)
+        errors = abs(self.step.values) + np.max([abs(move.values) for move in self.to_noise], axis=0)
         self.errors = errors[: conditions.program.items]
 
     def _pushed(self, slopes: Array, residuals: Array) -> Point:
@@ -97,7 +97,7 @@ class _Response:
     def weak(self) -> Array:
         conditions = self.conditions
         doubt = WEAK * conditions.slope_noise
-        for move in self.to_noise:
+        for move in (self.step, *self.to_noise):
             doubt = np.fmax(doubt, abs(self._moved(move, WEAK).slopes - conditions.slopes))
         return conditions.margins <= doubt
 
@@ -129,5 +129,7 @@ def _leads_to_an_optimum(conditions: Active, direction: Array, watch: Watch) -> 
         distance = abs(there.point.values - point.values)[: program.items].max()
         if there.backward_error() == 0:
             return bool(distance > length / 2)
+        if np.array_equal(there.free, conditions.free):  # no limit was in the way
+            return False
         length /= NEARER
     return False

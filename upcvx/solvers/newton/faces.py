@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from upcvx.base.containers import dense
-from upcvx.base.inputs import Array
+from upcvx.base.inputs import EPS, Array
 from upcvx.base.jobs import Watch
 from upcvx.canonical.arrays import combined
 from upcvx.penalties.terms import SQUARE
@@ -20,6 +20,7 @@ from upcvx.solvers.program.program import Curve, Point, Program, Semidefinite
 
 MAX_ENTRIES = 20_000_000  # of the rows, which are dense once they are rotated
 LAST_TURN = 1e-8  # radians: the model of the face is then off by its square, which is rounding
+CANCELLED = 2 * EPS  # of its terms, times the order: the rounding of a rotated entry
 MAX_ROTATIONS = 8  # Newton's method converges in three or four
 
 
@@ -129,5 +130,8 @@ def _unpacked(cone: Semidefinite, triangle: Array) -> Array:
 
 def _rotated(cone: Semidefinite, basis: Array, triangles: Array) -> Array:
     """The triangle of ``basis' @ S @ basis``, for a triangle or for each column of a matrix of them."""
-    squares = basis.T @ _unpacked(cone, triangles) @ basis
+    given = _unpacked(cone, triangles)
+    squares = basis.T @ given @ basis
+    # What cancels must be exactly 0, or its rounding would become an equation.
+    squares[abs(squares) <= CANCELLED * cone.order * (abs(basis.T) @ abs(given) @ abs(basis))] = 0.0
     return combined(squares.reshape(*triangles.shape[1:], -1), cone.unpacking).T
