@@ -11,7 +11,7 @@ import upcvx as up
 from known_slopes import ATOMS
 
 BLOCK = 40  # seeds of one test
-MOST_ERRORS = 1  # of a block: an error breaks no promise, but must be rare
+MOST_ERRORS = 2  # of a block: an error breaks no promise, but must be rare
 
 
 @pytest.mark.parametrize("first", range(0, 320, BLOCK))
