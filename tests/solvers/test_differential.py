@@ -54,6 +54,7 @@ def test_the_referee_notices_a_wrong_answer_and_certify_passes_the_right_one():
         pytest.param(2007, id="a tie on a semidefinite face"),
         pytest.param(1975, id="an exponential of a kink that starts at 0"),
         pytest.param(1425, id="a far kink beside a semidefinite cone"),
+        pytest.param(11514, id="a tie in which the total has no price"),
     ],
 )
 def test_a_rare_kind_is_answered(seed):

@@ -23,6 +23,7 @@ STALLED = 1e3  # times its noise: a residual this small that no longer halves ha
 SETTLED = 16 * EPS  # of the weights' size: a step that is rounding alone
 NEGLIGIBLE = 1e-14  # likewise, where the steps come from rounding noise itself
 NEAR = 8 * EPS  # of its size: a variable this close to a bound may be off it by rounding alone
+FAINT = 16 * EPS  # of what the dearest row is worth: a multiplier worth less may be rounding alone
 STRAIGHT = 1e-3  # a step below this share of the way to a steep end is as good straight as curved
 PROBE = 1e-2  # the share of that way over which the curvature's growth is measured
 LEAP = 1e-2  # of its span: as far as a variable may rise on the strength of its own curve alone
@@ -86,9 +87,9 @@ def polish(
         point, is_settled = _advanced(conditions, free, step, goes_on, WILD if eager_steps else WILD_POLISH)
     assert linearised is not None
     has_ended = ending.has_ended
-    on_bounds = _on_near_bounds(conditions, has_ended)
-    if on_bounds is not None:
-        conditions = on_bounds
+    exact = _without_faint_prices(_on_near_bounds(conditions, has_ended) or conditions)
+    if exact is not conditions:
+        conditions = exact
         linearised = Linearised(conditions, conditions.free, conditions.reference(), last=linearised)
         step = linearised.step(conditions.slopes, conditions.residuals)
     return Polished(conditions, linearised, step, has_ended[..., 0])
@@ -153,6 +154,20 @@ def _on_near_bounds(conditions: Active, has_ended: Array) -> Active | None:
             return there if (there.noise_level <= 2 * np.maximum(conditions.noise_level, 1.0)).all() else None
         is_near &= ~objects
     return None
+
+
+def _without_faint_prices(conditions: Active) -> Active:
+    """With 0 for each multiplier that is rounding beside the others, if the conditions then hold better.
+
+    Among tied optima a multiplier can be the only term of a slope, which then vanishes only at exactly 0.
+    """
+    point = conditions.point
+    worth = abs(point.multipliers) * conditions.residual_sizes
+    is_faint = (worth > 0) & (worth <= FAINT * largest(worth))
+    if not is_faint.any():
+        return conditions
+    there = Active(conditions.program, Point(point.values, np.where(is_faint, 0.0, point.multipliers)))
+    return there if (there.backward_error() < conditions.backward_error()).all() else conditions
 
 
 def _advanced(
