@@ -250,3 +250,8 @@ def test_a_total_scales_a_base_of_counts_and_a_penalty_that_the_losses_set(parad
     problem = up.WeightProblem([1, 2, 4], paradigm, total=3)
     assert up.verify(problem).ok
     assert up.verify(problem.divergence(0.01, base=[10, 20, 30])).ok
+
+
+def test_conic_solvers_confirm_lemma_6_at_a_steep_exponent():
+    report = up.verify(up.WeightProblem([0.5, 1.6, 1.4], up.Unified(-32, 1 / 157)))
+    assert any(check.ok and check.solver == "CLARABEL" for check in report.checks if "Lemma 6" in check.name)

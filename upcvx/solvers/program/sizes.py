@@ -15,7 +15,8 @@ LEAST_PRIOR = 1e-12  # of the mean; a solver gets to a smaller weight more easil
 def hints(form: Form) -> tuple[Numbers, float]:
     """What `of_weights` takes from the paradigm: the prior, and with no total the weights' own size."""
     log_prior = form.objective.log_prior
-    spread = 1.0 if log_prior is None else np.maximum(np.exp(log_prior).mean(axis=1), LEAST_PRIOR)
+    prior = np.ones(1) if log_prior is None else np.exp(log_prior).mean(axis=1)
+    spread = 1.0 if log_prior is None else np.maximum(prior / prior.mean(), LEAST_PRIOR)
     return spread, _size_when_free(form) if form.domain.total is None else 0.0
 
 
