@@ -12,7 +12,6 @@ from upcvx.solvers.newton.points import completed, snapped
 from upcvx.solvers.program.program import OBJECTIVE, Curve, Point, Program, QuadraticForm
 
 COST_SHARE = 0.1  # solvers cope with a faint penalty better than with costs above ten units
-LEAST_SHARE = 1e-3  # of its span: the unit of a variable that is about 0 at a point
 SNAP_RADIUS = 1e-2  # of its unit; further from a bound, a slope is the solver's inaccuracy
 
 
@@ -38,7 +37,7 @@ class Scaled:
         self.program = program
         table, width = program.rows, program.width
         count = len(table.offsets)
-        units = program.spans if near is None else np.maximum(abs(near.values), LEAST_SHARE * program.spans)
+        units = program.spans if near is None else program.spans_at(near.values)
         self.units = units = units.copy()
         self.unit = _objective_unit(program, units, near)
         if near is None:  # the side on which a far kink lies is as large as the way to it

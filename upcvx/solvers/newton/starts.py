@@ -13,12 +13,11 @@ from upcvx.solvers.newton.faces import polish_on_faces
 from upcvx.solvers.newton.interior import InteriorPoint
 from upcvx.solvers.newton.points import completed
 from upcvx.solvers.newton.polish import Polished, polish
-from upcvx.solvers.program.program import Point, Program
+from upcvx.solvers.program.program import LEAST_SHARE, Point, Program
 
 POLISH_STEPS = 10  # two or three are usual; each correction of the active set takes as many again
 SEARCH_STEPS = 16  # a search that has not ended by then is slower than the interior-point method
 EAGER_STEPS = 10  # trusting unsettled multipliers saves steps at first, but can go round in circles
-LEAST_SHARE = 1e-3  # of the mean weight, or of its old span: the new span of a variable that is about 0
 
 
 def polished(program: Program, point: Point, watch: Watch) -> Polished | None:
@@ -71,7 +70,7 @@ def from_the_interior(program: Program, watch: Watch) -> Iterator[Polished]:
         yield polish(program, point, POLISH_STEPS, watch)
     values = method.state.conditions.point.values
     if values.ndim == 1 and np.isfinite(values).all() and not method.has_run_off:
-        spans = np.maximum(abs(values), LEAST_SHARE * program.spans)
+        spans = program.spans_at(values)
         spans[: program.items] = np.maximum(
             values[: program.items], LEAST_SHARE * values[: program.items].mean()
         )

@@ -28,6 +28,7 @@ from upcvx.penalties.elementwise import Elementwise
 from upcvx.penalties.power import Power
 
 OBJECTIVE = -1  # the owner of a term that no row owns; a vector of prices ends with its 1
+LEAST_SHARE = 1e-3  # of its old size: the new span of a variable that is about 0 at a point
 FAR = 1e100  # stands in for an infinite limit; its square is still a float
 
 
@@ -224,6 +225,10 @@ class Program:
         assert isinstance(curve.at, slice)
         slot, first = divmod(curve.at.start - self.width, len(self.rows.offsets))
         return slot, slice(first, first + curve.at.stop - curve.at.start)
+
+    def spans_at(self, values: Array) -> Array:
+        """The sizes of the variables at a point, for a second try in its units."""
+        return np.maximum(abs(values), LEAST_SHARE * self.spans)
 
     def clipped(self, values: Array) -> Array:
         return np.minimum(np.maximum(values, self.lower), self.upper)

@@ -14,10 +14,11 @@ LEAST_PRIOR = 1e-12  # of the mean; a solver gets to a smaller weight more easil
 
 def hints(form: Form) -> tuple[Numbers, float]:
     """What `of_weights` takes from the paradigm: the prior, and with no total the weights' own size."""
-    log_prior = form.objective.log_prior
-    prior = np.ones(1) if log_prior is None else np.exp(log_prior).mean(axis=1)
-    spread = 1.0 if log_prior is None else np.maximum(prior / prior.mean(), LEAST_PRIOR)
-    return spread, _size_when_free(form) if form.domain.total is None else 0.0
+    when_free = _size_when_free(form) if form.domain.total is None else 0.0
+    if form.objective.log_prior is None:
+        return 1.0, when_free
+    prior = np.exp(form.objective.log_prior).mean(axis=1)
+    return np.maximum(prior / prior.mean(), LEAST_PRIOR), when_free
 
 
 def of_weights(form: Form, draft: Draft) -> tuple[float, Numbers]:
@@ -25,9 +26,9 @@ def of_weights(form: Form, draft: Draft) -> tuple[float, Numbers]:
     spread, when_free = hints(form)
     total = form.domain.total
     if total is None:
-        return (when_free if form.coupled is None else 0.0) or _size_in_the_data(
-            draft
-        ) or when_free or 1.0, spread
+        if form.coupled is None and when_free:
+            return when_free, spread
+        return _size_in_the_data(draft) or when_free or 1.0, spread
     objective = form.objective
     present = form.domain.upper[:, 0] > 0
     n = max(int(np.count_nonzero(present)), 1)
